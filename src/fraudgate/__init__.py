@@ -1,0 +1,1 @@
+"""Cost-optimal fraud thresholds."""

@@ -1,0 +1,19 @@
+"""Errors that the person running fraudgate can put right."""
+
+from pydantic import ValidationError
+
+
+class FraudgateError(ValueError):
+    """Bad input or an unmet condition. The message names the cause and needs no traceback."""
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """List each invalid field with its cause. The values stay out, since they may be secret."""
+    causes = []
+    for detail in error.errors():
+        place = ".".join(map(str, detail["loc"]))
+        cause = detail["msg"].removeprefix("Value error, ")
+        if detail["type"] in ("extra_forbidden", "unexpected_keyword_argument"):
+            cause = "unknown key"
+        causes.append(f"{place}: {cause}" if place else cause)
+    return "; ".join(causes)

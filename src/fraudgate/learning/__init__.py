@@ -1,0 +1,1 @@
+"""From labelled outcomes to the thresholds that lose the least money."""

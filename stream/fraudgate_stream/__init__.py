@@ -1,0 +1,1 @@
+"""The fraudgate service: its four processes and its command line."""

@@ -1,0 +1,3 @@
+from fraudgate_stream.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""The outcome archive: decisions, labels and recalibration runs in Delta tables."""

@@ -1,0 +1,5 @@
+"""Commands of the feedback loop."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,30 @@
+"""The `fraudgate` command."""
+
+import logging
+import sys
+
+import typer
+
+from fraudgate_stream.cli import backtest, feedback, offline, operations, service, training
+
+app = typer.Typer(
+    help="Screen payments for fraud, with the thresholds that lose the least money.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for commands in (service, feedback, operations, training, offline, backtest):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    # A command reports its own failure once, so the clients' retry chatter stays out of sight.
+    logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+    try:
+        app()
+    except (ValueError, OSError) as error:
+        from fraudgate.errors import FraudgateError
+
+        if not isinstance(error, FraudgateError | OSError):
+            raise
+        sys.exit(f"error: {error}")

@@ -1,0 +1,5 @@
+"""Commands that read and change the live system."""
+
+import typer
+
+app = typer.Typer()

@@ -1,0 +1,1 @@
+"""Plain Kafka clients, for everything but the streaming agents."""

@@ -1,0 +1,75 @@
+"""Connections to Kafka, with the settings that lose nothing."""
+
+import ssl
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka.admin import AIOKafkaAdminClient
+from aiokafka.errors import KafkaError
+
+from fraudgate.errors import FraudgateError
+from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.settings import KafkaSettings
+
+Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
+REQUEST_TIMEOUT_MS = 15_000
+
+
+def connection_options(kafka: KafkaSettings) -> dict[str, Any]:
+    transport = "SSL" if kafka.tls else "PLAINTEXT"
+    options: dict[str, Any] = {
+        "bootstrap_servers": [broker.strip() for broker in kafka.brokers.split(",")],
+        "client_id": "fraudgate",
+        "request_timeout_ms": REQUEST_TIMEOUT_MS,
+        "security_protocol": f"SASL_{transport}" if kafka.sasl_mechanism else transport,
+        "ssl_context": _tls_context(kafka) if kafka.tls else None,
+    }
+    if kafka.password:
+        options["sasl_mechanism"] = kafka.sasl_mechanism
+        options["sasl_plain_username"] = kafka.username
+        options["sasl_plain_password"] = kafka.password.get_secret_value()
+    return options
+
+
+def _tls_context(kafka: KafkaSettings) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=kafka.ca_file)
+        if kafka.cert_file:
+            context.load_cert_chain(kafka.cert_file, kafka.key_file)
+    except OSError as error:
+        raise FraudgateError(f"cannot load the [kafka] certificates: {error}") from None
+    return context
+
+
+def new_producer(kafka: KafkaSettings, **options: Any) -> AIOKafkaProducer:
+    """An idempotent producer, whose sends complete once every in-sync replica has them."""
+    return AIOKafkaProducer(
+        **connection_options(kafka), acks="all", enable_idempotence=True, **options
+    )
+
+
+def new_consumer(kafka: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
+    """A consumer that skips aborted records and commits nothing by itself."""
+    return AIOKafkaConsumer(
+        **{**connection_options(kafka), **options},
+        enable_auto_commit=False,
+        isolation_level="read_committed",
+    )
+
+
+def new_admin(kafka: KafkaSettings) -> AIOKafkaAdminClient:
+    return AIOKafkaAdminClient(**connection_options(kafka))
+
+
+@asynccontextmanager
+async def connected(client: Client) -> AsyncIterator[Client]:
+    """Start and stop a client, reporting any failure of Kafka as `Unavailable`."""
+    try:
+        await client.start()
+        yield client
+    except KafkaError as error:
+        raise Unavailable(f"cannot use Kafka: {error}") from error
+    finally:
+        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())

@@ -1,0 +1,1 @@
+"""The screener: transactions in, decisions out."""

@@ -1,0 +1,1 @@
+"""The live policy: versioned in Redis, journalled in Kafka."""

@@ -1,0 +1,1 @@
+"""Real services and processes on loopback, for tests, benchmarks and fault runs."""

@@ -1,0 +1,181 @@
+"""One fraudgate installation with topics and keys of its own, driven as a user drives it."""
+
+import asyncio
+import json
+import signal
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+
+from fraudgate_stream.kafka.topics import create_topics
+from fraudgate_stream.redis_client import connect_redis
+from fraudgate_stream.settings import Topics, load_settings
+from fraudgate_stream.telemetry.members import Roll
+
+FRAUDGATE = [sys.executable, "-m", "fraudgate_stream"]
+
+
+def wait_until(condition, timeout=60, interval=0.05):
+    """Return the condition's first true value."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            code = condition.__code__
+            raise TimeoutError(f"waited {timeout} s at {code.co_filename}:{code.co_firstlineno}")
+        time.sleep(interval)
+    return value
+
+
+def _toml(value):
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
+    return json.dumps(value, default=str)
+
+
+class Process(subprocess.Popen):
+    def __init__(self, command, log_path, **options):
+        self.log_path = log_path
+        with log_path.open("wb") as output:
+            super().__init__(command, stdout=output, stderr=output, **options)
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def stop(self, how=signal.SIGTERM):
+        self.send_signal(how)
+        return self.wait(60)
+
+
+class Deployment:
+    """Topics are named by their key in `[topics]`: "transactions", "flags" and so on.
+
+    Kafka is read and written through librdkafka, which shares no code with the product's client.
+    """
+
+    def __init__(self, folder, brokers, redis_url, **sections):
+        self.folder = Path(folder)
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.config = self.folder / "fraudgate.toml"
+        self.brokers = brokers
+        self.processes = []
+        name = uuid.uuid4().hex[:8]
+        self._sections = {
+            "kafka": {"brokers": brokers, "group_prefix": name, "partitions": 2},
+            "topics": {key: f"{name}-{topic}" for key, topic in Topics()},
+            "redis": {"url": redis_url, "prefix": name},
+            "archive": {"path": self.folder / "archive"},
+            "telemetry": {"port": 0},
+        }
+        self.configure(**sections)
+
+    def configure(self, **sections):
+        """Merge keys into the configuration, for the processes started from now on."""
+        for name, keys in sections.items():
+            self._sections.setdefault(name, {}).update(keys)
+        self.config.write_text("".join(f"{k} = {_toml(v)}\n" for k, v in self._sections.items()))
+        self.settings = load_settings(self.config)
+
+    def init(self):
+        asyncio.run(create_topics(self.settings))
+
+    def topic(self, key):
+        return getattr(self.settings.topics, key)
+
+    def run(self, *arguments, check=True):
+        command = [*FRAUDGATE, *map(str, arguments), "--config", self.config]
+        result = subprocess.run(command, cwd=self.folder, capture_output=True, text=True)
+        assert not (check and result.returncode), result.stdout + result.stderr
+        return result
+
+    def json(self, *arguments, check=True):
+        return json.loads(self.run(*arguments, "--json", check=check).stdout)
+
+    def start(self, *arguments, program=FRAUDGATE, **options):
+        log_path = self.folder / f"{arguments[0]}-{len(self.processes)}.log"
+        command = [*program, *map(str, arguments), "--config", self.config]
+        self.processes.append(Process(command, log_path, cwd=self.folder, **options))
+        return self.processes[-1]
+
+    def members(self, role=None):
+        with connect_redis(self.settings.redis) as client:
+            return Roll(client, self.settings.redis).members(role)
+
+    def send(self, topic, values, producer_options=None, **record):
+        """Send bytes and tombstones as they are, and anything else as JSON."""
+        producer = Producer({"bootstrap.servers": self.brokers, **(producer_options or {})})
+        failures = []
+        for count, value in enumerate(values, 1):
+            raw = value if isinstance(value, bytes | None) else json.dumps(value).encode()
+            producer.produce(
+                self.topic(topic), raw, on_delivery=lambda e, _: e and failures.append(e), **record
+            )
+            if count % 50_000 == 0:
+                producer.flush(60)
+        assert producer.flush(60) == 0 and not failures, failures[:1]
+
+    def _consumer(self, group):
+        return Consumer(
+            {
+                "bootstrap.servers": self.brokers,
+                "group.id": group,
+                "enable.auto.commit": False,
+                "enable.partition.eof": True,
+                "fetch.wait.max.ms": 10,
+                "fetch.queue.backoff.ms": 10,
+            }
+        )
+
+    def _partitions(self, consumer, topic):
+        name = self.topic(topic)
+        numbers = consumer.list_topics(name, 30).topics[name].partitions
+        return [TopicPartition(name, number, OFFSET_BEGINNING) for number in sorted(numbers)]
+
+    def records(self, topic):
+        """Yield every record now in a topic."""
+        consumer = self._consumer("testbed")
+        try:
+            partitions = self._partitions(consumer, topic)
+            consumer.assign(partitions)
+            unfinished = {partition.partition for partition in partitions}
+            while unfinished:
+                for record in consumer.consume(10_000, 0.02):
+                    if not record.error():
+                        yield record
+                    elif record.error().code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(record.partition())
+        finally:
+            consumer.close()
+
+    def read(self, topic, at_least=0, timeout=60):
+        """Every message in a topic, once it holds that many."""
+
+        def enough():
+            messages = [json.loads(record.value()) for record in self.records(topic)]
+            return len(messages) >= at_least and [messages]
+
+        return wait_until(enough, timeout, interval=0.2)[0]
+
+    def offsets(self, role, topic):
+        """Each partition's committed offset (0 if none) and its end."""
+        consumer = self._consumer(self.settings.kafka.group(role))
+        try:
+            return [
+                (max(partition.offset, 0), consumer.get_watermark_offsets(partition, 30)[1])
+                for partition in consumer.committed(self._partitions(consumer, topic), 30)
+            ]
+        finally:
+            consumer.close()
+
+    def lag(self, role, topic):
+        return sum(end - committed for committed, end in self.offsets(role, topic))
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        for process in self.processes:
+            process.stop(signal.SIGKILL)

@@ -1,0 +1,131 @@
+"""A single-node Apache Kafka broker, fetched through Maven and cached."""
+
+import os
+import re
+import shutil
+import subprocess
+import tempfile
+from functools import cache
+from pathlib import Path
+
+from fraudgate.errors import FraudgateError
+from fraudgate_stream.demo.programs import CACHE, fetch_package, find_program
+from fraudgate_stream.demo.redis_server import free_port, wait_for_port
+
+KAFKA_VERSION = "4.4.0"
+OLDEST_JAVA = 17
+CLUSTER_ID = "ZnJhdWRnYXRlLXRlc3RiZQ"
+POM = f"""<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>fraudgate</groupId><artifactId>testbed</artifactId><version>1</version>
+  <dependencies><dependency>
+    <groupId>org.apache.kafka</groupId><artifactId>kafka_2.13</artifactId>
+    <version>{KAFKA_VERSION}</version>
+  </dependency></dependencies>
+</project>"""
+
+
+class KafkaUnavailable(Exception):
+    pass
+
+
+@cache
+def java():
+    if found := shutil.which("java"):
+        banner = subprocess.run([found, "-version"], capture_output=True, text=True).stderr
+        version = re.search(r'version "(\d+)', banner)
+        if version and int(version[1]) >= OLDEST_JAVA:
+            return Path(found).resolve()
+    return (fetch_package("openjdk=21") / "bin" / "java").resolve()
+
+
+@cache
+def kafka_command():
+    """The start of a command line that runs one of Kafka's classes."""
+    jars = CACHE / f"kafka-{KAFKA_VERSION}"
+    try:
+        if not jars.exists():
+            _fetch_jars(jars)
+        return [str(java()), "-cp", f"{jars}/*"]
+    except FraudgateError as error:
+        raise KafkaUnavailable(f"cannot fetch Apache Kafka {KAFKA_VERSION}: {error}") from error
+
+
+def _fetch_jars(target):
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        (Path(folder) / "pom.xml").write_text(POM)
+        maven = subprocess.run(
+            [find_program("mvn", "maven"), "-q", "-B", "dependency:copy-dependencies"],
+            cwd=folder,
+            env={"JAVA_HOME": str(java().parents[1]), **os.environ},
+            capture_output=True,
+            text=True,
+        )
+        if maven.returncode:
+            raise FraudgateError(f"Maven failed: {(maven.stdout + maven.stderr)[:300]}")
+        (Path(folder) / "target" / "dependency").rename(target)
+
+
+class KafkaBroker:
+    """Keeps its port and its data across restarts.
+
+    `listeners` maps further listener names to security protocols; `ports` holds their ports.
+    """
+
+    def __init__(
+        self, folder, properties=None, listeners=None, format_options=(), quick_start=True
+    ):
+        protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
+        self.ports = {name: free_port() for name in protocols}
+        self.address = f"127.0.0.1:{self.ports['PLAINTEXT']}"
+        self._folder = Path(folder)
+        self._format_options = format_options
+        # Skipping the optimising compiler halves start-up, but benchmarks want it.
+        self._jvm_options = ["-Xmx1g", *(["-XX:TieredStopAtLevel=1"] if quick_start else [])]
+        self._properties = {
+            "process.roles": "broker,controller",
+            "node.id": 1,
+            "controller.quorum.voters": f"1@127.0.0.1:{self.ports['CONTROLLER']}",
+            "controller.listener.names": "CONTROLLER",
+            "inter.broker.listener.name": "PLAINTEXT",
+            "listeners": ",".join(f"{n}://127.0.0.1:{port}" for n, port in self.ports.items()),
+            "listener.security.protocol.map": ",".join(f"{n}:{p}" for n, p in protocols.items()),
+            "log.dirs": self._folder / "data",
+            "auto.create.topics.enable": "false",
+            "group.initial.rebalance.delay.ms": 0,
+            "group.min.session.timeout.ms": 1000,
+            "offsets.topic.num.partitions": 1,
+            "offsets.topic.replication.factor": 1,
+            "transaction.state.log.num.partitions": 1,
+            "transaction.state.log.replication.factor": 1,
+            "transaction.state.log.min.isr": 1,
+            **(properties or {}),
+        }
+
+    def start(self):
+        config, log = self._folder / "server.properties", self._folder / "kafka.log"
+        command = [*kafka_command(), *self._jvm_options]
+        if not config.exists():
+            self._folder.mkdir(parents=True, exist_ok=True)
+            config.write_text("".join(f"{k}={v}\n" for k, v in self._properties.items()))
+            formatting = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", config]
+            subprocess.run(
+                [*command, *formatting, *self._format_options], check=True, capture_output=True
+            )
+        with log.open("ab") as output:
+            self.process = subprocess.Popen(
+                [*command, "kafka.Kafka", config], stdout=output, stderr=output
+            )
+        wait_for_port(self.ports["PLAINTEXT"], self.process, log)
+
+    def stop(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
