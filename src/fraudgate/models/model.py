@@ -1,0 +1,62 @@
+"""A loaded model as the rest of fraudgate sees it: named inputs in, one score a row out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+
+from fraudgate.schema import Floats
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Texts: TypeAlias = Sequence[Sequence[str | None]]
+
+
+class Input(NamedTuple):
+    name: str
+    kind: Literal["number", "text"]
+    nullable: bool = False  # the model handles a gap here
+    optional: bool = False  # the key may be absent, which counts as a gap
+
+
+class Scores(NamedTuple):
+    values: Floats  # NaN where the row failed
+    failures: dict[int, str]  # by row; a reason never quotes the row's values
+
+
+Scorer: TypeAlias = Callable[[Floats, Texts], Scores]
+
+
+@dataclass(frozen=True)
+class Model:
+    hash: str
+    inputs: tuple[Input, ...]
+    scorer: Scorer
+    why_not_compiled: str | None = None
+
+    @property
+    def compiled(self) -> bool:
+        return self.why_not_compiled is None
+
+    @cached_property
+    def number_inputs(self) -> tuple[Input, ...]:
+        return tuple(each for each in self.inputs if each.kind == "number")
+
+    @cached_property
+    def text_inputs(self) -> tuple[Input, ...]:
+        return tuple(each for each in self.inputs if each.kind == "text")
+
+    def score(self, numbers: Floats, texts: Texts = ()) -> Scores:
+        """Score a batch. A row that fails leaves its neighbours' scores as they would have been.
+
+        `numbers` has a column for each number input, with NaN for a gap. `texts` has a sequence
+        for each text input, with None for a gap.
+        """
+        return self.scorer(numbers, texts)
+
+    def score_frame(self, frame: "pl.DataFrame") -> Scores:
+        """Score a table whose columns are named after the inputs, dotted where nested."""
+        from fraudgate.models.tables import read_inputs
+
+        return self.score(*read_inputs(frame, self.number_inputs, self.text_inputs))
