@@ -1,0 +1,1 @@
+"""Files of transactions and labels, read as their users save them."""

@@ -1,0 +1,178 @@
+"""The one reader behind every command that takes a file."""
+
+import difflib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+import polars as pl
+
+from fraudgate.errors import FraudgateError
+from fraudgate.fields import Fields
+from fraudgate.files import cells
+from fraudgate.files.formats import Sheet, loosely, read_sheet
+from fraudgate.files.times import as_times
+from fraudgate.schema import Floats
+
+ROLES = ("id", "amount", "time", "segment", "score", "model", "label", "label_time")
+LISTED_COLUMNS = 12
+SHOWN_CHARACTERS = 60
+
+
+def read_table(path: str | Path, fields: Fields | None = None) -> "Table":
+    """Read CSV, JSON Lines (either may be gzipped) or Parquet."""
+    fields = fields or Fields()
+    names = [name for role in ROLES if (name := getattr(fields, role))]
+    return Table(Path(path), read_sheet(Path(path), names), fields)
+
+
+class Table:
+    """A file's rows. Each accessor checks its column, and names the first cell that is wrong.
+
+    Nested fields are columns with dotted names. Names match in any letter case or spacing.
+    """
+
+    def __init__(self, path: Path, sheet: Sheet, fields: Fields) -> None:
+        self.path = path
+        self.fields = fields
+        self._sheet = sheet
+        self._role_of: dict[str, str] = {}
+        for role in ROLES:
+            name = getattr(fields, role)
+            if name and (found := self._find(name)):
+                self._role_of[name] = role
+                self._sheet = self._sheet._replace(frame=self._sheet.frame.rename({found: name}))
+
+    def __len__(self) -> int:
+        return self._sheet.frame.height
+
+    @property
+    def columns(self) -> list[str]:
+        return self._sheet.frame.columns
+
+    def has(self, name: str | None) -> bool:
+        return name is not None and self._find(name) is not None
+
+    def where(self, keep: pl.Series) -> "Table":
+        """The rows for which `keep` is true, under their original row numbers."""
+        frame, row_numbers, separator = self._sheet
+        kept = Sheet(frame.filter(keep), row_numbers.filter(keep), separator)
+        return Table(self.path, kept, self.fields)
+
+    def ids(self) -> pl.Series:
+        ids = self._read(self.fields.id, cells.as_name, required=True)
+        is_rounded = ids.str.contains(r"^\d\.\d+[eE]\+\d+$")
+        self.refuse(self.fields.id, is_rounded, "was rounded by a spreadsheet; export ids as text")
+        return ids
+
+    def amounts(self) -> Floats:
+        name = self.fields.amount
+        amounts = self.numbers(name, required=True)
+        self.refuse(name, (amounts < 0) | amounts.is_infinite(), "is negative or infinite")
+        if self._sheet.separator == ";":  # such files come from places that write 1.234,50
+            text = self.texts(name)
+            if text.str.contains(r"^[1-9]\d{0,2}(?:\.\d{3})*$").all():
+                problem = "may hold decimals or thousands; write 1234 or 1.2340"
+                self.refuse(name, text.str.contains(".", literal=True), problem)
+        return amounts.to_numpy()
+
+    def scores(self) -> Floats:
+        scores = self.numbers(self.fields.score, required=True)
+        self.refuse(self.fields.score, ~scores.is_between(0, 1), "is not between 0 and 1")
+        return scores.to_numpy()
+
+    def labels(self, required: bool = False) -> pl.Series:
+        """True for fraud, and null where blank."""
+        return self._read(self.fields.label, cells.as_flags, required)
+
+    def times(self) -> pl.Series:
+        return self.datetimes(self.fields.time, required=True)
+
+    def label_times(self) -> pl.Series:
+        """When each label became known; null where blank."""
+        return self.datetimes(self.fields.label_time)
+
+    def segment_values(self) -> pl.Series | None:
+        """None if no segment field is configured."""
+        return self._read(self.fields.segment, cells.as_name) if self.fields.segment else None
+
+    def numbers(self, name: str, required: bool = False) -> pl.Series:
+        return self._read(name, cells.as_numbers, required)
+
+    def texts(self, name: str) -> pl.Series:
+        convert = cells.as_name if name == self.fields.segment else cells.as_text
+        return self._read(name, convert)
+
+    def flags(self, name: str) -> pl.Series:
+        return self._read(name, cells.as_flags)
+
+    def datetimes(self, name: str, required: bool = False) -> pl.Series:
+        """UTC, in microseconds. Numbers count `time_unit` since 1970."""
+        unit = self.fields.microseconds_per_time_unit
+        return self._read(name, lambda column: as_times(column, unit), required)
+
+    def typed(self, name: str) -> pl.Series:
+        """A column in the type that the file gives it or, in CSV, that all its values have."""
+        if name == self.fields.segment:
+            return self.texts(name)
+        return self._read(name, cells.as_written if self._sheet.separator else lambda same: same)
+
+    def features(self, names: Iterable[str] | None = None) -> pl.DataFrame:
+        """Columns for a model, each as Float64 or String.
+
+        By default all that may be inputs: the amount, the segment field, and any number, boolean
+        or text that `[fields]` does not name.
+        """
+        if names is None:
+            usable = (None, "amount", "segment")
+            names = (name for name in self.columns if self._role_of.get(name) in usable)
+        columns = []
+        for name in names:
+            column = self.numbers(name) if name == self.fields.amount else self.typed(name)
+            if column.dtype.is_numeric() or column.dtype == pl.Boolean:
+                columns.append(cells.as_numbers(column))
+            elif column.dtype in (pl.String, pl.Categorical, pl.Enum):
+                columns.append(column.cast(pl.String))
+        return pl.DataFrame(columns)
+
+    def refuse(self, name: str, is_bad: pl.Series, problem: str) -> None:
+        """Raise for the first marked row, quoting its cell in the named column."""
+        if is_bad.any():
+            raise self._error_at(name, is_bad.arg_true()[0], problem)
+
+    def _read(
+        self, name: str, convert: Callable[[pl.Series], pl.Series], required: bool = False
+    ) -> pl.Series:
+        column = self._column(name)
+        if self._sheet.separator:
+            column = column.str.strip_chars().replace("", None)
+        try:
+            values = convert(column).alias(name)
+        except cells.BadCell as error:
+            raise self._error_at(name, error.index, error.problem) from None
+        if required:
+            self.refuse(name, values.is_null(), "gives no value, and every row needs one")
+        return values
+
+    def _error_at(self, name: str, index: int, problem: str) -> FraudgateError:
+        value = self._column(name)[index]
+        shown = "a blank" if value is None else repr(str(value)[:SHOWN_CHARACTERS])
+        row = self._sheet.row_numbers[index]
+        return FraudgateError(f"{self.path}, row {row}, column {name!r}: {shown} {problem}")
+
+    def _find(self, name: str) -> str | None:
+        if name in self._sheet.frame:
+            return name
+        found = [column for column in self.columns if loosely(column) == loosely(name)]
+        if len(found) > 1:
+            raise FraudgateError(f"{self.path}: both {found[0]!r} and {found[1]!r} may be {name!r}")
+        return found[0] if found else None
+
+    def _column(self, name: str) -> pl.Series:
+        if found := self._find(name):
+            return self._sheet.frame[found]
+        closest = difflib.get_close_matches(name, self.columns, LISTED_COLUMNS, cutoff=0)
+        more = ", ..." if len(self.columns) > LISTED_COLUMNS else ""
+        roles = [role for role in ROLES if getattr(self.fields, role) == name]
+        fix = f"; name the right one as [fields] {roles[0]} in the configuration" if roles else ""
+        listed = ", ".join(repr(column[:SHOWN_CHARACTERS]) for column in closest)
+        raise FraudgateError(f"{self.path} has no column {name!r} (it has {listed}{more}){fix}")
