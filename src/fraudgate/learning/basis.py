@@ -1,7 +1,35 @@
 """What a table of thresholds was learned from. It travels with the policy."""
 
+from pydantic import AwareDatetime, Field
+
+from fraudgate.costs import CostMatrix
 from fraudgate.schema import Document
 
 
+class Calibration(Document):
+    """`logit P(fraud)`: a rising broken line in the score's logit, plus a segment's offsets."""
+
+    knots: tuple[float, ...] = Field(min_length=2)
+    heights: tuple[float, ...] = Field(min_length=2)
+    offsets: dict[str, float] = Field({}, description="Every pattern that matches a segment adds")
+
+
+class ScoreProfile(Document):
+    """Where the bulk of the scores lay, so that a later shift can be measured."""
+
+    quantiles: dict[str, tuple[float, ...]] = Field(description="Logits, by segment pattern")
+    per_day: dict[str, float] = Field({}, description="Transactions a day, where known")
+
+
 class Basis(Document):
-    pass
+    """The table that a person last approved, and what was believed about the scores then."""
+
+    costs: CostMatrix = Field(description="The costs that the thresholds and the anchor reflect")
+    calibration: Calibration | None = None
+    profile: ScoreProfile | None = None
+    anchor: dict[str, float | None] | None = Field(
+        None, description="The approved thresholds, once the worker has moved away from them"
+    )
+    moved_at: AwareDatetime | None = Field(
+        None, description="Transaction time of the worker's last move"
+    )

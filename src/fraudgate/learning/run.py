@@ -1,0 +1,71 @@
+"""The record of one recalibration."""
+
+from typing import Literal, TypeAlias
+
+from pydantic import AwareDatetime, Field
+
+from fraudgate.policy import Policy
+from fraudgate.schema import Document
+
+Status: TypeAlias = Literal["published", "unchanged", "waiting", "warming_up", "held"]
+AlertKind: TypeAlias = Literal[
+    "collector_lag",
+    "reports_missing",
+    "source_silent",
+    "constant_scores",
+    "inverted_scores",
+    "degenerate_fit",
+    "limits_unmet",
+]
+
+
+class Alert(Document):
+    kind: AlertKind
+    message: str
+
+
+class Saving(Document):
+    """Expected money saved per day against the current policy, with a 90% interval."""
+
+    per_day: float
+    low: float
+    high: float
+
+
+class Evidence(Document):
+    """What a run saw in its window, on the current model's scores."""
+
+    transactions: int = 0
+    observed: int = Field(0, description="Transactions that went through, so can have an outcome")
+    fraud_labels: int = 0
+    report_delay_days: float | None = Field(None, description="The estimated median")
+    reports: int | None = Field(None, description="Fraud reports on outcomes that are still open")
+    expected_reports: float | None = None
+    score_shifts: dict[str, float] = Field({}, description="Logits since approval, by segment")
+
+
+class Proposal(Document):
+    """A table, and its estimated effect on recent traffic."""
+
+    policy: Policy
+    saving: Saving
+    flag_rate: float
+
+
+class Run(Document):
+    format: Literal[1] = 1
+    at: AwareDatetime
+    transaction_time: AwareDatetime | None
+    policy_version: int = Field(description="The version that the run started from")
+    model: str | None
+    status: Status
+    reason: str
+    alerts: tuple[Alert, ...] = ()
+    evidence: Evidence = Evidence()
+    move: Proposal | None = Field(None, description="What the guardrails let the worker publish")
+    proposal: Proposal | None = Field(None, description="The best table, for an operator to accept")
+    needs_operator: bool = Field(False, description="The proposal gains more than the worker may")
+
+    @property
+    def policy_to_publish(self) -> Policy | None:
+        return self.move.policy if self.move else None
