@@ -5,6 +5,8 @@ from typing import Literal
 
 import msgspec
 
+MAX_KEY_BYTES = 1024
+
 
 class Decision(msgspec.Struct, gc=False):
     id: str
@@ -25,7 +27,7 @@ class Decision(msgspec.Struct, gc=False):
 
 class DeadLetter(msgspec.Struct):
     reason: str
-    cause: str  # one of `fraudgate.transactions.Cause`
+    cause: str  # one of `fraudgate.events.rejection.Cause`
     topic: str
     partition: int
     offset: int

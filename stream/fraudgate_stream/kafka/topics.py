@@ -1,9 +1,11 @@
 """Creating fraudgate's topics, and checking that they exist."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from aiokafka.admin import NewTopic
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
+from aiokafka.errors import IncompatibleBrokerVersion, TopicAlreadyExistsError, for_code
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.kafka.clients import connected, new_admin
@@ -11,6 +13,7 @@ from fraudgate_stream.settings import KafkaSettings, Settings
 
 KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 PREFERRED_REPLICAS = 3
+USUAL_BATCH_LIMIT = 1_000_000
 
 
 async def create_topics(settings: Settings) -> dict[str, bool]:
@@ -43,3 +46,18 @@ async def require_topics(kafka: KafkaSettings, names: Iterable[str]) -> None:
         missing = sorted(set(names) - set(await admin.list_topics()))
     if missing:
         raise FraudgateError(f"Kafka has no topic {', '.join(missing)}; run `fraudgate init`")
+
+
+async def batch_limits(kafka: KafkaSettings, names: Sequence[str]) -> dict[str, int]:
+    """The largest batch to send to each topic. Unreadable settings give the usual limit."""
+    limits = dict.fromkeys(names, USUAL_BATCH_LIMIT)
+    wanted = [
+        ConfigResource(ConfigResourceType.TOPIC, name, {"max.message.bytes": None})
+        for name in names
+    ]
+    async with connected(new_admin(kafka)) as admin:
+        with suppress(IncompatibleBrokerVersion):  # the demo's broker has no topic settings
+            for response in await admin.describe_configs(wanted):
+                for *_, name, entries in response.resources:
+                    limits[name] = min([limits[name], *(int(entry[1]) for entry in entries)])
+    return limits

@@ -1,0 +1,1 @@
+"""Turning users' JSON events into checked columns."""

@@ -1,0 +1,78 @@
+"""The kinds of value that an event's fields hold, and their conversion to columns."""
+
+import math
+import sys
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from msgspec import Meta
+
+from fraudgate.schema import Floats
+
+MAX_NAME_LENGTH = 256
+_LARGEST = sys.float_info.max
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EARLIEST_TIME, LATEST_TIME = (datetime(y, 1, 1, tzinfo=UTC).timestamp() * 1e6 for y in (1900, 2200))
+
+
+class Kind(NamedTuple):
+    type: Any
+    description: str
+
+    def or_null(self) -> "Kind":
+        return Kind(self.type | None, f"{self.description}, or null")
+
+
+_Finite = Annotated[float, Meta(ge=-_LARGEST, le=_LARGEST)]
+_Name = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
+
+ID = Kind(
+    Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)] | int,
+    f"an integer or a string of 1 to {MAX_NAME_LENGTH} characters",
+)
+NUMERIC_ID = Kind(Annotated[str, Meta(pattern=r"\A[0-9]{1,256}\Z")] | int, "an integer")
+AMOUNT = Kind(Annotated[float, Meta(ge=0, le=_LARGEST)], "a finite number, 0 or more")
+SCORE = Kind(Annotated[float, Meta(ge=0, le=1)], "a number from 0 to 1")
+NUMBER = Kind(_Finite | bool, "a finite number")
+TEXT = Kind(str | int | float | bool, "a string")
+NAME = Kind(_Name | int | float | bool, f"a string of up to {MAX_NAME_LENGTH} characters")
+TIME = Kind(_Finite | _Name, "an ISO 8601 time, or an epoch in [fields] time_unit")
+
+
+def as_texts(values: Sequence[Any]) -> Sequence[str | None]:
+    """Values as a file would spell them: 5411 and 5411.0 are both "5411"."""
+    types = set(map(type, values))
+    if types <= {str, type(None)}:
+        return values
+    return list(map(str if types == {int} else _as_text, values))
+
+
+def _as_text(value: str | float | bool | None) -> str | None:
+    if value is None or isinstance(value, str):
+        return value
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
+
+
+def as_microseconds(values: Sequence[Any], per_unit: float) -> Floats:
+    """Epoch microseconds: NaN for null, and infinity for what is no plausible time."""
+    if str in set(map(type, values)):
+        times = np.array([_microseconds(value, per_unit) for value in values])
+    else:
+        with np.errstate(over="ignore"):
+            times = np.array(values, np.float64) * per_unit
+    times[(times < EARLIEST_TIME) | (times >= LATEST_TIME)] = math.inf
+    return times.round()
+
+
+def _microseconds(value: str | float | None, per_unit: float) -> float:
+    if not isinstance(value, str):
+        return math.nan if value is None else value * per_unit
+    try:
+        if value.replace(".", "", 1).isdecimal():
+            return float(value) * per_unit
+        time = datetime.fromisoformat(value)
+    except ValueError:
+        return math.inf
+    return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH).total_seconds() * 1e6
