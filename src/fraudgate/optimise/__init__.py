@@ -1,0 +1,1 @@
+"""Exact optimisers over labelled scores. A transaction is flagged when `score >= threshold`."""

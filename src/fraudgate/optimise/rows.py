@@ -1,0 +1,164 @@
+"""Users' arrays, checked and priced."""
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias, TypedDict
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fraudgate.costs import CostMatrix
+from fraudgate.errors import FraudgateError
+from fraudgate.schema import Bools, Floats, Ints
+from fraudgate.segments import ANY, Segmentation, join_segment, split_segment
+
+PerRow: TypeAlias = float | Floats  # one number stands for every row, and is much faster
+
+
+class Details(TypedDict, total=False):
+    """What else is known of each transaction. Every optimiser takes these keywords."""
+
+    amounts: ArrayLike | None  # needed when a cost depends on the amount
+    weights: ArrayLike | None  # how many transactions each row stands for
+    segments: ArrayLike | None  # values of the segment field, needed when costs differ by them
+    segmentation: Segmentation  # the amount bands, if costs name others than the default ones
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Labelled transactions, with the weighted cost of each outcome on each of them."""
+
+    is_fraud: Bools
+    weights: PerRow
+    fn: PerRow
+    fp: PerRow
+    tn: PerRow
+    tp: PerRow
+
+    def take(self, chosen: Ints) -> "Rows":
+        per_row = (self.weights, self.fn, self.fp, self.tn, self.tp)
+        return Rows(self.is_fraud[chosen], *(pick(values, chosen) for values in per_row))
+
+    def costs(self, flagged: Bools) -> Floats:
+        if_fraud, if_good = np.where(flagged, self.tp, self.fn), np.where(flagged, self.fp, self.tn)
+        return np.where(self.is_fraud, if_fraud, if_good)
+
+
+def pick(values: PerRow, chosen: Ints | Bools) -> PerRow:
+    return values[chosen] if isinstance(values, np.ndarray) else values
+
+
+def price(y_true: ArrayLike, cost: CostMatrix | None, details: Details) -> Rows:
+    for unknown in details.keys() - Details.__annotations__.keys():
+        known = ", ".join(Details.__annotations__)
+        raise TypeError(f"unexpected keyword argument {unknown!r}; choose from {known}")
+    is_fraud = binary("y_true", y_true)
+    amounts = _optional_sizes("amounts", details.get("amounts"), len(is_fraud))
+    weights = _optional_sizes("weights", details.get("weights"), len(is_fraud))
+    if weights is not None and not weights.any():
+        raise FraudgateError("the weights are all zero")
+    weight: PerRow = 1.0 if weights is None else weights
+    cells = _cell_costs(cost or CostMatrix(), amounts, details, len(is_fraud))
+    return Rows(is_fraud, weight, *(cell * weight for cell in cells))
+
+
+def _cell_costs(
+    cost: CostMatrix, amounts: Floats | None, details: Details, length: int
+) -> list[PerRow]:
+    by_segment, codes = [cost.tariffs()], None
+    if cost.segments:
+        names, codes = _priced_segments(cost, amounts, details, length)
+        by_segment = [cost.tariffs(name) for name in names]
+    cells: list[PerRow] = []
+    for tariffs in zip(*by_segment, strict=True):
+        rate, fee = tariffs[0] if len(set(tariffs)) == 1 else np.array(tariffs)[codes].T
+        if not np.any(rate):
+            cells.append(fee)
+        elif amounts is None:
+            raise FraudgateError("the costs depend on the amount, so pass `amounts`")
+        else:
+            cells.append(rate * amounts + fee)
+    return cells
+
+
+def _priced_segments(
+    cost: CostMatrix, amounts: Floats | None, details: Details, length: int
+) -> tuple[list[str], Ints]:
+    """Segment names, and each row's position among them."""
+    segmentation = details.get("segmentation", Segmentation())
+    named = [split_segment(segmentation.parse(name)) for name in cost.segments]
+    values, codes = [ANY], np.zeros(length, np.int64)
+    if any(value != ANY for value, _ in named):
+        if (segments := details.get("segments")) is None:
+            raise FraudgateError("the costs differ by segment, so pass `segments`")
+        values, codes = distinct(segments, length)
+    bands: tuple[str, ...] = (ANY,)
+    if any(band != ANY for _, band in named):
+        if amounts is None:
+            raise FraudgateError("the costs differ by amount band, so pass `amounts`")
+        bands = segmentation.bands
+        codes = codes * len(bands) + segmentation.band_of(amounts)
+    return [join_segment(value, band) for value in values for band in bands], codes
+
+
+def distinct(segments: ArrayLike, length: int) -> tuple[list[str], Ints]:
+    """The segment values as text, with `*` for a gap, and each row's position among them."""
+    given = _vector("segments", segments, length).tolist()
+    text_of = {value: _segment_text(value) for value in set(given)}
+    values = sorted(set(text_of.values()))
+    position = {text: at for at, text in enumerate(values)}
+    code_of = {value: position[text] for value, text in text_of.items()}
+    return values, np.fromiter(map(code_of.__getitem__, given), np.int64, length)
+
+
+def _segment_text(value: object) -> str:
+    if isinstance(value, float):
+        return ANY if np.isnan(value) else str(value).removesuffix(".0")
+    return ANY if value is None else str(value) or ANY
+
+
+def binary(name: str, values: ArrayLike, length: int | None = None) -> Bools:
+    array = _vector(name, values, length)
+    if array.dtype == bool:
+        return array
+    array = array if array.dtype.kind in "iu" else finite(name, array)
+    is_one: Bools = array == 1
+    if np.count_nonzero(is_one) != np.count_nonzero(array):
+        at = np.flatnonzero(~is_one & (array != 0))[0]
+        raise FraudgateError(f"{name} must be binary, 0 or 1, but {name}[{at}] is {array[at]}")
+    return is_one
+
+
+def finite(name: str, values: ArrayLike, length: int | None = None) -> Floats:
+    try:
+        array = _vector(name, values, length).astype(np.float64, copy=False)
+    except FraudgateError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise FraudgateError(f"{name} must hold numbers: {error}") from None
+    if not (is_finite := np.isfinite(array)).all():
+        at = is_finite.argmin()
+        raise FraudgateError(f"{name} must hold no NaN or infinity, but {name}[{at}] is {array[at]}")
+    return array
+
+
+def _optional_sizes(name: str, values: ArrayLike | None, length: int) -> Floats | None:
+    if values is None:
+        return None
+    array = finite(name, values, length)
+    if array.min() < 0:
+        raise FraudgateError(f"{name}[{array.argmin()}] is negative: {array.min()}")
+    return array
+
+
+def _vector(name: str, values: ArrayLike, length: int | None) -> NDArray[Any]:
+    array = np.asarray(values)
+    if array.ndim == 2 and array.shape[1] == 1:
+        array = array[:, 0]
+    if array.ndim != 1:
+        hint = "; pass predict_proba(X)[:, 1]" if name == "y_proba" else ""
+        raise FraudgateError(f"{name} must have one value a row, not shape {array.shape}{hint}")
+    if length is not None and len(array) != length:
+        raise FraudgateError(f"lengths differ: y_true has {length} values and {name} {len(array)}")
+    if not len(array):
+        raise FraudgateError(f"{name} is empty")
+    return array
