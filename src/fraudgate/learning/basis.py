@@ -7,18 +7,11 @@ from fraudgate.schema import Document
 
 
 class Calibration(Document):
-    """`logit P(fraud)`: a rising broken line in the score's logit, plus a segment's offsets."""
+    """`logit P(fraud)`: a rising broken line in the score's logit, plus a segment's offset."""
 
     knots: tuple[float, ...] = Field(min_length=2)
     heights: tuple[float, ...] = Field(min_length=2)
-    offsets: dict[str, float] = Field({}, description="Every pattern that matches a segment adds")
-
-
-class ScoreProfile(Document):
-    """Where the bulk of the scores lay, so that a later shift can be measured."""
-
-    quantiles: dict[str, tuple[float, ...]] = Field(description="Logits, by segment pattern")
-    per_day: dict[str, float] = Field({}, description="Transactions a day, where known")
+    offsets: dict[str, float] = Field({}, description="An unlisted value takes its band's")
 
 
 class Basis(Document):
@@ -26,7 +19,12 @@ class Basis(Document):
 
     costs: CostMatrix = Field(description="The costs that the thresholds and the anchor reflect")
     calibration: Calibration | None = None
-    profile: ScoreProfile | None = None
+    profile: dict[str, tuple[float, ...]] = Field(
+        {}, description="Quantiles of the logits that were calibrated, by segment pattern"
+    )
+    shifts: dict[str, float] = Field(
+        {}, description="How far each segment's logits lay from the profile at approval"
+    )
     anchor: dict[str, float | None] | None = Field(
         None, description="The approved thresholds, once the worker has moved away from them"
     )
