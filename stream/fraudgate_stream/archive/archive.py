@@ -1,0 +1,102 @@
+"""The archive, as the rest of the service uses it."""
+
+import uuid
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+import polars as pl
+
+from fraudgate.policy import Policy
+from fraudgate_stream.archive.rows import (
+    DECISIONS,
+    LABELS,
+    Label,
+    earliest_first,
+    latest_first,
+    with_keys,
+)
+from fraudgate_stream.archive.runs import RUNS, RecordedRun
+from fraudgate_stream.archive.settings import ArchiveSettings
+from fraudgate_stream.archive.storage import archive_errors, open_storage
+from fraudgate_stream.archive.summariser import Summariser
+from fraudgate_stream.archive.summary import Layout, Summary
+from fraudgate_stream.archive.table import Table
+from fraudgate_stream.archive.tally import Tables
+from fraudgate_stream.messages import Decision
+
+
+class Trail(NamedTuple):
+    """All that is known of one id. The first of each list is the one that counts."""
+
+    decisions: list[Decision]
+    labels: list[Label]
+
+
+class Archive:
+    """Safe to share between threads. An archive that does not exist yet reads as empty."""
+
+    def __init__(self, settings: ArchiveSettings) -> None:
+        self.settings = settings
+        storage = open_storage(settings)
+        self.decisions = Table(storage, "decisions", DECISIONS, "time")
+        self.labels = Table(storage, "labels", LABELS, "label_time")
+        self.run_log = Table(storage, "runs", RUNS, "at")
+        self.summariser = Summariser(storage, Tables(self.decisions, self.labels))
+
+    def errors(self) -> AbstractContextManager[None]:
+        return archive_errors(self.settings.path)
+
+    def create(self) -> None:
+        with self.errors():
+            for table in (self.decisions, self.labels, self.run_log):
+                table.create()
+
+    def add_decisions(self, decisions: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
+        with self.errors():
+            self.decisions.append(with_keys(decisions), batch)
+
+    def add_labels(self, labels: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
+        with self.errors():
+            self.labels.append(with_keys(labels), batch)
+
+    def add_run(self, run: RecordedRun) -> None:
+        with self.errors():
+            self.run_log.append(run.as_row(), uuid.UUID(run.id))
+
+    def lookup(self, id: str) -> Trail:
+        key = with_keys(pl.DataFrame({"id": [id]}))["key"].item()
+        with self.errors():
+            decisions, labels = (
+                table.scan(table.files()).filter(key=key, id=id).unique().collect()
+                for table in (self.decisions, self.labels)
+            )
+        return Trail(
+            [Decision(**row) for row in earliest_first(decisions).drop("key").to_dicts()],
+            [Label(**row) for row in latest_first(labels).drop("key").to_dicts()],
+        )
+
+    def summary(self, policy: Policy | None = None, window_days: int = 30) -> Summary:
+        """Exact counts of the archive as it is now, in the policy's segments if one is given."""
+        layout = layout_for(policy, window_days) if policy else Layout()
+        with self.errors():
+            return self.summariser.current(layout, any_layout=policy is None)
+
+    def runs(self, limit: int = 20) -> list[RecordedRun]:
+        """The latest runs, newest first."""
+        with self.errors():
+            runs = self.run_log.scan(self.run_log.files())
+            latest = runs.select(pl.col("at").top_k(limit).min()).collect().item()
+            if latest is None:
+                return []
+            rows = runs.filter(pl.col("at") >= latest).unique("id").collect()
+        records = rows.sort("at", descending=True)["record"].head(limit)
+        return [RecordedRun.model_validate_json(record) for record in records]
+
+    def latest_proposal(self) -> RecordedRun | None:
+        """The newest run, if it waits for an operator."""
+        return next((run for run in self.runs(1) if run.needs_operator), None)
+
+
+def layout_for(policy: Policy, window_days: int) -> Layout:
+    days = max(window_days + 1, Layout().days)
+    return Layout(policy.segmentation.band_edges, days, frozenset(policy.segment_values))

@@ -1,0 +1,77 @@
+"""Daily figures for watching the system, from a summary."""
+
+import polars as pl
+
+from fraudgate.costs import CostMatrix, Tariff
+from fraudgate.learning.outcomes import MAX_LOGIT
+from fraudgate.segments import ANY
+from fraudgate_stream.archive.summary import Summary
+
+_COUNT, _BLOCKED = pl.col("count"), pl.col("blocked")
+_TRAFFIC = {
+    "decisions": _COUNT.sum().cast(pl.Int64),
+    "flagged": _COUNT.filter(_BLOCKED).sum().cast(pl.Int64),
+    "flag_rate": _COUNT.filter(_BLOCKED).sum() / _COUNT.sum(),
+}
+
+
+def daily(summary: Summary, costs: CostMatrix, days: int = 30) -> pl.DataFrame:
+    """Scored traffic and its cost by day, taking any payment not reported as fraud for good.
+
+    So `cost_of_misses` grows as reports arrive, and `cost_of_flags` is an upper bound.
+    """
+    sums = pl.col("count", "amount", "fraud", "fraud_amount").sum()
+    cells = _by(summary, days, ["blocked"], sums)
+    tariffs = {name: costs.tariffs(name) for name in cells["segment"].unique()}
+
+    def cost(cell: str, count: pl.Expr, amount: pl.Expr) -> pl.Expr:
+        rate, fee = (
+            pl.col("segment").replace_strict(
+                {name: getattr(getattr(each, cell), part) for name, each in tariffs.items()},
+                default=None,
+                return_dtype=pl.Float64,
+            )
+            for part in Tariff._fields
+        )
+        return rate * amount + fee * count
+
+    fraud = pl.col("fraud"), pl.col("fraud_amount")
+    good = _COUNT - fraud[0], pl.col("amount") - fraud[1]
+    misses = cost("fn", *fraud).filter(~_BLOCKED).sum()
+    flags = (cost("tp", *fraud) + cost("fp", *good)).filter(_BLOCKED).sum()
+    by_day = cells.group_by("day").agg(
+        **_TRAFFIC,
+        frauds_missed=fraud[0].filter(~_BLOCKED).sum().cast(pl.Int64),
+        fraud_amount_missed=fraud[1].filter(~_BLOCKED).sum(),
+        cost_of_misses=misses,
+        cost_of_flags=flags,
+        realised_cost=misses + flags + cost("tn", *good).filter(~_BLOCKED).sum(),
+    )
+    return by_day.sort("day")
+
+
+def by_segment(summary: Summary, days: int = 30) -> pl.DataFrame:
+    """Flag rate and mean score logit, by day and segment."""
+    middle = (pl.col("low") + pl.col("high")) / 2
+    logit = (middle / (1 - middle)).log().clip(-MAX_LOGIT, MAX_LOGIT)
+    mean_logit = ((logit * _COUNT).sum() / _COUNT.sum()).alias("mean_logit")
+    traffic = (figure.alias(name) for name, figure in _TRAFFIC.items())
+    return _by(summary, days, [], *traffic, mean_logit).sort("day", "segment")
+
+
+def label_delays(summary: Summary) -> pl.DataFrame:
+    """How many fraud reports came after each number of days."""
+    delay = (pl.col("reported") - pl.col("day")).clip(lower_bound=0)
+    reports = summary.outcomes.reports.drop_nulls("reported")
+    return reports.group_by(days=delay).agg(reports=_COUNT.sum().cast(pl.Int64)).sort("days")
+
+
+def _by(summary: Summary, days: int, keys: list[str], *figures: pl.Expr) -> pl.DataFrame:
+    """Figures by day, segment and further keys."""
+    groups = summary.recent(days).cells.group_by("day", "value", "band", *keys).agg(*figures)
+    band = pl.lit(pl.Series(summary.segmentation.bands)).gather(pl.col("band"))
+    return groups.select(
+        pl.col("day").cast(pl.Date),
+        (pl.col("value").fill_null(ANY) + "/" + band).alias("segment"),
+        pl.exclude("day", "value", "band"),
+    )

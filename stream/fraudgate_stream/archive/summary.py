@@ -1,0 +1,125 @@
+"""The whole archive as counts, together with the files that went into them."""
+
+import io
+import math
+import operator
+from dataclasses import astuple, dataclass, field
+from datetime import datetime
+from typing import NamedTuple
+
+import msgspec
+import polars as pl
+
+from fraudgate.learning.clock import in_days
+from fraudgate.learning.outcomes import Outcomes
+from fraudgate.segments import Segmentation
+from fraudgate_stream.archive.table import File
+
+# Raise this when rows are counted in a new way. A summary of any other format is rebuilt.
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Counts:
+    decisions: int = 0  # distinct ids
+    duplicates: int = 0  # further copies of those
+    unscored: int = 0
+    labelled: int = 0
+    frauds: int = 0
+    unmatched_labels: int = 0  # ids that have a label but no decision
+
+    def __add__(self, other: "Counts") -> "Counts":
+        return Counts(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, other: "Counts") -> "Counts":
+        return Counts(*map(operator.sub, astuple(self), astuple(other)))
+
+
+class Snapshot(NamedTuple):
+    decisions: frozenset[File] = frozenset()
+    labels: frozenset[File] = frozenset()
+
+    @property
+    def rows(self) -> int:
+        return sum(file.rows for file in self.decisions | self.labels)
+
+    def differences(self, other: "Snapshot") -> "Snapshot":
+        return Snapshot(self.decisions ^ other.decisions, self.labels ^ other.labels)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How much detail a summary has."""
+
+    band_edges: tuple[float, ...] = Segmentation().band_edges
+    days: int = 31  # the latest days, which are counted by segment and score
+    named_values: frozenset[str] = frozenset()  # segment values that must not be pooled
+
+
+@dataclass(frozen=True)
+class Coverage:
+    layout: Layout
+    snapshot: Snapshot = field(default_factory=Snapshot)
+    first_day: int | None = None  # cells before this day have been dropped
+    values: frozenset[str] = frozenset()  # the segment values that are counted apart
+    pooled: bool = False  # whether there were others
+    rows_at_start: int = 0
+    rows_since: int = 0
+
+
+@dataclass(frozen=True)
+class Summary:
+    coverage: Coverage
+    counts: Counts = Counts()
+    outcomes: Outcomes = field(default_factory=lambda: Outcomes.concat([]))
+
+    @property
+    def clock(self) -> datetime | None:
+        """The present in transaction time, which stray dates cannot move."""
+        return self.outcomes.now
+
+    @property
+    def segmentation(self) -> Segmentation:
+        return Segmentation(band_edges=self.coverage.layout.band_edges)
+
+    def day(self, days_ago: int) -> int | None:
+        """A day before the clock's, counted from 1970."""
+        return math.floor(in_days(self.clock)) - days_ago if self.clock else None
+
+    def recent(self, days: int) -> Outcomes:
+        """The outcomes of the clock's day and of the `days` before it."""
+        if self.clock is None:
+            return self.outcomes
+        span = self.day(days), self.day(0)
+        return Outcomes(
+            self.outcomes.cells.filter(pl.col("day").is_between(*span)),
+            self.outcomes.reports.filter(pl.col("day").is_between(*span)),
+            self.outcomes.hours.filter((pl.col("hour") // 24).is_between(*span)),
+        )
+
+
+class _Stored(msgspec.Struct):
+    format: int
+    coverage: Coverage
+    counts: Counts
+    tables: list[bytes]
+
+
+def encode_summary(summary: Summary) -> bytes:
+    tables = []
+    for table in (summary.outcomes.cells, summary.outcomes.reports, summary.outcomes.hours):
+        table.write_parquet(content := io.BytesIO(), compression="lz4", statistics=False)
+        tables.append(content.getvalue())
+    return msgspec.msgpack.encode(_Stored(FORMAT, summary.coverage, summary.counts, tables))
+
+
+def decode_summary(content: bytes) -> Summary | None:
+    """None for a summary that is damaged or of another format, since it can be made again."""
+    try:
+        stored = msgspec.msgpack.decode(content, type=_Stored)
+        if stored.format != FORMAT:
+            return None
+        outcomes = Outcomes(*map(pl.read_parquet, stored.tables))
+    except (msgspec.DecodeError, pl.exceptions.PolarsError):
+        return None
+    return Summary(stored.coverage, stored.counts, outcomes)

@@ -1,0 +1,171 @@
+"""One Delta table. Polars reads and writes its files, and deltalake keeps its log."""
+
+import io
+import json
+import time
+import uuid
+from collections.abc import Collection, Iterable
+from datetime import datetime
+from typing import NamedTuple
+from urllib.parse import unquote
+
+import polars as pl
+from deltalake import CommitProperties, DeltaTable, Schema
+from deltalake.exceptions import DeltaError, TableNotFoundError
+from deltalake.transaction import AddAction, RemoveAction
+
+from fraudgate.errors import FraudgateError
+from fraudgate_stream.archive.storage import Storage
+
+FORMAT = 1
+FORMAT_PROPERTY = "fraudgate.format"
+PROPERTIES = {
+    FORMAT_PROPERTY: str(FORMAT),
+    # Collectors commit every few seconds, so Delta's weeks of history would slow every reader.
+    "delta.checkpointInterval": "20",
+    "delta.logRetentionDuration": "interval 6 hours",
+    "delta.deletedFileRetentionDuration": "interval 6 hours",
+}
+COMMIT_ATTEMPTS = 100
+ROW_GROUPS_PER_FILE = 32
+SMALLEST_ROW_GROUP = 8192
+
+
+class File(NamedTuple):
+    path: str
+    rows: int
+    size: int
+    earliest: datetime | None  # of its rows' times
+
+
+class Table:
+    """Each file is sorted by the first column, so that a reader can skip most of it."""
+
+    def __init__(self, storage: Storage, name: str, schema: pl.Schema, time_column: str) -> None:
+        self._storage = storage
+        self._name = name
+        self._schema = schema
+        self._time_column = time_column
+
+    def files(self) -> list[File]:
+        """The files that now make up the table. They stay readable for hours."""
+        log = self._open()
+        if log is None:
+            return []
+        actions = pl.DataFrame(log.get_add_actions(flatten=True))
+        columns = ("path", "num_records", "size_bytes", f"min.{self._time_column}")
+        return [File(unquote(path), *rest) for path, *rest in actions.select(columns).rows()]
+
+    def scan(self, files: Iterable[File]) -> pl.LazyFrame:
+        uris = [self._storage.uri(f"{self._name}/{file.path}") for file in files]
+        if not uris:
+            return pl.LazyFrame(schema=self._schema)
+        return pl.scan_parquet(
+            uris,
+            schema=self._schema,
+            glob=False,
+            hive_partitioning=False,
+            storage_options=self._storage.polars_options,
+            credential_provider=None,
+        )
+
+    def create(self) -> DeltaTable:
+        """Open the table, which is created if need be."""
+        if log := self._open():
+            return log
+        try:
+            log = DeltaTable.create(
+                self._storage.uri(self._name),
+                Schema.from_arrow(self._schema),
+                mode="ignore",
+                configuration=PROPERTIES,
+                storage_options=self._storage.delta_options,
+                raise_if_key_not_exists=False,
+            )
+        except DeltaError:
+            if log := self._open():  # another process was quicker
+                return log
+            raise
+        self._make_durable(0)
+        return log
+
+    def append(self, rows: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
+        """Add rows durably. Trying again under the same `batch` leaves no litter behind."""
+        log = self.create()
+        self._commit(log, [self._write(rows, batch or uuid.uuid4(), data_change=True)])
+
+    def replace(self, files: Collection[File], rows: pl.DataFrame) -> bool:
+        """Swap files for one that holds `rows`, unless another process has replaced any of them.
+
+        If two try at the same moment, Delta refuses the second with `CommitFailedError`.
+        """
+        log = self.create()
+        if not set(files) <= set(self.files()):
+            return False
+        data_change = rows.height != sum(file.rows for file in files)
+        added = [self._write(rows, uuid.uuid4(), data_change)] if rows.height else []
+        removed = [RemoveAction(file.path, data_change, _now_ms()) for file in files]
+        self._commit(log, [*added, *removed])
+        return True
+
+    def vacuum(self) -> None:
+        """Delete files that were replaced, or never committed, more than a few hours ago."""
+        if log := self._open():
+            log.vacuum(dry_run=False, full=True)
+
+    def _open(self) -> DeltaTable | None:
+        uri = self._storage.uri(self._name)
+        try:
+            log = DeltaTable(uri, storage_options=self._storage.delta_options)
+        except TableNotFoundError:
+            # deltalake says the same of a folder that it may not read, on which this raises.
+            self._storage.get(f"{self._name}/_delta_log/_last_checkpoint")
+            return None
+        found = log.metadata().configuration.get(FORMAT_PROPERTY)
+        if found is None:
+            raise FraudgateError(f"{uri} is not a fraudgate table; choose another [archive] path")
+        if found != str(FORMAT):
+            raise FraudgateError(
+                f"{uri} has archive format {found}, but this fraudgate reads format {FORMAT}; "
+                "upgrade fraudgate"
+            )
+        if log.protocol().min_reader_version > 1:
+            raise FraudgateError(
+                f"{uri} uses a Delta feature that fraudgate cannot read, such as deletion "
+                "vectors; drop that feature from the table"
+            )
+        return log
+
+    def _write(self, rows: pl.DataFrame, batch: uuid.UUID, data_change: bool) -> AddAction:
+        content = io.BytesIO()
+        rows.match_to_schema(self._schema).sort(pl.first()).write_parquet(
+            content,
+            compression_level=1,
+            row_group_size=max(SMALLEST_ROW_GROUP, rows.height // ROW_GROUPS_PER_FILE),
+        )
+        path = f"{batch}.parquet"
+        self._storage.put(f"{self._name}/{path}", content.getvalue())
+        return AddAction(path, content.tell(), {}, _now_ms(), data_change, self._statistics(rows))
+
+    def _statistics(self, rows: pl.DataFrame) -> str:
+        times = rows[self._time_column]
+        statistics: dict[str, object] = {"numRecords": rows.height}
+        for name, bound in (("minValues", times.min()), ("maxValues", times.max())):
+            if isinstance(bound, datetime):
+                statistics[name] = {self._time_column: bound.isoformat()}
+        return json.dumps(statistics)
+
+    def _commit(self, log: DeltaTable, actions: list[AddAction | RemoveAction]) -> None:
+        before = log.version()
+        attempts = CommitProperties(max_commit_retries=COMMIT_ATTEMPTS)
+        log.create_write_transaction(actions, "append", log.schema(), commit_properties=attempts)
+        log.update_incremental()
+        for version in range(before + 1, log.version() + 1):
+            self._make_durable(version)
+
+    def _make_durable(self, version: int) -> None:
+        self._storage.make_durable(f"{self._name}/_delta_log/{version:020}.json")
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000

@@ -1,0 +1,97 @@
+"""Compaction, retention and vacuum. Any number of processes may do them at once."""
+
+import math
+from collections import defaultdict
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+
+import polars as pl
+from deltalake.exceptions import CommitFailedError
+
+from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.archive.summary import Layout
+from fraudgate_stream.archive.table import File, Table
+
+EARLIEST_CUTOFF = datetime.min.replace(tzinfo=UTC)
+FILES_PER_MERGE = 8
+LARGE_FILE_ROWS = 125_000
+LARGE_FILE_BYTES = 8 * 1024 * 1024
+MERGED_ROWS = 1_000_000
+MERGED_BYTES = 32 * 1024 * 1024
+
+
+def compact(archive: Archive) -> None:
+    """Merge small files with others of their size, so that no row is rewritten often."""
+    for table in (archive.decisions, archive.labels, archive.run_log):
+        with archive.errors(), suppress(CommitFailedError):
+            while files := _due_for_merging(table.files()):
+                table.replace(files, table.scan(files).collect())
+
+
+def _due_for_merging(files: list[File]) -> list[File]:
+    tiers = defaultdict(list)
+    for file in files:
+        if file.rows < LARGE_FILE_ROWS and file.size < LARGE_FILE_BYTES:
+            tiers[int(math.log(max(file.rows, 1), FILES_PER_MERGE))].append(file)
+    full = (tier for _, tier in sorted(tiers.items()) if len(tier) >= FILES_PER_MERGE)
+    chosen: list[File] = []
+    rows = size = 0
+    for file in next(full, []):
+        rows, size = rows + file.rows, size + file.size
+        if rows > MERGED_ROWS or size > MERGED_BYTES:
+            break
+        chosen.append(file)
+    return chosen
+
+
+def expire(archive: Archive, now: datetime) -> None:
+    """Delete whole days of old decisions, with their labels, and old runs.
+
+    Ages follow the transactions' clock, but never run ahead of `now`.
+    """
+    if not archive.settings.retention_days:
+        return
+    retention = timedelta(archive.settings.retention_days)
+    clock = archive.summary().clock
+    with archive.errors(), suppress(CommitFailedError):
+        for file in _reaching_before(archive.run_log, now - retention):
+            _keep_only(archive.run_log, file, pl.col("at") >= now - retention)
+        if clock is None or clock - EARLIEST_CUTOFF < retention:
+            return
+        cutoff = min(clock, now).replace(hour=0, minute=0, second=0, microsecond=0) - retention
+        for file in _reaching_before(archive.decisions, cutoff):
+            # Labels go first: once the decisions have gone, they would pass for unmatched.
+            if _expire_labels(archive, file, cutoff):
+                _keep_only(archive.decisions, file, pl.col("time") >= cutoff)
+
+
+def _expire_labels(archive: Archive, file: File, cutoff: datetime) -> bool:
+    """Delete the labels of a file's old decisions, and say whether all have gone."""
+    decisions, labels = archive.decisions, archive.labels
+    old = decisions.scan([file]).filter(pl.col("time") < cutoff).select("key", "id").collect()
+    has_old_key = pl.col("key").is_in(old["key"].implode())
+    staying = decisions.scan(decisions.files()).filter(has_old_key, pl.col("time") >= cutoff)
+    leaving = old.join(staying.select("id").collect(), on="id", how="anti")
+    is_leaving = has_old_key & pl.col("id").is_in(leaving["id"].implode())
+    return all(
+        _keep_only(labels, label_file, ~is_leaving)
+        for label_file in labels.files()
+        if labels.scan([label_file]).filter(is_leaving).select(pl.len()).collect().item()
+    )
+
+
+def _reaching_before(table: Table, cutoff: datetime) -> list[File]:
+    return [file for file in table.files() if file.earliest and file.earliest < cutoff]
+
+
+def _keep_only(table: Table, file: File, condition: pl.Expr) -> bool:
+    return table.replace([file], table.scan([file]).filter(condition).collect())
+
+
+def vacuum(archive: Archive) -> None:
+    with archive.errors():
+        # An older summary might need the very files that are about to go.
+        archive.summariser.current(Layout(), any_layout=True, store=True)
+    for table in (archive.decisions, archive.labels, archive.run_log):
+        with archive.errors(), suppress(CommitFailedError):
+            table.vacuum()
