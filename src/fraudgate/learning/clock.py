@@ -38,3 +38,9 @@ def transaction_now(times: pl.Series, counts: pl.Series) -> datetime | None:
 
 def in_days(time: datetime) -> float:
     return time.timestamp() / DAY_SECONDS
+
+
+def days_covered(times: pl.Series) -> float:
+    """The days that some events span, leaving out long gaps, and at least one."""
+    gaps = np.diff(times.sort().dt.epoch("s").to_numpy()) / DAY_SECONDS
+    return max(float(gaps[gaps <= _GAP_DAYS].sum()), 1.0)

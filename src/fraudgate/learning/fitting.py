@@ -1,0 +1,195 @@
+"""Fit the calibration: penalised logistic regression on counted outcomes."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
+
+from fraudgate.errors import FraudgateError
+from fraudgate.learning.curve import Curve, locate
+from fraudgate.learning.grid import Grid, expit
+from fraudgate.learning.traffic import Traffic
+from fraudgate.schema import Floats, Ints
+
+_KNOTS = 13
+_LEAST_RISE = 0.01  # of the log odds from knot to knot, so that the curve can be inverted
+_FIT_BINS = 100
+WEEKS = 4
+
+
+class Penalties(NamedTuple):
+    """Inverse variances, in log odds, of each departure from the prior."""
+
+    height: float = 1e-4
+    bend: float = 30
+    band: float = 4
+    value: float = 4
+    segment: float = 30
+    week: float = 50
+    shift: float = 10
+
+
+_FROM_SCRATCH = Penalties()
+_FROM_PRIOR = Penalties(height=0.5, bend=100, band=10, value=10, segment=50)
+
+
+class DegenerateFitError(FraudgateError):
+    pass
+
+
+class Sample(NamedTuple):
+    """Fraud among trials. `week` counts back from the present; `shift` was taken off `logit`."""
+
+    segment: Ints
+    logit: Floats
+    week: Ints
+    shift: Floats
+    trials: Floats
+    fraud: Floats
+
+    @classmethod
+    def of(cls, traffic: Traffic, trials: Floats, week: Ints, shift: Floats) -> "Sample":
+        """Pool cells that the fit could hardly tell apart."""
+        span = np.ptp(traffic.logit) or 1.0
+        key = traffic.segment * WEEKS + week
+        key = key * (_FIT_BINS + 1) + (traffic.logit - traffic.logit.min()) / span * _FIT_BINS // 1
+        _, first, pool = np.unique(
+            key * 1024 + np.round(shift * 2), return_index=True, return_inverse=True
+        )
+        trials = trials + 1e-9
+        total, fraud = np.bincount(pool, trials), np.bincount(pool, traffic.fraud)
+        logit, shift = (np.bincount(pool, trials * x) / total for x in (traffic.logit, shift))
+        return cls(traffic.segment[first], logit, week[first], shift, total, fraud)
+
+
+@dataclass(frozen=True)
+class Fit:
+    curve: Curve
+    grid: Grid
+    shifts: Floats
+    precision: sparse.csc_array
+
+    def standard_error(self, segment: Ints, logits: Floats, weights: Floats) -> float:
+        """Of the weighted sum of the fraud probabilities at the given points."""
+        p = self.curve.probability(segment, logits)
+        week = np.zeros_like(segment)
+        design = _design(self.grid, self.curve.knots, segment, logits, week, self.shifts[segment])
+        gradient = design.T @ (weights * p * (1 - p))
+        return float(np.sqrt(gradient @ spsolve(self.precision, gradient)))
+
+
+def choose_knots(traffic: Traffic) -> Floats:
+    """Evenly spread over the logits that occur, passing over empty stretches."""
+    step = np.ptp(traffic.logit) / _FIT_BINS
+    occupied = np.unique(np.round(traffic.logit / step)) * step
+    return np.quantile(occupied, np.linspace(0, 1, min(_KNOTS, len(occupied))))
+
+
+def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats) -> Fit:
+    """Fit the present curve, starting from an earlier one or from bare knots.
+
+    The fraud rate may wander from week to week, and a shift in the scores may turn out to be a
+    real change in risk; `shifts` holds each segment's present one.
+    """
+    if isinstance(start, Curve):
+        prior, penalties = start, _FROM_PRIOR
+    else:
+        base_rate = (sample.fraud.sum() + 1) / (sample.trials.sum() + 2)
+        level = np.full(len(start), np.log(base_rate / abs(1 - base_rate)))
+        prior, penalties = Curve(start, level, np.zeros(len(grid))), _FROM_SCRATCH
+    knots = prior.knots
+    design = _design(grid, knots, sample.segment, sample.logit, sample.week, sample.shift)
+    prior_log_odds = design[:, : len(knots)] @ prior.heights + prior.offsets[sample.segment]
+    change, precision = _minimise(
+        design, prior_log_odds, sample, _penalty(grid, knots, penalties), np.diff(prior.heights)
+    )
+    segments = np.arange(len(grid))
+    now = _design(grid, knots, segments, knots[0] + 0 * shifts, 0 * segments, shifts)
+    heights = prior.heights + change[: len(knots)]
+    heights = heights[0] + np.r_[0, np.maximum(np.diff(heights), _LEAST_RISE).cumsum()]
+    offsets = prior.offsets + now @ change - change[0]
+    return Fit(Curve(knots, heights, offsets), grid, shifts, precision)
+
+
+def _design(
+    grid: Grid, knots: Floats, segment: Ints, logits: Floats, week: Ints, shift: Floats
+) -> sparse.csr_array:
+    """Columns: knots, bands, values, segments, weeks and the shift."""
+    interval, along = locate(knots, logits)
+    bands, values, segments, weeks, last = np.cumsum(
+        [len(knots), grid.band_count, len(grid.values), len(grid), WEEKS]
+    )
+    value = grid.value_of[segment]
+    named = value > 0  # the pooled values stand for any value, so they get no offsets
+    entries = [
+        (interval, 1 - along),
+        (interval + 1, along),
+        (bands + grid.band_of[segment], 1.0),
+        (values + value, named),
+        (segments + segment, named),
+        (weeks + week, 1.0),
+        (last, shift),
+    ]
+    columns, weights = (
+        np.column_stack(np.broadcast_arrays(*side)).ravel() for side in zip(*entries, strict=True)
+    )
+    rows = np.arange(len(segment) + 1) * len(entries)
+    return sparse.csr_array((weights, columns, rows), shape=(len(segment), last + 1))
+
+
+def _penalty(grid: Grid, knots: Floats, penalties: Penalties) -> sparse.csc_array:
+    slopes = np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None]
+    bends = np.diff(slopes, axis=0) * np.median(np.diff(knots))
+    weekly_steps = np.diff(np.eye(WEEKS), axis=0, append=0)
+    blocks = [
+        penalties.height * np.eye(len(knots)) + penalties.bend * bends.T @ bends,
+        penalties.band * sparse.eye_array(grid.band_count),
+        penalties.value * sparse.eye_array(len(grid.values)),
+        penalties.segment * sparse.eye_array(len(grid)),
+        penalties.week * weekly_steps.T @ weekly_steps,
+        penalties.shift * sparse.eye_array(1),
+    ]
+    return sparse.block_diag(blocks, format="csc")
+
+
+def _minimise(
+    design: sparse.csr_array,
+    prior_log_odds: Floats,
+    sample: Sample,
+    penalty: sparse.csc_array,
+    prior_rises: Floats,
+) -> tuple[Floats, sparse.csc_array]:
+    """Newton's method. A steep extra penalty keeps the curve from falling."""
+    shape = (len(prior_rises), design.shape[1])
+    rises = sparse.eye_array(*shape, k=1, format="csr") - sparse.eye_array(*shape, format="csr")
+    # Reports on young transactions can outnumber the trials that they are expected from.
+    trials = np.maximum(sample.trials, sample.fraud)
+    stiffness = 1000 * (sample.fraud.sum() + 100)
+
+    def shortfall(change: Floats) -> Floats:
+        return np.minimum(prior_rises + rises @ change - _LEAST_RISE, 0)
+
+    def loss(change: Floats) -> float:
+        log_odds = prior_log_odds + design @ change
+        misfit = trials @ np.logaddexp(0, log_odds) - sample.fraud @ log_odds
+        falls = shortfall(change)
+        return float(misfit + (change @ (penalty @ change) + stiffness * falls @ falls) / 2)
+
+    change = np.zeros(design.shape[1])
+    for _ in range(100):
+        p, falls = expit(prior_log_odds + design @ change), shortfall(change)
+        gradient = design.T @ (trials * p - sample.fraud) + penalty @ change
+        gradient += stiffness * (rises.T @ falls)
+        falling = rises[np.flatnonzero(falls)]
+        precision = design.T @ (sparse.diags_array(trials * p * (1 - p)) @ design) + penalty
+        precision = (precision + stiffness * (falling.T @ falling)).tocsc()
+        step = spsolve(precision, gradient)
+        if gradient @ step < 1e-4:
+            return change - step, precision
+        before = loss(change)
+        while loss(change - step) > before and np.abs(step).max() > 1e-9:
+            step /= 2
+        change -= step
+    raise DegenerateFitError("the calibration did not converge")

@@ -1,0 +1,86 @@
+"""Tables of thresholds as arrays: one cut per segment, on the logit scale."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+import numpy as np
+
+from fraudgate.learning.outcomes import MAX_LOGIT
+from fraudgate.schema import Floats, Ints
+from fraudgate.segments import ANY, Segmentation, join_segment, patterns_matching
+
+T = TypeVar("T")
+
+
+def logit(scores: Floats) -> Floats:
+    with np.errstate(divide="ignore"):
+        return np.clip(np.log(scores) - np.log1p(-scores), -MAX_LOGIT, MAX_LOGIT)
+
+
+def expit(logits: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -logits))
+
+
+def cuts_from(thresholds: Floats) -> Floats:
+    """Infinity, which flags nothing, stays as it is."""
+    return np.where(thresholds > 1, np.inf, logit(np.minimum(thresholds, 1)))
+
+
+def threshold_from(cut: float) -> float | None:
+    if cut > MAX_LOGIT:
+        return None
+    # Nine digits keep a policy readable, and the same whatever order its sums were taken in.
+    return 0.0 if cut <= -MAX_LOGIT else float(f"{1 / (1 + np.exp(-cut)):.9g}")
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Segments numbered value by value, then band by band. The first value, `*`, is all others."""
+
+    segmentation: Segmentation
+    values: tuple[str, ...]
+
+    @property
+    def band_count(self) -> int:
+        return len(self.segmentation.bands)
+
+    def __len__(self) -> int:
+        return len(self.values) * self.band_count
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [join_segment(v, band) for v in self.values for band in self.segmentation.bands]
+
+    @cached_property
+    def value_of(self) -> Ints:
+        return np.arange(len(self)) // self.band_count
+
+    @cached_property
+    def band_of(self) -> Ints:
+        return np.arange(len(self)) % self.band_count
+
+    def read(self, table: Mapping[str, T], default: T) -> list[T]:
+        """Each segment's most specific entry."""
+        return [
+            next(
+                (table[pattern] for pattern in patterns_matching(name) if pattern in table), default
+            )
+            for name in self.names
+        ]
+
+    def write(self, entries: list[T]) -> dict[str, T]:
+        """The reverse of `read`. An entry that repeats its band's is left out."""
+        return {
+            name: entry
+            for name, entry, band in zip(self.names, entries, self.band_of, strict=True)
+            if name.startswith(f"{ANY}/") or entry != entries[band]
+        }
+
+    def read_cuts(self, table: Mapping[str, float | None], default: float | None) -> Floats:
+        thresholds = np.array(self.read(table, default), dtype=float)
+        return cuts_from(np.nan_to_num(thresholds, nan=np.inf))
+
+    def write_cuts(self, cuts: Floats) -> dict[str, float | None]:
+        return self.write([threshold_from(cut) for cut in cuts.tolist()])

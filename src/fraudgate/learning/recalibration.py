@@ -1,0 +1,170 @@
+"""One run of the feedback loop. The worker and the backtest both call `recalibrate`."""
+
+from datetime import datetime
+from typing import Any
+
+from fraudgate.learning.alerts import open_reports, score_alerts, silence_alerts
+from fraudgate.learning.fitting import DegenerateFitError
+from fraudgate.learning.forecast import Forecast
+from fraudgate.learning.moves import Moves
+from fraudgate.learning.outcomes import Outcomes
+from fraudgate.learning.run import Alert, AlertKind, Evidence, Proposal, Run, Saving, Status
+from fraudgate.learning.settings import Limits, RecalibrateSettings
+from fraudgate.learning.table import LimitError
+from fraudgate.learning.window import NoTrafficError
+from fraudgate.policy import Policy
+from fraudgate.schema import Floats
+
+AUTHOR = "recalibrate"
+# Shares of the daily cost. Below them, a new version or an operator's attention is not worth it.
+_WORTH_PUBLISHING = 0.002
+_WORTH_ASKING = 0.02
+
+
+def recalibrate(
+    outcomes: Outcomes,
+    policy: Policy,
+    settings: RecalibrateSettings,
+    limits: Limits,
+    *,
+    at: datetime,
+    collector_lag_seconds: float = 0.0,
+) -> Run:
+    """Decide whether to move the thresholds. `at`, the wall clock, only dates the record."""
+    run = _Recalibration(outcomes, policy, settings, limits, at)
+    if collector_lag_seconds > settings.max_collector_lag_seconds:
+        run.alert("collector_lag", f"the collector is {collector_lag_seconds:,.0f} s behind")
+    try:
+        return run.decide()
+    except NoTrafficError as error:
+        return run.hold(str(error))
+    except DegenerateFitError as error:
+        run.alert("degenerate_fit", str(error))
+    except LimitError as error:
+        run.alert("limits_unmet", str(error))
+    return run.hold()
+
+
+class _Recalibration:
+    def __init__(
+        self,
+        outcomes: Outcomes,
+        policy: Policy,
+        settings: RecalibrateSettings,
+        limits: Limits,
+        at: datetime,
+    ) -> None:
+        self._outcomes, self._settings, self._limits, self._at = outcomes, settings, limits, at
+        self._policy = policy
+        self._alerts: list[Alert] = []
+        self._evidence = Evidence()
+
+    def alert(self, kind: AlertKind, message: str) -> None:
+        self._alerts.append(Alert(kind=kind, message=message))
+
+    def hold(self, shortage: str = "") -> Run:
+        if self._alerts:
+            return self._record("held", "; ".join(alert.message for alert in self._alerts))
+        return self._record("warming_up", f"warming up: {shortage}")
+
+    def decide(self) -> Run:
+        forecast = Forecast(self._outcomes, self._policy, self._settings)
+        self._examine(forecast)
+        if forecast.has_evidence and forecast.curve and not self._alerts:
+            return self._learn(forecast, Moves(forecast, forecast.curve, self._policy))
+        if not self._alerts and forecast.curve and not self._why_not_publish():
+            moves = Moves(forecast, forecast.curve, self._policy)
+            if moves.costs_changed:
+                cuts = moves.within(self._limits, moves.recosted)
+                policy = moves.as_move(cuts, learned=False)
+                return self._publish(_weigh(forecast, moves, cuts, policy), "the costs changed")
+        return self.hold(
+            f"{forecast.fraud_labels} of the {self._settings.min_fraud_labels} fraud labels "
+            "needed on the current model's scores"
+        )
+
+    def _examine(self, forecast: Forecast) -> None:
+        window = forecast.window
+        self._alerts += score_alerts(window, forecast.has_evidence)
+        reports = None
+        if curve := window.prior or forecast.curve:
+            reports = open_reports(window, curve)
+            self._alerts += silence_alerts(window, curve, self._settings)
+        self._evidence = Evidence(
+            transactions=round(window.traffic.count.sum()),
+            observed=round(window.observed.count.sum()),
+            fraud_labels=forecast.fraud_labels,
+            report_delay_days=round(forecast.report_delay_days, 1),
+            reports=round(reports.received) if reports else None,
+            expected_reports=round(reports.expected, 1) if reports else None,
+            score_shifts=forecast.score_shifts,
+        )
+
+    def _learn(self, forecast: Forecast, moves: Moves) -> Run:
+        best = moves.best(self._limits)
+        approved = moves.approved_part(best, self._settings)
+        step = moves.step_towards(approved, self._settings, self._limits)
+        proposal = _weigh(forecast, moves, best, moves.as_proposal(best))
+        move = _weigh(forecast, moves, step, moves.as_move(step))
+        cost = abs(forecast.effect_of_cuts(moves.current).cost_per_day or 0)
+
+        def is_worth(saving: Saving, share: float) -> bool:
+            return saving.low > 0 and saving.per_day > share * cost
+
+        if moves.costs_changed:
+            why = "the costs changed"
+        elif not moves.meet(self._limits, moves.current):
+            why = "the thresholds broke a limit"
+        elif is_worth(move.saving, _WORTH_PUBLISHING):
+            why = f"expected to save {_describe(move.saving)}"
+        else:
+            why = None
+        ask = is_worth(forecast.saving(approved, best), _WORTH_ASKING)
+        if (obstacle := self._why_not_publish()) and (why or ask):
+            reason = f"{obstacle}; the proposal would save {_describe(proposal.saving)}"
+        elif why:
+            return self._publish(move, why, proposal=proposal, needs_operator=ask)
+        elif ask:
+            reason = (
+                "loosening beyond the shift in the scores needs an operator; "
+                f"the proposal would save {_describe(proposal.saving)}"
+            )
+        else:
+            reason = f"no clear gain from the move now allowed: {_describe(move.saving)}"
+            return self._record("unchanged", reason, proposal=proposal)
+        return self._record("waiting", reason, proposal=proposal, needs_operator=True)
+
+    def _why_not_publish(self) -> str | None:
+        if self._policy.paused:
+            return "publishing is paused"
+        return "the worker only proposes" if self._settings.propose_only else None
+
+    def _publish(self, move: Proposal, reason: str, **details: Any) -> Run:
+        signed = move.policy.replace(author=AUTHOR, reason=reason)
+        move = move.model_copy(update={"policy": signed})
+        return self._record("published", reason, move=move, **details)
+
+    def _record(self, status: Status, reason: str, **details: Any) -> Run:
+        return Run(
+            at=self._at,
+            transaction_time=self._outcomes.now,
+            policy_version=self._policy.version,
+            model=self._policy.model,
+            status=status,
+            reason=reason,
+            alerts=tuple(self._alerts),
+            evidence=self._evidence,
+            **details,
+        )
+
+
+def _weigh(forecast: Forecast, moves: Moves, cuts: Floats, policy: Policy) -> Proposal:
+    return Proposal(
+        policy=policy,
+        saving=forecast.saving(moves.current, cuts),
+        flag_rate=forecast.effect_of_cuts(cuts).flag_rate,
+    )
+
+
+def _describe(saving: Saving) -> str:
+    return f"{saving.per_day:,.0f} a day (90% interval {saving.low:,.0f} to {saving.high:,.0f})"

@@ -1,0 +1,102 @@
+"""How far the scores have moved since they were calibrated, by day and segment.
+
+Labels take weeks to show that scores have drifted, but the scores show it the same day. Only a
+move of the whole distribution counts: an attack adds high scores and leaves the low ones alone.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import TypeAlias
+
+import numpy as np
+
+from fraudgate.learning.grid import Grid
+from fraudgate.learning.traffic import Traffic
+from fraudgate.schema import Floats, Ints
+from fraudgate.segments import ANY, EVERYTHING, join_segment
+
+Profile: TypeAlias = Mapping[str, tuple[float, ...]]
+
+_LEVELS = np.array([0.1, 0.25, 0.5, 0.75])
+_LEAST_ROWS = 20
+_LEAST_PROFILE_ROWS = 200
+_MAX_PATTERNS = 300
+_ORDINARY_WOBBLE = 0.25  # logits; smaller moves are left to the labels
+_ORDINARY_SURGE = 1.25  # times the usual volume; traffic beyond it may all be an attack
+_NOISE = 2.5  # about three standard errors of a quantile, in units of spread / sqrt(rows)
+
+
+def profile_of(traffic: Traffic) -> dict[str, tuple[float, ...]]:
+    """Quantiles of the logits in the busiest segments and groups of segments."""
+    found = []
+    for names, group_of in _groupings(traffic.grid):
+        group = group_of[traffic.segment]
+        rows = np.bincount(group, traffic.count, len(names))
+        quantiles = _Distributions(traffic, group, rows).at(rows[:, None] * _LEVELS)
+        found += zip(rows, names, quantiles.round(3).tolist(), strict=True)
+    busiest = sorted(found, reverse=True)[:_MAX_PATTERNS]
+    return {name: tuple(row) for rows, name, row in busiest if name and rows >= _LEAST_PROFILE_ROWS}
+
+
+def daily_shifts(traffic: Traffic, profile: Profile, share_of_last_day: float) -> Floats:
+    """One row per day from the first day of the traffic to the last, one column per segment."""
+    day = traffic.day - traffic.day.min()
+    volumes = np.bincount(day, traffic.count)
+    usual = np.full(len(volumes), np.median(volumes[volumes > 0]))
+    # A day that has barely begun, or was quiet, says too little and repeats the day before.
+    told_by = np.maximum.accumulate(np.where(volumes >= usual / 3, np.arange(len(volumes)), 0))
+    elapsed = np.r_[np.ones(len(volumes) - 1), share_of_last_day]
+
+    shifts = np.zeros((len(volumes), len(traffic.grid)))
+    for names, group_of in _groupings(traffic.grid):
+        unknown = (np.nan,) * len(_LEVELS)
+        reference = np.array([profile.get(name, unknown) for name in names])
+        remaining = traffic.shifted(-shifts[day, traffic.segment])
+        group = day * len(names) + group_of[traffic.segment]
+        shifts += _moves(remaining, group, reference, elapsed)[:, group_of]
+    return shifts[told_by]
+
+
+def _groupings(grid: Grid) -> Iterator[tuple[list[str], Ints]]:
+    """From broad to narrow: the names of the groups, and the group of each segment."""
+    yield [EVERYTHING], np.zeros(len(grid), np.int64)
+    # The pooled values have no profile of their own, since `*` there would mean all values.
+    if len(grid.values) > 1:
+        yield ["", *(join_segment(value, ANY) for value in grid.values[1:])], grid.value_of
+    yield grid.names[: grid.band_count], grid.band_of
+    if len(grid.values) > 1:
+        yield [""] * grid.band_count + grid.names[grid.band_count :], np.arange(len(grid))
+
+
+def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) -> Floats:
+    """The move that all quantiles share, by day and group, where it stands out from noise."""
+    shape = (len(elapsed), len(reference))
+    rows = np.bincount(group, traffic.count, shape[0] * shape[1]).reshape(shape)
+    distributions = _Distributions(traffic, group, rows.ravel())
+
+    def moves_among_lowest(lowest: Floats) -> Floats:
+        return distributions.at(lowest.reshape(-1, 1) * _LEVELS).reshape(*shape, -1) - reference
+
+    usual = np.median(rows[rows.any(axis=1)], axis=0) * elapsed[:, None]
+    rise = moves_among_lowest(np.minimum(rows, _ORDINARY_SURGE * usual)).min(axis=2)
+    fall = moves_among_lowest(rows).max(axis=2)
+    spread = reference[:, -1] - reference[:, 0]
+    noise = _ORDINARY_WOBBLE + _NOISE * spread / np.sqrt(np.maximum(rows, 1))
+    moves = np.where(rise > noise, rise, np.where(fall < -noise, fall, 0.0))
+    return np.where(rows >= _LEAST_ROWS, moves, 0.0)
+
+
+class _Distributions:
+    """The logits of many groups, sorted once."""
+
+    def __init__(self, traffic: Traffic, group: Ints, rows: Floats) -> None:
+        quarter = (traffic.high - traffic.low) / 4
+        logits = np.r_[traffic.logit - quarter, traffic.logit + quarter]
+        order = np.argsort(np.tile(group, 2) * (np.ptp(logits) + 1) + logits)
+        self._logits = logits[order]
+        self._ranks = np.cumsum(np.tile(traffic.count / 2, 2)[order])
+        self._starts = np.cumsum(rows) - rows
+
+    def at(self, ranks: Floats) -> Floats:
+        """The logit at given ranks within each group."""
+        places = self._ranks.searchsorted(self._starts[:, None] + ranks)
+        return self._logits[np.minimum(places, len(self._logits) - 1)]

@@ -1,0 +1,121 @@
+"""The calibrated table for fully labelled scores."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import ArrayLike
+
+from fraudgate.errors import FraudgateError
+from fraudgate.learning.basis import Basis
+from fraudgate.learning.clock import days_covered
+from fraudgate.learning.curve import Curve
+from fraudgate.learning.fitting import Sample, choose_knots, fit_curve
+from fraudgate.learning.settings import Limits
+from fraudgate.learning.shifts import profile_of
+from fraudgate.learning.soundness import CLEAR_SIGNAL, are_constant, signal
+from fraudgate.learning.table import Tables
+from fraudgate.learning.traffic import Traffic
+from fraudgate.policy import Policy
+from fraudgate.schema import Floats
+from fraudgate.segments import split_segment
+
+
+def calibrated_policy(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    amounts: ArrayLike,
+    blank: Policy,
+    *,
+    values: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+    times: pl.Series | None = None,
+    limits: Limits | None = None,
+) -> Policy:
+    """`blank` with the thresholds that its costs call for. The labels given meet the limits."""
+    costed = [split_segment(segment)[0] for segment in blank.costs.segments]
+    rows = _rows(blank, scores, amounts, values, labels, weights)
+    traffic = Traffic.of(rows.filter(pl.col("count") > 0), blank.segmentation, costed)
+    _refuse_unsound(traffic)
+
+    grid, no_shifts = traffic.grid, np.zeros(len(traffic.grid))
+    sample = Sample.of(traffic, traffic.count, traffic.day, 0 * traffic.count)
+    curve = fit_curve(sample, grid, choose_knots(traffic), no_shifts).curve
+    days = None if times is None else days_covered(times)
+    tables = Tables(traffic, traffic.fraud, days, curve, no_shifts, blank.costs)
+    thresholds = grid.write_cuts(tables.within(limits or Limits(), tables.cheapest()))
+    basis = Basis(costs=blank.costs, calibration=curve.write(grid), profile=profile_of(traffic))
+    # Every band has a threshold, so the default only stands in for a typical transaction.
+    typical = np.bincount(grid.band_of[traffic.segment], traffic.count).argmax()
+    return blank.replace(
+        default=thresholds[grid.names[typical]], thresholds=thresholds, basis=basis
+    )
+
+
+def calibrated_probability(
+    policy: Policy, scores: ArrayLike, amounts: ArrayLike, values: ArrayLike | None = None
+) -> Floats:
+    """The probability of fraud behind each score, as of the policy's last approval."""
+    if policy.basis is None or policy.basis.calibration is None:
+        raise FraudgateError("these thresholds carry no calibration; make them with `tune`")
+    calibration = policy.basis.calibration
+    known = [split_segment(segment)[0] for segment in calibration.offsets]
+    traffic = Traffic.of(_rows(policy, scores, amounts, values), policy.segmentation, known)
+    shifts = np.array(traffic.grid.read(policy.basis.shifts, 0.0))
+    curve = Curve.read(calibration, traffic.grid)
+    return curve.probability(traffic.segment, traffic.logit - shifts[traffic.segment])
+
+
+def _rows(
+    policy: Policy,
+    scores: ArrayLike,
+    amounts: ArrayLike,
+    values: ArrayLike | None,
+    labels: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> pl.DataFrame:
+    """A cell for each row, so that limits are checked on exact scores."""
+    rows = np.size(scores)
+    score = _numbers("scores", scores, rows, at_most=1)
+    amount = _numbers("amounts", amounts, rows)
+    count = np.ones(rows) if weights is None else _numbers("weights", weights, rows)
+    fraud = np.zeros(rows) if labels is None else _numbers("labels", labels, rows, at_most=1)
+    if (fraud % 1).any():
+        raise FraudgateError("labels must be 0 or 1")
+    value = pl.Series([] if values is None else values, strict=False).cast(pl.String)
+    if values is not None and len(value) != rows:
+        raise FraudgateError(f"there are {rows} scores but {len(value)} segment values")
+    return pl.DataFrame(
+        {"low": score, "count": count, "amount": count * amount, "fraud": count * fraud}
+    ).with_columns(
+        high="low",
+        settled="count",
+        value=pl.lit(None, pl.String) if values is None else value,
+        band=policy.segmentation.band_of(amount),
+        day=0,
+        blocked=False,
+        enforced=False,
+    )
+
+
+def _numbers(name: str, given: ArrayLike, rows: int, at_most: float = np.inf) -> Floats:
+    try:
+        numbers = np.asarray(given, dtype=float)
+    except (TypeError, ValueError):
+        raise FraudgateError(f"{name} must be numbers") from None
+    if numbers.shape != (rows,):
+        raise FraudgateError(f"{name} must be {rows} values in one dimension, not {numbers.shape}")
+    if not (np.isfinite(numbers) & (numbers >= 0) & (numbers <= at_most)).all():
+        bound = "finite and not negative" if at_most == np.inf else f"between 0 and {at_most}"
+        raise FraudgateError(f"{name} must be {bound}, with no NaN")
+    return numbers
+
+
+def _refuse_unsound(traffic: Traffic) -> None:
+    if not 0 < traffic.fraud.sum() < traffic.count.sum():
+        raise FraudgateError("a calibration needs both fraud and good transactions")
+    if are_constant(traffic):
+        raise FraudgateError("every score is the same, so no threshold can separate fraud")
+    if signal(traffic, traffic.count) < -CLEAR_SIGNAL:
+        raise FraudgateError(
+            "fraud has lower scores than good payments; check that the score is the "
+            "probability of fraud and that 1 labels fraud"
+        )

@@ -1,0 +1,108 @@
+"""The recent outcomes of the current model, as one run of the worker sees them."""
+
+from collections.abc import Iterable
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from fraudgate.errors import FraudgateError
+from fraudgate.learning.basis import Basis
+from fraudgate.learning.clock import in_days
+from fraudgate.learning.curve import Curve
+from fraudgate.learning.delays import Delay, label_horizon
+from fraudgate.learning.outcomes import Outcomes
+from fraudgate.learning.settings import RecalibrateSettings
+from fraudgate.learning.shifts import daily_shifts, profile_of
+from fraudgate.learning.traffic import Traffic
+from fraudgate.policy import Policy
+from fraudgate.schema import Floats
+from fraudgate.segments import split_segment
+
+_RECENT_DAYS = 7
+
+
+class NoTrafficError(FraudgateError):
+    pass
+
+
+class Window:
+    """Traffic in three views.
+
+    `traffic` is as it was scored. `observed` is the part with outcomes, each day's shift taken
+    off so that the days can be fitted together. `recent` is the last week, as if scored today.
+    """
+
+    def __init__(self, outcomes: Outcomes, policy: Policy, settings: RecalibrateSettings) -> None:
+        if outcomes.now is None:
+            raise NoTrafficError("no decisions have been archived yet")
+        self.now: datetime = outcomes.now
+        self.today = int(in_days(self.now))
+        self.basis = policy.basis or Basis(costs=policy.costs)
+        cells = outcomes.cells.filter(
+            pl.col("day").is_between(self.today - settings.window_days, self.today)
+        )
+        self.model = policy.model or _latest_model(cells)
+        cells = cells.filter(pl.col("model").eq_missing(self.model))
+        if cells.is_empty():
+            raise NoTrafficError("the current model has no recent decisions in the archive")
+        named = (*(self.basis.anchor or policy.thresholds), *policy.overrides)
+        keep = _values_in((*named, *policy.costs.segments))
+        self.traffic = traffic = Traffic.of(cells, policy.segmentation, keep)
+        self.grid = traffic.grid
+        self._align(traffic)
+        self._find_recent(outcomes.hours)
+
+        calibration = self.basis.calibration
+        self.prior = Curve.read(calibration, self.grid) if calibration else None
+        self.reports = outcomes.reports.filter(pl.col("day") <= self.today)
+        self.horizon = label_horizon(self.reports, in_days(self.now))
+        self.delay = self._estimate_delay(settings.report_delay_days)
+        # A transaction with no final label counts as far as a report on it would be in by now.
+        seen = self.observed
+        self.trials = seen.settled + (seen.count - seen.settled) * self.share_reported(self.delay)
+
+    def share_reported(self, delay: Delay, days_ago: float = 0) -> Floats:
+        return delay.share_reported(self.horizon - days_ago - (self.observed.day + 0.5))
+
+    def _align(self, traffic: Traffic) -> None:
+        first, last = traffic.day.min(), traffic.day.max()
+        self.profile = self.basis.profile or profile_of(
+            traffic.where(traffic.day < first + _RECENT_DAYS)
+        )
+        daily = daily_shifts(traffic, self.profile, min(in_days(self.now) - last, 1))
+        cell_shifts = daily[traffic.day - first, traffic.segment]
+        self.shifts: Floats = daily[-1]
+        self._aligned = traffic.shifted(-cell_shifts)
+        self.observed = self._aligned.where(traffic.observed)
+        approved = np.array(self.grid.read(self.basis.shifts, 0.0))
+        self.drift: Floats = self.shifts - approved
+        self.observed_drift: Floats = (cell_shifts - approved[traffic.segment])[traffic.observed]
+
+    def _find_recent(self, hours: pl.DataFrame) -> None:
+        last = int(self.traffic.day.max())
+        recent = self._aligned.where(self.traffic.day >= last - _RECENT_DAYS)
+        self.recent = recent.shifted(self.shifts[recent.segment])
+        # The model's share of all transactions turns the days covered into its own.
+        hours = hours.filter((pl.col("hour") // 24).is_between(last - _RECENT_DAYS, last))
+        start = hours["hour"].to_numpy().min() / 24
+        days = max(min(in_days(self.now), last + 1) - start, 1 / 24)
+        self.recent_days = float(days * recent.count.sum() / hours["count"].sum())
+
+    def _estimate_delay(self, median_days: float) -> Delay:
+        seen = self.observed.where(self.observed.settled < self.observed.count)
+        risk = self.prior.probability(seen.segment, seen.logit) if self.prior else 1.0
+        return Delay.estimate(self.reports, self.horizon, median_days).allowing_for_imports(
+            self.horizon - (seen.day + 0.5), risk * seen.count, seen.fraud
+        )
+
+
+def _values_in(segments: Iterable[str]) -> set[str]:
+    return {split_segment(segment)[0] for segment in segments}
+
+
+def _latest_model(cells: pl.DataFrame) -> str | None:
+    """A policy that names no model applies to whichever scored most of the latest day."""
+    latest = cells.filter(pl.col("day") == pl.col("day").max())
+    volumes = latest.group_by("model").agg(pl.col("count").sum()).sort("count", "model")
+    return volumes["model"][-1] if len(volumes) else None
