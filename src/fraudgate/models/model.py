@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+import numpy as np
+
 from fraudgate.schema import Floats
 
 if TYPE_CHECKING:
@@ -53,6 +55,14 @@ class Model:
         `numbers` has a column for each number input, with NaN for a gap. `texts` has a sequence
         for each text input, with None for a gap.
         """
+        rows = len(numbers)
+        # The kernels check no bounds, and are compiled for one layout.
+        if numbers.shape != (rows, len(self.number_inputs)) or len(texts) != len(self.text_inputs):
+            raise ValueError("the batch needs one column for each of the model's inputs")
+        if not rows:
+            return Scores(np.empty(0), {})
+        if not numbers.flags.carray or numbers.dtype != np.float64:
+            numbers = np.array(numbers, np.float64, order="C")
         return self.scorer(numbers, texts)
 
     def score_frame(self, frame: "pl.DataFrame") -> Scores:

@@ -1,0 +1,71 @@
+"""The checks that a model must pass before its scores may decide payments."""
+
+from typing import Any
+
+import numpy as np
+
+from fraudgate.errors import FraudgateError
+from fraudgate.models.plain import PlainScorer, WrongRowCount
+from fraudgate.models.probes import Probes, take
+
+FRAUD_CLASSES = {"1", "1.0", "true", "t", "yes", "y", "fraud", "fraudulent"}
+ROWS = 96
+ROWS_ALONE = 12
+TOLERANCE = 1e-6  # single precision, whose rounding may vary with a batch's size
+
+
+def positive_class(estimator: Any) -> int:
+    """Which column of `predict_proba` is the probability of fraud."""
+    if not hasattr(estimator, "predict_proba"):
+        raise FraudgateError(
+            f"it holds a {type(estimator).__name__}, which has no predict_proba; "
+            "save a fitted scikit-learn classifier or Pipeline that has"
+        )
+    if not hasattr(estimator, "classes_"):
+        raise FraudgateError("it has not been fitted")
+    classes = np.asarray(estimator.classes_).tolist()
+    is_fraud = [str(name).strip().lower() in FRAUD_CLASSES for name in classes]
+    if sorted(is_fraud) != [False, True] or 2 in classes:
+        raise FraudgateError(
+            f"its classes are {classes[:5]}, so it is unclear which means fraud; "
+            "fit it on two classes, with 1, True or 'fraud' for fraud"
+        )
+    return is_fraud.index(True)
+
+
+def check_rows_are_independent(plain: PlainScorer, probes: Probes) -> None:
+    """Batches form by chance, so a score must depend on nothing but its own row."""
+    numbers, texts = probes.rows(plain.inputs, ROWS)
+    rows = np.flatnonzero(~np.isnan(plain(numbers, texts).values))
+    if not len(rows):
+        raise FraudgateError("it gave no score between 0 and 1 for any of the rows tried")
+    rows = np.append(rows, rows[0])  # a duplicate, for steps that drop them
+
+    def scores(chosen: Any) -> Any:
+        try:
+            return plain.predict(*take(numbers, texts, chosen))
+        except WrongRowCount:
+            raise FraudgateError(
+                "it gives fewer or more scores than rows; remove the step that drops or adds rows"
+            ) from None
+        except Exception:
+            return np.full(len(chosen), np.nan)
+
+    def require(same: Any, expected: Any, otherwise: str) -> None:
+        if not np.allclose(same, expected, rtol=TOLERANCE * 10, atol=TOLERANCE**2):
+            raise FraudgateError(f"{otherwise}, which would put flags on the wrong payments")
+
+    batch, order = scores(rows), np.random.default_rng(0).permutation(len(rows))
+    if not np.isnan(batch).any():
+        require(scores(rows), batch, "it scores the same rows differently from call to call")
+        require(
+            scores(rows[order]),
+            batch[order],
+            "its scores change when a batch is shuffled: a step sorts rows or reads their order",
+        )
+    alone = order if plain.hints.custom_code else order[:ROWS_ALONE]
+    require(
+        [scores([row])[0] for row in rows[alone]],
+        batch[alone],
+        "it scores a row differently alone and in a batch: a step aggregates over rows",
+    )

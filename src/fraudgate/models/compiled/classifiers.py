@@ -1,0 +1,185 @@
+"""Classifiers, and the wrappers around them, restated as programs over columns."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy.special import expit
+
+from fraudgate.models.compiled import kernels, tree_formats
+from fraudgate.models.compiled.columns import Column, Feature, Program, Unsupported, numeric
+from fraudgate.models.compiled.encoders import look_up
+from fraudgate.models.compiled.ensemble import Ensemble, Tree
+from fraudgate.models.compiled.kernels import Op
+from fraudgate.models.compiled.transformers import transform
+from fraudgate.models.model import Scorer, Scores, Texts
+from fraudgate.models.reasons import NOT_A_PROBABILITY
+from fraudgate.models.structure import library_name, pandas_categories, wrapped
+from fraudgate.schema import Floats
+
+PASS_THROUGH = (
+    "GridSearchCV",
+    "RandomizedSearchCV",
+    "HalvingGridSearchCV",
+    "HalvingRandomSearchCV",
+    "FrozenEstimator",
+    "FixedThresholdClassifier",
+    "TunedThresholdClassifierCV",
+)
+
+
+class Compiler:
+    """Compiles one model, and notes what the check of the result needs to know."""
+
+    def __init__(self, inputs: list[Feature], positive: int) -> None:
+        self._inputs = [feature for feature in inputs if isinstance(feature, Column)]
+        self._positive = positive
+        self.edges: dict[str, list[Floats]] = defaultdict(list)  # split points, by input
+        self.tolerance = 1e-12
+
+    def compile(self, model: Any, features: list[Feature]) -> Scorer:
+        probability = self._probability(model, features)
+        return probability if self._positive else _then(probability, lambda second: 1 - second)
+
+    def _probability(self, model: Any, features: list[Feature]) -> Scorer:
+        scorer, is_margin = self._response(model, features)
+        return _then(scorer, expit) if is_margin else scorer
+
+    def _response(
+        self, model: Any, features: list[Feature], sparse: bool = False
+    ) -> tuple[Scorer, bool]:
+        """The model's decision function, with True; or, if it has none, its probability."""
+        name = library_name(model)
+        if name == "Pipeline":
+            for _, step in model.steps[:-1]:
+                features = transform(step, features)
+                sparse |= getattr(step, "sparse_output_", getattr(step, "sparse_output", False))
+            return self._response(model[-1], features, sparse)
+        if name in PASS_THROUGH:
+            return self._response(wrapped(model)[0], features, sparse)
+        if name == "CalibratedClassifierCV":
+            folds = [self._calibrated(fold, features) for fold in model.calibrated_classifiers_]
+            return _average(folds), False
+        if name == "VotingClassifier" and model.weights is None:
+            return _average([self._probability(x, features) for x in wrapped(model)]), False
+        if name in ("LogisticRegression", "LogisticRegressionCV") or (
+            name == "SGDClassifier" and model.loss == "log_loss"
+        ):
+            return self._linear(numeric(features), model.coef_[0], model.intercept_[0]), True
+        if name == "HistGradientBoostingClassifier":
+            trees = [tree_formats.from_histogram_boosting(tree) for (tree,) in model._predictors]
+            columns = numeric(transform(model._preprocessor, features))
+            return self._trees(columns, trees, model._baseline_prediction.item()), True
+        if name == "GradientBoostingClassifier" and (model.loss, model.init) == ("log_loss", None):
+            fitted = [tree.tree_ for tree in model.estimators_[:, 0]]
+            rate = model.learning_rate
+            trees = [tree_formats.from_sklearn(x, rate * x.value[:, 0, 0]) for x in fitted]
+            bias = model._raw_predict_init(np.zeros((1, len(features)))).item()
+            return self._trees(_as_float32(features, refuses_gap=True), trees, bias), True
+        if name in ("RandomForestClassifier", "ExtraTreesClassifier", "DecisionTreeClassifier"):
+            fitted = [tree.tree_ for tree in getattr(model, "estimators_", [model])]
+            trees = [tree_formats.from_sklearn(x, x.value[:, 0, 1]) for x in fitted]
+            votes, count = self._trees(_as_float32(features), trees, 0), len(trees)
+            return _then(votes, lambda total: total / count), False
+        if name == "XGBClassifier":
+            self.tolerance = 1e-5  # XGBoost adds up in single precision
+            columns = _as_float32(_with_category_codes(model, features))
+            if sparse:  # it takes what a sparse matrix leaves out for gaps
+                columns = [column.then(Op.REPLACE, 0, math.nan) for column in columns]
+            return _then(self._trees(columns, *tree_formats.from_xgboost(model)), expit), False
+        if name == "LGBMClassifier":
+            columns = numeric(_with_category_codes(model, features))
+            margin = self._trees(columns, tree_formats.from_lightgbm(model), 0)
+            has_margin = hasattr(model, "decision_function")
+            return margin if has_margin else _then(margin, expit), has_margin
+        raise Unsupported(f"{type(model).__name__} has no compiled form")
+
+    def _calibrated(self, fold: Any, features: list[Feature]) -> Scorer:
+        response, (curve,) = self._response(fold.estimator, features)[0], fold.calibrators
+        if fold.method == "sigmoid":
+            return _then(response, lambda x: expit(-(curve.a_ * x + curve.b_)))
+        if fold.method == "isotonic":
+            return _then(response, lambda x: np.interp(x, curve.X_thresholds_, curve.y_thresholds_))
+        raise Unsupported(f"{fold.method} calibration has no compiled form")
+
+    def _linear(self, columns: list[Column], weights: Floats, bias: float) -> Scorer:
+        terms: list[tuple[Column, float]] = []
+        one_hot: dict[Column, dict[float, float]] = defaultdict(lambda: defaultdict(float))
+        for column, weight in zip(columns, weights.tolist(), strict=True):
+            if column.op == Op.EQUALS and isinstance(column.source, Column):
+                one_hot[column.source][column.a] += weight
+            else:
+                terms.append((replace(column, refuses_gap=True, refuses_infinity=True), weight))
+        # One lookup stands for all of a category's one-hot columns.
+        terms += [(code.then(Op.LOOK_UP, table=table), 1) for code, table in one_hot.items()]
+        program = Program([*self._inputs, *(column for column, _ in terms)])
+        used = np.array([program.position[column] for column, _ in terms])
+        factors, bias = np.array([weight for _, weight in terms], np.float64), float(bias)
+
+        def add_up(values: Floats, totals: Floats) -> None:
+            kernels.weigh(values, used, factors, bias, totals)
+
+        def score(numbers: Floats, texts: Texts) -> Scores:
+            totals, failures = scores = program.run(add_up, numbers, texts)
+            for row in np.isnan(totals).nonzero()[0].tolist():  # terms can overflow both ways
+                failures.setdefault(row, NOT_A_PROBABILITY)
+            return scores
+
+        return score
+
+    def _trees(self, columns: list[Column], trees: Sequence[Tree], bias: float) -> Scorer:
+        used = np.unique(np.concatenate([tree.feature[tree.left >= 0] for tree in trees]))
+        widths = {t.feature[at]: len(subset) for t in trees for at, subset in t.subsets.items()}
+        for feature, width in widths.items():
+            columns[feature] = columns[feature].then(Op.CATEGORY, width - 1)
+        # A lookup is kept even if no tree needs it, since it may refuse a row.
+        lookups = [x for column in columns for x in column.lineage() if x.table]
+        program = Program([*self._inputs, *lookups, *(columns[feature] for feature in used)])
+        positions = np.array([program.position.get(column, 0) for column in columns])
+        ensemble = Ensemble(trees, positions, float(bias))
+
+        features, thresholds = map(np.concatenate, zip(*map(Tree.edges, trees), strict=True))
+        for feature in used:
+            column = columns[feature]
+            self.edges[column.origin.name].append(
+                column.inputs_giving(thresholds[features == feature])
+            )
+        return lambda numbers, texts: program.run(ensemble, numbers, texts)
+
+
+def _as_float32(features: list[Feature], refuses_gap: bool = False) -> list[Column]:
+    return [
+        column.then(Op.FLOAT32, refuses_gap=refuses_gap, refuses_infinity=True)
+        for column in numeric(features)
+    ]
+
+
+def _with_category_codes(model: Any, features: list[Feature]) -> list[Feature]:
+    coded = list(features)
+    for at, categories in pandas_categories(model).items():
+        codes = {category: float(code) for code, category in enumerate(categories)}
+        coded[at] = look_up(features[at], codes, math.nan, math.nan)
+    return coded
+
+
+def _then(scorer: Scorer, function: Callable[[Floats], Floats]) -> Scorer:
+    def score(numbers: Floats, texts: Texts) -> Scores:
+        values, failures = scorer(numbers, texts)
+        return Scores(function(values), failures)
+
+    return score
+
+
+def _average(scorers: list[Scorer]) -> Scorer:
+    def score(numbers: Floats, texts: Texts) -> Scores:
+        total, failures = np.zeros(len(numbers)), dict[int, str]()
+        for scorer in scorers:
+            scores = scorer(numbers, texts)
+            total += scores.values
+            failures |= scores.failures
+        return Scores(total / len(scorers), failures)
+
+    return score

@@ -1,0 +1,246 @@
+"""The numba kernels. They work on `columns`, an array with one row for each feature.
+
+They share one file because numba's cache notices changes only in a function's own file. Indices
+are unsigned where they can be, which spares a test for negative ones on every access.
+"""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+from numpy.typing import NDArray
+
+from fraudgate.schema import Floats, Ints
+
+Records: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[np.uint8]
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Op(IntEnum):
+    """What a step does to each value `x` of its source column, given its constants `a` and `b`."""
+
+    NUMBER = 0  # the caller's number input
+    TEXT = 1  # the caller's text input, already looked up
+    FILL = 2  # a in place of a gap
+    REPLACE = 3  # b in place of a
+    IS_GAP = 4
+    EQUALS = 5  # x == a
+    STANDARDISE = 6  # (x - a) / b
+    RESCALE = 7  # x * a + b
+    CLIP = 8  # between a and b
+    LOG1P = 9
+    FLOAT32 = 10
+    LOOK_UP = 11  # in the step's part of the table; a when absent, b for a gap
+    CATEGORY = 12  # a whole number from 0 to a, with a for any other
+
+
+STEP = np.dtype(
+    [(name, "f8") for name in ("a", "b")]
+    + [(name, "u4") for name in ("op", "source", "table_start", "table_end")]
+    + [(name, "?") for name in ("refuses_gap", "refuses_infinity")],
+    align=True,
+)
+# A split's children lie side by side. A leaf has left = 0 and keeps its value in `threshold`.
+NODE = np.dtype(
+    [("threshold", "f8"), ("left", "u4"), ("column", "u4"), ("subset", "u4"), ("gap_right", "?")],
+    align=True,
+)
+LANE = np.dtype([("column", "u4"), ("edge_start", "u4"), ("edge_count", "u4")])
+CUT = np.dtype(
+    [("lane", "u4"), ("subset", "u4"), ("bin", "u1"), ("first_leaf", "u1"), ("right_leaf", "u1")],
+    align=True,
+)
+GAP_BIN = 255
+BLOCK = 128  # rows swept at once
+WALKERS = 512  # (tree, row) pairs that descend together
+
+
+def kernel(function: Function) -> Function:
+    options = {"nogil": True, "error_model": "numpy"}
+    try:
+        return cast(Function, numba.njit(cache=True, **options)(function))
+    except RuntimeError:  # nowhere to write the cache, so each process compiles for itself
+        return cast(Function, numba.njit(**options)(function))
+
+
+@kernel
+def prepare(
+    numbers: Floats, texts: Floats, steps: Records, table: Floats, columns: Floats, faults: Ints
+) -> bool:
+    """Fill a column for each step. A row's fault is the first step to refuse it, counted from 1."""
+    rows = len(numbers)
+    any_fault = False
+    for index in range(len(steps)):
+        step = steps[index]
+        op, source, a, b = step.op, step.source, step.a, step.b
+        x, out = columns[min(source, index)], columns[index]
+        if op == Op.NUMBER:
+            for row in range(rows):
+                out[row] = numbers[row, source]
+        elif op == Op.TEXT:
+            for row in range(rows):
+                out[row] = texts[source * rows + row]
+        elif op == Op.FILL:
+            for row in range(rows):
+                out[row] = a if np.isnan(x[row]) else x[row]
+        elif op == Op.REPLACE:
+            for row in range(rows):
+                out[row] = b if x[row] == a else x[row]
+        elif op == Op.IS_GAP:
+            for row in range(rows):
+                out[row] = np.isnan(x[row])
+        elif op == Op.EQUALS:
+            for row in range(rows):
+                out[row] = x[row] == a
+        elif op == Op.STANDARDISE:
+            for row in range(rows):
+                out[row] = (x[row] - a) / b
+        elif op == Op.RESCALE:
+            for row in range(rows):
+                out[row] = x[row] * a + b
+        elif op == Op.CLIP:
+            for row in range(rows):
+                out[row] = a if x[row] < a else b if x[row] > b else x[row]
+        elif op == Op.LOG1P:
+            for row in range(rows):
+                out[row] = np.log1p(x[row])
+        elif op == Op.FLOAT32:
+            for row in range(rows):
+                out[row] = np.float32(x[row])
+        elif op == Op.CATEGORY:
+            for row in range(rows):
+                out[row] = a if x[row] < 0 or x[row] > a else np.floor(x[row])
+        else:
+            for row in range(rows):
+                at, size = np.int64(step.table_start), np.int64(step.table_end - step.table_start)
+                while size > 1:
+                    at += (size >> 1) * (table[at + (size >> 1), 0] <= x[row])
+                    size -= size >> 1
+                out[row] = table[at, 1] if table[at, 0] == x[row] else b if np.isnan(x[row]) else a
+
+        no_gap, no_infinity, refused = step.refuses_gap, step.refuses_infinity, 0
+        if no_gap or no_infinity:
+            for row in range(rows):
+                refused += (no_gap & np.isnan(out[row])) | (no_infinity & np.isinf(out[row]))
+        if refused:
+            any_fault = True
+            for row in range(rows):
+                bad = (no_gap & np.isnan(out[row])) | (no_infinity & np.isinf(out[row]))
+                if bad and not faults[row]:
+                    faults[row] = index + 1
+    return any_fault
+
+
+@kernel
+def weigh(columns: Floats, used: Ints, weights: Floats, bias: float, totals: Floats) -> None:
+    # Not BLAS, whose rounding would make a row's score depend on the size of its batch.
+    for row in range(len(totals)):
+        totals[row] = bias
+    for index in range(len(used)):
+        x, weight = columns[used[index]], weights[index]
+        for row in range(len(totals)):
+            totals[row] += weight * x[row]
+
+
+@kernel
+def walk(
+    columns: Floats, roots: Ints, nodes: Records, subsets: Bytes, bias: float, totals: Floats
+) -> None:
+    """Follow each row down each tree. Many descend together, so none waits on a load or branch."""
+    rows = len(totals)
+    trees_abreast = min(max(WALKERS // rows, 1), len(roots))
+    state = np.empty((3, trees_abreast * rows), np.uint32)
+    node_of, row_of, descending = state[0], state[1], state[2]
+    for row in range(rows):
+        totals[row] = bias
+    for first in range(0, len(roots), trees_abreast):
+        trees = min(trees_abreast, len(roots) - first)
+        count = np.uint64(0)
+        for tree in range(trees):
+            root = roots[first + tree]
+            for row in range(rows):
+                node_of[tree * rows + row], row_of[tree * rows + row] = root, row
+                descending[count] = tree * rows + row
+                count += np.uint64(nodes[root].left != 0)
+        while count:
+            kept = np.uint64(0)
+            for index in range(count):
+                walker = descending[index]
+                node = nodes[node_of[walker]]
+                x = columns[node.column, row_of[walker]]
+                right = (x > node.threshold) | (np.isnan(x) & node.gap_right)
+                if node.subset and not np.isnan(x):
+                    right = subsets[node.subset, np.uint32(x)] != 0
+                child = node.left + np.uint32(right)
+                node_of[walker], descending[kept] = child, walker
+                kept += np.uint64(nodes[child].left != 0)
+            count = kept
+        for tree in range(trees):
+            for row in range(rows):
+                totals[row] += nodes[node_of[tree * rows + row]].threshold
+
+
+@kernel
+def sweep(
+    columns: Floats,
+    lanes: Records,
+    edges: Floats,
+    cuts: Records,
+    tree_ends: Ints,
+    leaves: Floats,
+    subsets: Bytes,
+    bias: float,
+    totals: Floats,
+) -> None:
+    """Apply every split of every tree to a block of rows, one byte a row, in vector instructions.
+
+    Leaves are numbered left to right and splits come parents first. A row holds the leftmost leaf
+    it may yet reach, so it is at a split exactly when it holds that split's first leaf.
+    """
+    bins = np.zeros((2 * len(lanes) + 1, BLOCK), np.uint8)
+    scratch = len(bins) - 1
+    leaf_of = np.empty(BLOCK, np.uint8)
+    for start in range(0, len(totals), BLOCK):
+        sums = totals[start : start + BLOCK]
+        rows = len(sums)
+        for index in range(len(lanes)):
+            lane = lanes[index]
+            x, limits = columns[lane.column, start:], edges[lane.edge_start :]
+            gaps_high, gaps_low = bins[2 * index], bins[2 * index + 1]
+            for row in range(BLOCK):
+                gaps_high[row] = 0
+            stride = np.uint64((lane.edge_count + 1) >> 1)
+            while stride:
+                for row in range(rows):
+                    probe = np.uint64(gaps_high[row]) + stride - np.uint64(1)
+                    gaps_high[row] += stride * np.uint64(limits[probe] < x[row])
+                stride >>= np.uint64(1)
+            for row in range(rows):
+                gaps_high[row] = GAP_BIN if np.isnan(x[row]) else gaps_high[row]
+            for row in range(BLOCK):
+                gaps_low[row] = gaps_high[row] + 1  # GAP_BIN wraps round to 0
+
+        for row in range(rows):
+            sums[row] = bias
+        first_cut = 0
+        for tree in range(len(tree_ends)):
+            for row in range(BLOCK):
+                leaf_of[row] = 0
+            for index in range(first_cut, tree_ends[tree]):
+                cut = cuts[np.uint64(index)]
+                source, limit, here, right = cut.lane, cut.bin, cut.first_leaf, cut.right_leaf
+                if cut.subset:
+                    subset = subsets[cut.subset]
+                    for row in range(rows):
+                        bins[scratch, row] = subset[bins[source, row]]
+                    source = np.uint32(scratch)
+                for row in range(BLOCK):
+                    turns = (leaf_of[row] == here) & (bins[source, row] > limit)
+                    leaf_of[row] = right if turns else leaf_of[row]
+            values = leaves[first_cut + tree :]  # a tree has one more leaf than it has splits
+            for row in range(rows):
+                sums[row] += values[leaf_of[row]]
+            first_cut = tree_ends[tree]

@@ -1,0 +1,134 @@
+"""scikit-learn's transformers, restated as column recipes.
+
+Types are matched exactly throughout, since a subclass may do anything.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn import feature_selection, preprocessing
+from sklearn.compose import ColumnTransformer
+from sklearn.frozen import FrozenEstimator
+from sklearn.impute import MissingIndicator, SimpleImputer
+from sklearn.pipeline import FeatureUnion, Pipeline
+from sklearn.utils import check_array
+
+from fraudgate.models.compiled.columns import Column, Feature, Text, Unsupported, numeric
+from fraudgate.models.compiled.encoders import encode
+from fraudgate.models.compiled.kernels import Op
+from fraudgate.models.structure import branches, is_skipped
+
+
+def transform(step: Any, features: list[Feature]) -> list[Feature]:
+    if is_skipped(step):
+        return features
+    rule = RULES.get(type(step))
+    if rule is None:
+        raise Unsupported(f"{type(step).__name__} has no compiled form")
+    return list(rule(step, features))
+
+
+def _chain(pipeline: Pipeline, features: list[Feature]) -> list[Feature]:
+    for _, step in pipeline.steps:
+        features = transform(step, features)
+    return features
+
+
+def _side_by_side(
+    union: ColumnTransformer | FeatureUnion, features: list[Feature]
+) -> list[Feature]:
+    if union.transformer_weights:
+        raise Unsupported("transformer_weights has no compiled form")
+    return [
+        output
+        for step, positions in branches(union, len(features))
+        for output in transform(step, [features[at] for at in positions])
+    ]
+
+
+def _select(selector: Any, features: list[Feature]) -> list[Feature]:
+    return [features[at] for at in selector.get_support(indices=True)]
+
+
+def _apply(step: Any, features: list[Feature]) -> list[Feature] | list[Column]:
+    # HistGradientBoosting passes its numeric columns through check_array.
+    if step.func is None or getattr(step.func, "func", None) is check_array:
+        return features
+    if step.func is np.log1p and not step.kw_args:
+        return [column.then(Op.LOG1P) for column in numeric(features)]
+    raise Unsupported("a FunctionTransformer has no compiled form")
+
+
+def _impute(imputer: SimpleImputer, features: list[Feature]) -> list[Feature]:
+    if not pd.isna(imputer.missing_values):
+        raise Unsupported("an imputer of values other than gaps has no compiled form")
+    filled: list[Feature] = []
+    for feature, filler in zip(features, imputer.statistics_, strict=True):
+        if pd.isna(filler):  # empty in training, so the imputer drops it
+            continue
+        if isinstance(feature, Text):
+            filled.append(replace(feature, filler=filler) if pd.isna(feature.filler) else feature)
+        elif isinstance(filler, str):
+            raise Unsupported("numbers imputed with text have no compiled form")
+        else:
+            filled.append(numeric([feature])[0].then(Op.FILL, filler))
+    return filled + (transform(imputer.indicator_, features) if imputer.add_indicator else [])
+
+
+def _mark_gaps(indicator: MissingIndicator, features: list[Feature]) -> list[Column]:
+    if indicator.error_on_new and indicator.features != "all":
+        raise Unsupported("a MissingIndicator with error_on_new has no compiled form")
+    if not pd.isna(indicator.missing_values):
+        raise Unsupported("an indicator of values other than gaps has no compiled form")
+    return [x.then(Op.IS_GAP) for x in numeric(features[at] for at in indicator.features_)]
+
+
+def _each(op: Op, features: Any, a: Any, b: Any) -> list[Column]:
+    constants = np.broadcast_arrays(a, b, np.empty(len(features)))[:2]
+    return [x.then(op, *pair) for x, *pair in zip(numeric(features), *constants, strict=True)]
+
+
+def _standard(scaler: Any, features: list[Feature]) -> list[Column]:
+    centre = scaler.mean_ if scaler.with_mean else 0
+    return _each(Op.STANDARDISE, features, centre, scaler.scale_ if scaler.with_std else 1)
+
+
+def _robust(scaler: Any, features: list[Feature]) -> list[Column]:
+    centre = scaler.center_ if scaler.with_centering else 0
+    return _each(Op.STANDARDISE, features, centre, scaler.scale_ if scaler.with_scaling else 1)
+
+
+def _min_max(scaler: Any, features: list[Feature]) -> list[Column]:
+    scaled = _each(Op.RESCALE, features, scaler.scale_, scaler.min_)
+    return _each(Op.CLIP, scaled, *scaler.feature_range) if scaler.clip else scaled
+
+
+def _max_abs(scaler: Any, features: list[Feature]) -> list[Column]:
+    limit = 1 if getattr(scaler, "clip", False) else math.inf
+    return _each(Op.CLIP, _each(Op.STANDARDISE, features, 0, scaler.scale_), -limit, limit)
+
+
+RULES: dict[type, Callable[[Any, list[Feature]], list[Feature] | list[Column]]] = {
+    Pipeline: _chain,
+    FrozenEstimator: lambda frozen, features: transform(frozen.estimator, features),
+    ColumnTransformer: _side_by_side,
+    FeatureUnion: _side_by_side,
+    SimpleImputer: _impute,
+    MissingIndicator: _mark_gaps,
+    preprocessing.FunctionTransformer: _apply,
+    preprocessing.StandardScaler: _standard,
+    preprocessing.RobustScaler: _robust,
+    preprocessing.MinMaxScaler: _min_max,
+    preprocessing.MaxAbsScaler: _max_abs,
+    preprocessing.OneHotEncoder: encode,
+    preprocessing.OrdinalEncoder: encode,
+    preprocessing.TargetEncoder: encode,
+    feature_selection.SelectFromModel: _select,
+    feature_selection.SelectKBest: _select,
+    feature_selection.SelectPercentile: _select,
+    feature_selection.VarianceThreshold: _select,
+}

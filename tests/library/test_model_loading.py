@@ -1,0 +1,244 @@
+"""Admission, the inputs of models with custom steps, bad rows, and the shelf."""
+
+import subprocess
+import sys
+
+import joblib
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn.base
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.linear_model import LogisticRegression
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardScaler
+from sklearn.svm import LinearSVC
+from sklearn.tree import DecisionTreeClassifier
+
+from fraudgate.errors import FraudgateError
+from fraudgate.models.load import admit, load_model
+from fraudgate.models.model import Input
+from fraudgate.models.shelf import find_model, hash_of, shelve
+from fraudgate.synthetic import transactions
+
+PAYMENTS = transactions(1500).with_columns(
+    mcc=pl.Series(np.resize([5411, 5812, 7995], 1500)),
+    time=pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%SZ"),
+)
+TABLE, LABELS = PAYMENTS.to_pandas(), PAYMENTS["is_fraud"].to_numpy()
+TWO = ["amount", "spend_ratio"]
+
+
+def custom(function, columns, *steps):
+    pipeline = make_pipeline(FunctionTransformer(function), *steps, LogisticRegression())
+    return pipeline.fit(TABLE[columns], LABELS)
+
+
+def saved(estimator, path):
+    joblib.dump(estimator, path)
+    return path
+
+
+def kinds(model):
+    return {each.name: each.kind for each in model.inputs}
+
+
+class AddHour(TransformerMixin, BaseEstimator):
+    def fit(self, frame, labels=None):
+        return self
+
+    def transform(self, frame):
+        hour = pd.to_datetime(frame["time"], format="ISO8601").dt.hour
+        return frame.assign(hour=hour, amount=np.sqrt(frame["amount"])).drop(columns="time")
+
+
+class Fussy(ClassifierMixin, BaseEstimator):
+    """Raises on one amount and gives nonsense on another."""
+
+    calls = 0
+
+    def fit(self, frame, labels):
+        self.classes_, self.feature_names_in_ = np.array([0, 1]), np.array(frame.columns)
+        return self
+
+    def predict_proba(self, frame):
+        Fussy.calls += 1
+        amount = frame["amount"].to_numpy()
+        if (amount == 666).any():
+            raise ValueError("cannot score 666")
+        score = np.where(amount == 777, 1.5, amount / (np.abs(amount) + 1))
+        return np.column_stack([1 - score, score])
+
+
+@pytest.mark.parametrize(
+    ("function", "reason"),
+    [
+        (lambda x: x.sort_values("amount"), "sorts rows"),
+        (lambda x: x.assign(amount=x.amount.cumsum() / 1e3), "reads their order"),
+        (lambda x: x.assign(amount=x.amount - x.amount.mean()), "aggregates"),
+        (lambda x: x.assign(n=x.groupby("amount").amount.transform("size")), "aggregates"),
+        (lambda x: x.fillna(x.median()), "aggregates"),
+        (lambda x: x.drop_duplicates(), "drops or adds rows"),
+        (lambda x: x + np.random.default_rng().random(x.shape), "from call to call"),
+    ],
+)
+def test_models_whose_scores_depend_on_the_batch_are_refused(function, reason):
+    with pytest.raises(FraudgateError, match=reason):
+        admit(custom(function, TWO, StandardScaler()), "hash")
+
+
+@pytest.mark.parametrize(
+    ("estimator", "reason"),
+    [
+        (LogisticRegression(), "not been fitted"),
+        ({"model": None}, "holds a dict"),
+        (LinearSVC().fit(TABLE[TWO], LABELS), "no predict_proba"),
+        (LogisticRegression().fit(TABLE[TWO].to_numpy(), LABELS), "inputs' names"),
+        (GaussianNB().fit(TABLE[TWO], TABLE["channel"]), "unclear which means fraud"),
+        (GaussianNB().fit(TABLE[TWO], LABELS + 1), "unclear which means fraud"),
+        (custom(pd.get_dummies, ["amount", "channel"]), "get_dummies"),
+    ],
+)
+def test_unusable_models_are_refused_with_the_reason(estimator, reason, tmp_path):
+    with pytest.raises(FraudgateError, match=f"model.joblib.*{reason}"):
+        load_model(saved(estimator, tmp_path / "model.joblib"))
+
+
+def test_files_that_cannot_be_loaded_say_why(tmp_path, monkeypatch):
+    path = tmp_path / "model.joblib"
+    with pytest.raises(FraudgateError, match="No such file"):
+        load_model(path)
+    with monkeypatch.context() as patch:
+        patch.setattr(sklearn.base, "__version__", "1.2.0")
+        content = saved(GaussianNB().fit(TABLE[TWO], LABELS), path).read_bytes()
+    with pytest.raises(FraudgateError, match=r"saved by scikit-learn 1\.2\.0"):
+        load_model(path)
+    path.write_bytes(content[:50])
+    with pytest.raises(FraudgateError, match="damaged"):
+        load_model(path)
+    path.write_bytes(content.replace(b"sklearn.naive_bayes", b"unknown.naive_bayes"))
+    with pytest.raises(FraudgateError, match="cannot be imported"):
+        load_model(path)
+
+
+@pytest.mark.parametrize("kind", [LogisticRegression, GaussianNB])
+def test_the_score_is_the_probability_of_fraud_wherever_that_class_sorts(kind):
+    estimator = kind().fit(TABLE[TWO], np.where(LABELS, "fraud", "legit"))
+    scores = admit(estimator, "hash").score_frame(PAYMENTS).values
+    np.testing.assert_allclose(scores, estimator.predict_proba(TABLE[TWO])[:, 0], atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("function", "expected"),
+    [
+        (lambda x: x.assign(channel=x.channel.str.len()), {"channel": "text"}),
+        (lambda x: x.assign(channel=x.channel == "web"), {"channel": "text"}),
+        (lambda x: x.assign(channel=x.channel.map({"web": 1}).fillna(0)), {"channel": "text"}),
+        (lambda x: x.assign(mcc=x.mcc.isin([7995])), {"mcc": "number"}),
+        (lambda x: x.assign(mcc=x.mcc.astype(str) == "7995"), {"mcc": "text"}),
+        (lambda x: x.apply(pd.to_numeric, errors="coerce").fillna(0), {"spend_ratio": "number"}),
+        (lambda x: x.assign(time=pd.to_datetime(x.time).dt.hour), {"time": "text"}),
+        (
+            lambda x: x.assign(channel=x.channel.str.len(), id=x.id.str.len(), amount=x.amount / 9),
+            {"channel": "text", "id": "text"},
+        ),
+    ],
+)
+def test_the_kinds_of_columns_that_only_custom_code_reads(function, expected):
+    columns = ["amount", *expected]
+    estimator = custom(function, columns)
+    model = admit(estimator, "hash")
+    assert kinds(model) == {"amount": "number", **expected}
+    assert not model.compiled
+    scores = model.score_frame(PAYMENTS).values
+    np.testing.assert_allclose(scores, estimator.predict_proba(TABLE[columns])[:, 1], atol=1e-12)
+
+
+def test_a_custom_first_step_that_records_no_names():
+    encode = make_column_transformer((OneHotEncoder(), ["channel"]), remainder=StandardScaler())
+    table = TABLE[["time", "amount", "channel"]]
+    estimator = make_pipeline(AddHour(), encode, LogisticRegression()).fit(table, LABELS)
+    model = admit(estimator, "hash")
+    assert kinds(model) == {"time": "text", "amount": "number", "channel": "text"}
+    scores = model.score_frame(PAYMENTS).values
+    np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1], atol=1e-12)
+
+
+def test_an_example_row_supplies_what_a_model_does_not_know():
+    estimator = LogisticRegression().fit(TABLE[TWO].to_numpy(), LABELS)
+    estimator.fraudgate_ = {"format": 1, "example": {"amount": 12.5, "spend_ratio": 1}}
+    scores = admit(estimator, "hash").score_frame(PAYMENTS).values
+    np.testing.assert_allclose(scores, estimator.predict_proba(TABLE[TWO].to_numpy())[:, 1])
+
+
+def test_only_an_input_that_takes_gaps_can_be_optional():
+    steps = make_column_transformer((SimpleImputer(), ["distance_km"]), ("passthrough", ["amount"]))
+    estimator = make_pipeline(steps, GaussianNB()).fit(TABLE, LABELS)
+    model = admit(estimator, "hash", optional=["amount", "distance_km"])
+    assert model.inputs == (Input("amount", "number"), Input("distance_km", "number", True, True))
+    assert model.score(np.array([[np.nan, 1], [1, np.nan]])).failures == {
+        0: "amount is null, and the model cannot handle a gap there"
+    }
+    assert model.score_frame(PAYMENTS[["amount"]]).failures == {}
+
+
+def test_a_gap_reaches_the_model_as_none_if_that_is_how_it_was_trained():
+    table = pd.DataFrame({"device": pd.Series(PAYMENTS["device"].to_list(), dtype=object)})
+    estimator = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    expected = estimator.fit(table, LABELS).predict_proba(table)[:, 1]
+    np.testing.assert_allclose(admit(estimator, "hash").score_frame(PAYMENTS).values, expected)
+
+
+def test_bad_rows_are_isolated_at_bounded_cost():
+    model = admit(Fussy().fit(TABLE[["amount"]], LABELS), "hash")
+    amounts = np.ones((5000, 1))
+    amounts[[17, 4000], 0] = 666, 777
+    Fussy.calls = 0
+    values, failures = model.score(amounts)
+    assert failures == {
+        17: "the model raised ValueError",
+        4000: "the model gave a score outside [0, 1]",
+    }
+    assert np.flatnonzero(values != 0.5).tolist() == [17, 4000]
+    assert Fussy.calls < 45
+
+    Fussy.calls = 0
+    assert len(model.score(np.full((500, 1), 666.0)).failures) == 500
+    assert Fussy.calls < 1.2 * 500
+
+
+def test_tables_are_matched_by_name():
+    table = TABLE[TWO].set_axis(["amount", "card.ratio"], axis=1)
+    model = admit(DecisionTreeClassifier(max_depth=4).fit(table, LABELS), "hash")
+    flat = pl.from_pandas(table)
+    nested = PAYMENTS.select(card=pl.struct(ratio="spend_ratio"), Amount=pl.format(" {}", "amount"))
+    assert model.score_frame(nested).values.tolist() == model.score_frame(flat).values.tolist()
+    with pytest.raises(FraudgateError, match=r"lacks: card\.ratio"):
+        model.score_frame(PAYMENTS)
+    with pytest.raises(FraudgateError, match="number in column 'amount', but row 2"):
+        model.score_frame(pl.DataFrame({"amount": ["1", "lots"], "card.ratio": [1, 2]}))
+
+
+def test_the_shelf_finds_models_by_content(tmp_path):
+    first, second, folder = tmp_path / "a.joblib", tmp_path / "b.joblib", tmp_path / "shelf"
+    first.write_bytes(b"first")
+    second.write_bytes(b"second")
+    assert shelve(folder, first) == shelve(folder, first) == hash_of(first)
+    assert find_model(folder).read_bytes() == b"first"
+    assert find_model(folder, shelve(folder, second)).read_bytes() == b"second"
+    assert len(list(folder.iterdir())) == 2
+    with pytest.raises(FraudgateError, match="several models"):
+        find_model(folder)
+    for place, wanted in [(first, hash_of(second)), (folder, "../a")]:
+        with pytest.raises(FraudgateError, match="thresholds belong to model"):
+            find_model(place, wanted)
+
+
+def test_the_model_interface_and_the_shelf_import_nothing_heavy():
+    code = "import sys, fraudgate.models.model, fraudgate.models.shelf; print(*sys.modules)"
+    modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"sklearn", "numba", "pandas", "polars"} & set(modules)
