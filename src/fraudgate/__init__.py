@@ -1,1 +1,62 @@
-"""Cost-optimal fraud thresholds."""
+"""Cost-optimal fraud thresholds.
+
+Each name is imported on first use, so that a command pays only for the libraries it needs.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fraudgate.costs import CostMatrix as CostMatrix
+    from fraudgate.errors import FraudgateError as FraudgateError
+    from fraudgate.learning.settings import Limits as Limits
+    from fraudgate.learning.tuning import calibrated_policy as calibrated_policy
+    from fraudgate.learning.tuning import calibrated_probability as calibrated_probability
+    from fraudgate.optimise.estimator import CostThresholdClassifier as CostThresholdClassifier
+    from fraudgate.optimise.exact import expected_cost as expected_cost
+    from fraudgate.optimise.exact import optimal_threshold_by_cost as optimal_threshold_by_cost
+    from fraudgate.optimise.hull import cost_ratio_range as cost_ratio_range
+    from fraudgate.optimise.limits import best_recall_at_precision as best_recall_at_precision
+    from fraudgate.optimise.limits import (
+        optimal_threshold_within_limits as optimal_threshold_within_limits,
+    )
+    from fraudgate.optimise.limits import (
+        optimal_thresholds_by_segment as optimal_thresholds_by_segment,
+    )
+    from fraudgate.optimise.sweep import threshold_sweep as threshold_sweep
+    from fraudgate.policy import Policy as Policy
+    from fraudgate.policy_file import read_policy as read_policy
+    from fraudgate.policy_file import write_policy as write_policy
+    from fraudgate.predict import predict_fraud as predict_fraud
+    from fraudgate.segments import Segmentation as Segmentation
+else:
+    _MODULE_OF = {
+        "CostMatrix": "costs",
+        "CostThresholdClassifier": "optimise.estimator",
+        "FraudgateError": "errors",
+        "Limits": "learning.settings",
+        "Policy": "policy",
+        "Segmentation": "segments",
+        "best_recall_at_precision": "optimise.limits",
+        "calibrated_policy": "learning.tuning",
+        "calibrated_probability": "learning.tuning",
+        "cost_ratio_range": "optimise.hull",
+        "expected_cost": "optimise.exact",
+        "optimal_threshold_by_cost": "optimise.exact",
+        "optimal_threshold_within_limits": "optimise.limits",
+        "optimal_thresholds_by_segment": "optimise.limits",
+        "predict_fraud": "predict",
+        "read_policy": "policy_file",
+        "threshold_sweep": "optimise.sweep",
+        "write_policy": "policy_file",
+    }
+    __all__ = list(_MODULE_OF)
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'fraudgate' has no attribute {name!r}")
+        globals()[name] = getattr(import_module(f"fraudgate.{_MODULE_OF[name]}"), name)
+        return globals()[name]
+
+    def __dir__():
+        return __all__

@@ -6,6 +6,7 @@ MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
 YES = ["1", "true", "t", "yes", "y", "fraud", "fraudulent"]
 NO = ["0", "false", "f", "no", "n", "legit", "legitimate", "genuine", "not fraud", "non-fraud"]
 LARGEST_EXACT_FLOAT = 2**53
+AMBIGUOUS = "may hold decimals or thousands; save the column with no thousands separator"
 
 
 class BadCell(Exception):
@@ -66,7 +67,7 @@ def _formatted_numbers(text: pl.Series) -> pl.Series:
     best, other = sorted(readings, key=pl.Series.null_count)
     refuse(best.is_null() & text.is_not_null(), "is not a number")
     if other.null_count() == best.null_count():
-        refuse(best != other, "may hold decimals or thousands; write 1234 or 1.234")
+        refuse(best != other, AMBIGUOUS)
     return best
 
 
@@ -77,6 +78,13 @@ def _with_marks(text: pl.Series, decimal: str, thousands: str) -> pl.Series:
     return plain.cast(pl.Float64, strict=False).set(~fits.fill_null(False), None)
 
 
+def without_doubtful_points(text: pl.Series) -> pl.Series:
+    """Refuse a column in which every point could be marking thousands."""
+    if text.str.contains(r"^(?:\d+|[1-9]\d{0,2}\.\d{3})$").all():
+        refuse(text.str.contains(".", literal=True), AMBIGUOUS)
+    return text
+
+
 def as_flags(column: pl.Series) -> pl.Series:
     if column.dtype == pl.Boolean:
         return column
@@ -85,29 +93,20 @@ def as_flags(column: pl.Series) -> pl.Series:
     return text.is_in(YES)
 
 
-def as_written(column: pl.Series) -> pl.Series:
-    """Text of unknown meaning as whole numbers, numbers or booleans if all of it reads so."""
-    if column.str.contains(r"^(?:0\d|\+\d+$|\d{16,}$)").any():
-        return column  # a postcode, a phone or a card: as a number it would lose characters
-    for dtype in (pl.Int64, pl.Float64):
-        if _all_cast(column.drop_nulls().head(100), dtype) is not None:
-            numbers = _all_cast(column, dtype)
-            if numbers is not None:
-                return numbers
+def as_written(text: pl.Series) -> pl.Series:
+    """Text of unknown meaning as whole numbers, numbers or booleans, if all of it reads so."""
+    if text.str.contains(r"^(?:0\d|\+\d+$|\d{16,}$)").any():
+        return text  # a postcode, a phone or a card: as a number it would lose characters
+    sample = text.drop_nulls().head(100)
+    if sample.cast(pl.Int64, strict=False).null_count() == 0:
+        whole = text.cast(pl.Int64, strict=False)
+        if whole.null_count() == text.null_count():
+            return whole
     try:
-        as_numbers(column.drop_nulls().head(100))
-    except BadCell as error:
-        if error.problem == "is not a number":
-            return column
-    try:
-        numbers = as_numbers(column)
+        numbers = as_numbers(text)
     except BadCell:
-        return column
-    if numbers.null_count() == len(column):
-        return column
-    return numbers.cast(pl.Boolean) if tidied(column).is_in(["true", "false"]).all() else numbers
-
-
-def _all_cast(text: pl.Series, dtype: type[pl.DataType]) -> pl.Series | None:
-    cast = text.cast(dtype, strict=False)
-    return cast if cast.null_count() == text.null_count() else None
+        return text
+    if numbers.null_count() == len(text):
+        return text
+    is_boolean = sample.str.to_lowercase().is_in(["true", "false"]).any()
+    return numbers.cast(pl.Boolean) if is_boolean else numbers

@@ -17,6 +17,8 @@ from fraudgate.errors import FraudgateError
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_BYTES = 2**20
 HEADER_SEARCH_LINES = 50
+# The start of a cell that a spreadsheet may run. Ids such as -17 or +aB3/x== can call nothing.
+FORMULA = r"'*(?:[=@\t\r]|[+-][\w./=-]*[^\w./=-])"
 
 
 class Sheet(NamedTuple):

@@ -9,7 +9,7 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.fields import Fields
 from fraudgate.files import cells
-from fraudgate.files.formats import Sheet, loosely, read_sheet
+from fraudgate.files.formats import FORMULA, Sheet, loosely, read_sheet
 from fraudgate.files.times import as_times
 from fraudgate.schema import Floats
 
@@ -68,11 +68,6 @@ class Table:
         name = self.fields.amount
         amounts = self.numbers(name, required=True)
         self.refuse(name, (amounts < 0) | amounts.is_infinite(), "is negative or infinite")
-        if self._sheet.separator == ";":  # such files come from places that write 1.234,50
-            text = self.texts(name)
-            if text.str.contains(r"^[1-9]\d{0,2}(?:\.\d{3})*$").all():
-                problem = "may hold decimals or thousands; write 1234 or 1.2340"
-                self.refuse(name, text.str.contains(".", literal=True), problem)
         return amounts.to_numpy()
 
     def scores(self) -> Floats:
@@ -96,6 +91,9 @@ class Table:
         return self._read(self.fields.segment, cells.as_name) if self.fields.segment else None
 
     def numbers(self, name: str, required: bool = False) -> pl.Series:
+        # Semicolons mark a file from a place where 1.234 may well be a thousand and more.
+        if name == self.fields.amount and self._sheet.separator == ";":
+            self._read(name, cells.without_doubtful_points)
         return self._read(name, cells.as_numbers, required)
 
     def texts(self, name: str) -> pl.Series:
@@ -134,6 +132,9 @@ class Table:
                 columns.append(column.cast(pl.String))
         return pl.DataFrame(columns)
 
+    def place(self, index: int) -> str:
+        return f"{self.path}, row {self._sheet.row_numbers[index]}"
+
     def refuse(self, name: str, is_bad: pl.Series, problem: str) -> None:
         """Raise for the first marked row, quoting its cell in the named column."""
         if is_bad.any():
@@ -145,6 +146,8 @@ class Table:
         column = self._column(name)
         if self._sheet.separator:
             column = column.str.strip_chars().replace("", None)
+            if column.str.starts_with("'").any():
+                column = column.str.replace(f"^'({FORMULA})", "$1")
         try:
             values = convert(column).alias(name)
         except cells.BadCell as error:
@@ -156,8 +159,7 @@ class Table:
     def _error_at(self, name: str, index: int, problem: str) -> FraudgateError:
         value = self._column(name)[index]
         shown = "a blank" if value is None else repr(str(value)[:SHOWN_CHARACTERS])
-        row = self._sheet.row_numbers[index]
-        return FraudgateError(f"{self.path}, row {row}, column {name!r}: {shown} {problem}")
+        return FraudgateError(f"{self.place(index)}, column {name!r}: {shown} {problem}")
 
     def _find(self, name: str) -> str | None:
         if name in self._sheet.frame:

@@ -1,7 +1,10 @@
 """Times in their common spellings, turned into UTC. A time with no zone is taken as UTC."""
 
+from datetime import datetime
+
 import polars as pl
 
+from fraudgate.errors import FraudgateError
 from fraudgate.files.cells import BadCell, as_numbers, as_text, refuse, tidied
 
 UTC_TIME = pl.Datetime("us", "UTC")
@@ -39,6 +42,21 @@ def as_times(column: pl.Series, microseconds_per_unit: float) -> pl.Series:
     if is_number.all() and not text.str.contains(_COMPACT_DATE).all():
         return _from_epoch(text, microseconds_per_unit)
     return _from_words(text)
+
+
+def parse_time(option: str, text: str, microseconds_per_unit: float) -> datetime:
+    """One time that a person typed, in any spelling that a file may use."""
+    try:
+        time: datetime | None = as_times(pl.Series([text]), microseconds_per_unit)[0]
+    except BadCell as error:
+        raise FraudgateError(f"{option}: {text!r} {error.problem}") from None
+    if time is None:
+        raise FraudgateError(f"{option} needs a time, such as 2024-01-31T09:30:00Z")
+    return time
+
+
+def as_iso(times: pl.Expr) -> pl.Expr:
+    return times.cast(UTC_TIME).dt.to_string("%Y-%m-%dT%H:%M:%S%.fZ")
 
 
 def _from_epoch(text: pl.Series, microseconds_per_unit: float) -> pl.Series:

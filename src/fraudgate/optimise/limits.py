@@ -113,7 +113,7 @@ def optimal_thresholds_by_segment(
     """The cheapest threshold for each value of `segments`, all sharing one budget.
 
     It is exact on these rows, and so overfits segments with few frauds. For thresholds to use on
-    new transactions, prefer `calibrated_thresholds`.
+    new transactions, prefer `calibrated_policy`.
     """
     rows = price(y_true, cost, details)
     scores = finite("y_proba", y_proba, len(rows.is_fraud))
@@ -128,7 +128,9 @@ def optimal_thresholds_by_segment(
     picks = choose_one_of_each(
         [totals.cost for totals in options], list(map(budget.use, options)), budget.capacity
     )
-    best = [cheapest(totals.where(np.array([at]))) for totals, at in zip(options, picks, strict=True)]
+    best = [
+        cheapest(totals.where(np.array([at]))) for totals, at in zip(options, picks, strict=True)
+    ]
     return SegmentOptimum(
         {name: optimum.threshold for name, optimum in zip(names, best, strict=True)},
         sum(optimum.total_cost for optimum in best),

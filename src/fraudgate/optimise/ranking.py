@@ -64,7 +64,9 @@ class RankedClass:
     @property
     def weight(self) -> float:
         weights = self._weights
-        return float(weights.sum() if isinstance(weights, np.ndarray) else weights * len(self.scores))
+        return float(
+            weights.sum() if isinstance(weights, np.ndarray) else weights * len(self.scores)
+        )
 
     def worth_flagging(self) -> Floats:
         """The scores of the rows that cost less flagged than allowed."""
@@ -84,7 +86,7 @@ def _sums(values: PerRow, counts: Ints, step: int = 1) -> Floats:
     """The sum of the first so many values or, with a step of -1, of the last."""
     if isinstance(values, np.ndarray):
         return np.concatenate(([0.0], values[::step].cumsum()))[counts]
-    return counts * float(values)
+    return counts.astype(np.float64) * values
 
 
 class Ranking:

@@ -137,7 +137,9 @@ def finite(name: str, values: ArrayLike, length: int | None = None) -> Floats:
         raise FraudgateError(f"{name} must hold numbers: {error}") from None
     if not (is_finite := np.isfinite(array)).all():
         at = is_finite.argmin()
-        raise FraudgateError(f"{name} must hold no NaN or infinity, but {name}[{at}] is {array[at]}")
+        raise FraudgateError(
+            f"{name} must hold no NaN or infinity, but {name}[{at}] is {array[at]}"
+        )
     return array
 
 

@@ -1,0 +1,1 @@
+"""The offline workflow: thresholds from labelled transactions, and how well they do."""

@@ -1,0 +1,107 @@
+"""A file's rows, scored for tuning or decided under a policy."""
+
+from collections.abc import Callable, Iterable
+from datetime import datetime
+
+import numpy as np
+import polars as pl
+
+from fraudgate.decide import Decider
+from fraudgate.errors import FraudgateError
+from fraudgate.files.table import Table
+from fraudgate.files.times import UTC_TIME
+from fraudgate.models.model import Model
+from fraudgate.policy import Policy
+from fraudgate.schema import Floats
+from fraudgate.tuning.scored import Scored
+
+SCORED_AT_ONCE = 50_000
+FEW_FRAUDS = 50
+OnProgress = Callable[[int, int], None]  # rows done, rows in all
+
+
+def scores_of(table: Table, model: Model | None, on_progress: OnProgress | None = None) -> Floats:
+    """The model's score for each row or, with no model, the file's own."""
+    if model is None:
+        return table.scores()
+    inputs = pl.DataFrame(
+        table.numbers(each.name) if each.kind == "number" else table.texts(each.name)
+        for each in model.inputs
+        if table.has(each.name) or not each.optional
+    )
+    scores = np.empty(len(table))
+    for start in range(0, len(table), SCORED_AT_ONCE):
+        values, failures = model.score_frame(inputs.slice(start, SCORED_AT_ONCE))
+        for row in sorted(failures):
+            raise FraudgateError(f"{table.place(start + row)}: {failures[row]}")
+        scores[start : start + len(values)] = values
+        if on_progress:
+            on_progress(start + len(values), len(table))
+    return scores
+
+
+def labelled_rows(
+    table: Table, model: Model | None, on_progress: OnProgress | None = None
+) -> tuple[Scored, list[str]]:
+    """The rows that have a label, and warnings about anything that may mislead the tuning."""
+    is_labelled = table.labels().is_not_null()
+    if not is_labelled.any():
+        raise FraudgateError(f"{table.path}: column {table.fields.label!r} holds no labels")
+    warnings = []
+    if blank := len(table) - int(is_labelled.sum()):
+        warnings.append(f"Rows left out for having no label: {blank:,}. Label good payments 0.")
+        table = table.where(is_labelled)
+    rows = Scored(
+        table.labels().to_numpy(),
+        scores_of(table, model, on_progress),
+        table.amounts(),
+        table.segment_values(),
+        table.times() if table.has(table.fields.time) else None,
+    )
+    if (frauds := int(rows.is_fraud.sum())) < FEW_FRAUDS:
+        warnings.append(f"Frauds to learn from: only {frauds}, so the thresholds are rough.")
+    if table.has(table.fields.id):
+        ids = table.texts(table.fields.id).drop_nulls()
+        if repeats := len(ids) - ids.n_unique():
+            warnings.append(f"Rows that repeat an earlier id, and count again: {repeats:,}.")
+    return rows, warnings + lookalike_warnings(table)
+
+
+def lookalike_warnings(table: Table, known: Iterable[str] = ()) -> list[str]:
+    """Segment values match exactly, as in the stream, so point out those that nearly match."""
+    if (values := table.segment_values()) is None:
+        return []
+    spellings = pl.concat([values, pl.Series(list(known), dtype=pl.String)]).drop_nulls().unique()
+    plain = spellings.str.normalize("NFKC").str.to_lowercase().str.strip_chars(" .")
+    groups = pl.DataFrame({"spelling": spellings, "plain": plain}).filter(plain.is_duplicated())
+    alike = groups.group_by("plain").agg(pl.col("spelling").sort()).sort("plain")["spelling"]
+    return [
+        f"{' and '.join(map(ascii, group))} in column {table.fields.segment!r} look alike, "
+        "but are different segments."
+        for group in alike.head(5).to_list()
+    ]
+
+
+def decisions_for(
+    table: Table, scores: Floats, policy: Policy, now: datetime, enforced: bool = True
+) -> pl.DataFrame:
+    """A row for each transaction, in order, with the fields of a decision message."""
+    amounts, column = table.amounts(), table.segment_values()
+    values = None if column is None else column.to_list()
+    decider = Decider(policy, now)
+    decisions = decider.decide(scores, amounts, values, now)
+    fields = table.fields
+    return pl.select(
+        id=table.ids(),
+        time=table.times() if table.has(fields.time) else pl.lit(None, UTC_TIME),
+        amount=amounts,
+        segment=pl.Series(decider.segment_names(decisions.band, values)),
+        fraud_probability=scores,
+        threshold=pl.Series(decisions.threshold).replace(np.inf, None),
+        is_fraud=decisions.is_fraud,
+        action=pl.when(decisions.is_fraud).then(pl.lit("block")).otherwise(pl.lit("allow")),
+        enforced=pl.lit(enforced),
+        policy_version=pl.lit(policy.version, pl.Int64),
+        model=table.texts(fields.model) if fields.model else pl.lit(policy.model, pl.String),
+        decided_at=pl.lit(now, UTC_TIME),
+    )

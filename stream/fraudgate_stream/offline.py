@@ -1,0 +1,150 @@
+"""`tune` and `predict`: from the configuration and a file to the files they write."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ValidationError
+
+from fraudgate.errors import FraudgateError, describe_invalid
+from fraudgate.files.formats import format_of
+from fraudgate.files.table import read_table
+from fraudgate.files.writing import write_table
+from fraudgate.models.model import Model
+from fraudgate.models.shelf import find_model
+from fraudgate.policy import Policy, Threshold
+from fraudgate.policy_file import read_policy, write_policy
+from fraudgate.report.thresholds import write_report
+from fraudgate.tuning.assessment import Assessment, assess
+from fraudgate.tuning.from_file import decisions_for, labelled_rows, lookalike_warnings, scores_of
+from fraudgate.tuning.tune import tune
+from fraudgate_stream.settings import ModelSettings, Settings
+from fraudgate_stream.terminal import Steps
+
+
+@dataclass(frozen=True)
+class Tuned:
+    model: str | None
+    default: Threshold
+    thresholds: dict[str, Threshold]
+    assessment: Assessment
+    warnings: list[str]
+
+
+@dataclass(frozen=True)
+class Predicted:
+    transactions: int
+    flagged: int
+    flag_rate: float
+    warnings: list[str]
+
+
+def with_options(settings: Settings, **sections: dict[str, object]) -> Settings:
+    """The settings with each option that was given in place of its key."""
+    changed = {}
+    for name, options in sections.items():
+        section = getattr(settings, name)
+        given = {key: value for key, value in options.items() if value is not None}
+        try:
+            changed[name] = type(section)(**{**dict(section), **given})
+        except ValidationError as error:
+            raise FraudgateError(describe_invalid(error)) from None
+    return settings.model_copy(update=changed)
+
+
+def tune_file(
+    file: Path,
+    out: Path,
+    report: Path,
+    method: Literal["calibrated", "sweep"],
+    settings: Settings,
+    step: Steps,
+) -> Tuned:
+    _refuse_overwriting([file, settings.model.path], [out, report])
+    model = _load(settings.model, None, step)
+    step("Reading")
+    table = read_table(file, settings.fields)
+    step("Scoring" if model else "Checking")
+    rows, warnings = labelled_rows(table, model, step.advance)
+    step("Choosing thresholds")
+    blank = settings.blank_policy().replace(
+        model=model.hash if model else None, reason=f"tuned on {len(rows):,} transactions"
+    )
+    policy = tune(rows, blank, settings.limits, method)
+    step("Writing the report")
+    assessment = assess(policy, rows, limits=settings.limits)
+    for path in (out, report):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    write_report(report, assessment, rows, policy, file.name, warnings)
+    write_policy(policy, out)
+    return Tuned(policy.model, policy.default, policy.thresholds, assessment, warnings)
+
+
+def predict_file(
+    file: Path, thresholds: Path, out: Path, settings: Settings, step: Steps
+) -> Predicted:
+    _refuse_overwriting([file, thresholds, settings.model.path], [out])
+    format_of(out)
+    policy, model = _policy_and_model(thresholds, settings, step)
+    segmentation = policy.segmentation
+    if policy.segment_values and not segmentation.field:
+        raise FraudgateError(
+            f"{thresholds} has thresholds for {policy.segment_values[0]!r}; "
+            "name the column with such values as [fields] segment in the configuration"
+        )
+    # As in a screener, the policy says which fields its segments are made of.
+    fields = settings.fields.model_copy(
+        update={
+            "segment": segmentation.field,
+            "amount": segmentation.amount_field,
+            "model": None if model else settings.fields.model,
+        }
+    )
+    step("Reading")
+    table = read_table(file, fields)
+    step("Deciding")
+    scores = scores_of(table, model, step.advance)
+    decisions = decisions_for(table, scores, policy, datetime.now(UTC), settings.screen.enforced)
+    write_table(decisions, out)
+    flagged = int(decisions["is_fraud"].sum())
+    warnings = lookalike_warnings(table, policy.segment_values)
+    return Predicted(len(table), flagged, flagged / len(table), warnings)
+
+
+def _policy_and_model(
+    thresholds: Path, settings: Settings, step: Steps
+) -> tuple[Policy, Model | None]:
+    policy = read_policy(thresholds, settings.blank_policy())
+    model = _load(settings.model, policy.model, step)
+    if model is None:
+        if policy.model:
+            raise FraudgateError(
+                f"{thresholds} was tuned for model {policy.model}; give that model with --model"
+            )
+        return policy, None
+    # A short form binds to the model. A full file names its own, or none for ready scores.
+    policy = read_policy(thresholds, settings.blank_policy().replace(model=model.hash))
+    if policy.model != model.hash:
+        raise FraudgateError(
+            f"{thresholds} was tuned on ready scores, not for model {model.hash}; "
+            "tune with that model, or predict without one"
+        )
+    return policy, model
+
+
+def _load(configured: ModelSettings, wanted: str | None, step: Steps) -> Model | None:
+    if configured.path is None:
+        return None
+    step("Loading the model")
+    from fraudgate.models.load import load_model  # slow to import, and ready scores never need it
+
+    return load_model(find_model(configured.path, wanted), configured.optional_inputs)
+
+
+def _refuse_overwriting(inputs: list[Path | None], outputs: list[Path]) -> None:
+    taken = {path.resolve() for path in inputs if path}
+    for path in outputs:
+        if path.resolve() in taken:
+            raise FraudgateError(f"{path} is already used by this command; write to another file")
+        taken.add(path.resolve())

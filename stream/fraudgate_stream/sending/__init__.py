@@ -1,0 +1,1 @@
+"""Sending files to the transactions and labels topics."""

@@ -1,0 +1,81 @@
+"""`replay` and `labels import`. The whole file is checked before anything is sent."""
+
+import asyncio
+import math
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import polars as pl
+
+from fraudgate.errors import FraudgateError
+from fraudgate.files.table import read_table
+from fraudgate.files.times import parse_time
+from fraudgate_stream.sending.messages import label_rows, to_messages, transaction_rows
+from fraudgate_stream.sending.send import ROWS_ENCODED_AT_ONCE, send_rows
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.terminal import Steps
+
+
+@dataclass(frozen=True)
+class Replayed:
+    topic: str
+    sent: int
+
+    def __str__(self) -> str:
+        return f"Sent {self.sent:,} transactions to {self.topic}."
+
+
+@dataclass(frozen=True)
+class Imported:
+    topic: str
+    sent: int
+    frauds: int
+    skipped: int
+
+    def __str__(self) -> str:
+        skipped = f" Rows skipped for having no label: {self.skipped:,}." if self.skipped else ""
+        return f"Sent {self.sent:,} labels to {self.topic}, {self.frauds:,} of them fraud.{skipped}"
+
+
+def replay_file(
+    file: Path, settings: Settings, rate: float | None, dry_run: bool, step: Steps
+) -> Replayed:
+    if rate is not None and not 0 < rate < math.inf:
+        raise FraudgateError("--rate must be a number of transactions a second, above 0")
+    step("Reading")
+    rows = transaction_rows(read_table(file, settings.fields))
+    topic, key = settings.topics.transactions, settings.fields.id
+    if dry_run:
+        _print(rows, key)
+    else:
+        step("Sending")
+        asyncio.run(send_rows(settings.kafka, topic, rows, key, rate, step.advance))
+    return Replayed(topic, rows.height)
+
+
+def import_label_file(
+    file: Path,
+    settings: Settings,
+    source: str | None,
+    final: bool,
+    label_time: str | None,
+    dry_run: bool,
+    step: Steps,
+) -> Imported:
+    unit = settings.fields.microseconds_per_time_unit
+    known_at = None if label_time is None else parse_time("--label-time", label_time, unit)
+    step("Reading")
+    table = read_table(file, settings.fields)
+    rows, topic = label_rows(table, source, final, known_at), settings.topics.labels
+    if dry_run:
+        _print(rows, "id")
+    else:
+        step("Sending")
+        asyncio.run(send_rows(settings.kafka, topic, rows, on_progress=step.advance))
+    return Imported(topic, rows.height, int(rows["is_fraud"].sum()), len(table) - rows.height)
+
+
+def _print(rows: pl.DataFrame, key: str) -> None:
+    for chunk in rows.iter_slices(ROWS_ENCODED_AT_ONCE):
+        sys.stdout.buffer.write(b"\n".join(to_messages(chunk, key).values) + b"\n")
