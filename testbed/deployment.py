@@ -7,13 +7,22 @@ import subprocess
 import sys
 import time
 import uuid
+from functools import cached_property
 from pathlib import Path
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka.admin import (
+    AdminClient,
+    AlterConfigOpType,
+    ConfigEntry,
+    ConfigResource,
+    NewPartitions,
+)
 
 from fraudgate_stream.kafka.topics import create_topics
 from fraudgate_stream.redis_client import connect_redis
 from fraudgate_stream.settings import Topics, load_settings
+from fraudgate_stream.store.policies import PolicyStore
 from fraudgate_stream.telemetry.members import Roll
 
 FRAUDGATE = [sys.executable, "-m", "fraudgate_stream"]
@@ -100,6 +109,12 @@ class Deployment:
         self.processes.append(Process(command, log_path, cwd=self.folder, **options))
         return self.processes[-1]
 
+    def publish(self, **changes):
+        """Publish the live policy, or else the blank one, with these fields changed."""
+        store = PolicyStore(self.settings)
+        current = store.current() or self.settings.blank_policy()
+        return store.commit(current.replace(**changes), current.version)
+
     def members(self, role=None):
         with connect_redis(self.settings.redis) as client:
             return Roll(client, self.settings.redis).members(role)
@@ -116,6 +131,34 @@ class Deployment:
             if count % 50_000 == 0:
                 producer.flush(60)
         assert producer.flush(60) == 0 and not failures, failures[:1]
+
+    def send_in_transaction(self, topic, values, commit=True, **record):
+        producer = Producer({"bootstrap.servers": self.brokers, "transactional.id": uuid.uuid4()})
+        producer.init_transactions(60)
+        producer.begin_transaction()
+        for value in values:
+            producer.produce(self.topic(topic), json.dumps(value), **record)
+        producer.flush(60)
+        (producer.commit_transaction if commit else producer.abort_transaction)(60)
+
+    def alter_topic(self, topic, name, value):
+        entry = ConfigEntry(name, str(value), incremental_operation=AlterConfigOpType.SET)
+        resource = ConfigResource("topic", self.topic(topic), incremental_configs=[entry])
+        self._admin.incremental_alter_configs([resource])[resource].result(30)
+
+    def grow_topic(self, topic, partitions):
+        name = self.topic(topic)
+        self._admin.create_partitions([NewPartitions(name, partitions)])[name].result(30)
+
+    def expire(self, topic, partition, before):
+        """Delete records, as retention does."""
+        target = TopicPartition(self.topic(topic), partition, before)
+        for deletion in self._admin.delete_records([target]).values():
+            deletion.result(30)
+
+    @cached_property
+    def _admin(self):
+        return AdminClient({"bootstrap.servers": self.brokers})
 
     def _consumer(self, group):
         return Consumer(

@@ -118,13 +118,9 @@ def _struct_for(wanted: Mapping[str, Wanted], is_top: bool = True) -> type[Struc
             fields[name] = (field.kind.type,) if field.required else (field.kind.type, None)
     for parent, inner in children.items():
         fields[parent] = (_struct_for(inner, is_top=False) | None, None)
-    return msgspec.defstruct(
-        "Event",
-        [(_attribute(key), *field) for key, field in fields.items()],
-        rename={_attribute(key): key for key in fields},
-        kw_only=True,
-        gc=False,
-    )
+    declared: list[Any] = [(_attribute(key), *field) for key, field in fields.items()]
+    keys = {_attribute(key): key for key in fields}
+    return msgspec.defstruct("Event", declared, rename=keys, kw_only=True, gc=False)
 
 
 def _nested(event: Struct, name: str) -> Any:

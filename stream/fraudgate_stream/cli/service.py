@@ -20,3 +20,12 @@ def init(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         print_json(outcomes)
     else:
         print("\n".join(f"{outcome:8} {name}" for name, outcome in outcomes.items()))
+
+
+@app.command()
+def screen(config: ConfigOption = None) -> None:
+    """Decide each transaction under the live policy, until stopped."""
+    from fraudgate_stream.screen.process import ScreenProcess
+    from fraudgate_stream.transport.agent import serve
+
+    serve(ScreenProcess(settings_from(config)).run())

@@ -1,0 +1,91 @@
+"""`fraudgate screen`: the parts of a screener, put together."""
+
+import asyncio
+import gc
+import logging
+import sys
+from typing import cast
+
+from prometheus_client import REGISTRY
+
+from fraudgate_stream.kafka.dead_letters import DeadLetters
+from fraudgate_stream.kafka.sender import open_sender
+from fraudgate_stream.kafka.topics import require_topics
+from fraudgate_stream.screen.follower import Follower
+from fraudgate_stream.screen.gate import Gate
+from fraudgate_stream.screen.screener import Screener
+from fraudgate_stream.screen.tally import Tally
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.telemetry.members import Report
+from fraudgate_stream.telemetry.presence import Presence
+from fraudgate_stream.transport.agent import BatchAgent
+
+log = logging.getLogger(__name__)
+MAX_UNCONFIRMED_RECORDS = 50_000
+MOSTLY_REJECTING = "most input is becoming dead letters; see `fraudgate dead-letters list`"
+
+
+class ScreenProcess:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        topics = settings.topics
+        self._agent = BatchAgent(settings, "screen", [topics.transactions], MAX_UNCONFIRMED_RECORDS)
+        self._dead_letters = DeadLetters(topics.dead_letters)
+        self._tally = Tally()
+        self._presence = Presence(settings, "screen", self._report)
+        self._follower = Follower(settings, self._on_policy_change)
+
+    async def run(self) -> None:
+        kafka, topics = self._settings.kafka, self._settings.topics
+        REGISTRY.register(self._tally)
+        with self._presence:
+            await require_topics(kafka, [topics.transactions, topics.policies])
+            outputs = [topics.decisions, topics.flags, topics.dead_letters]
+            async with open_sender(kafka, outputs) as sender:
+                await asyncio.to_thread(self._follower.start)
+                await self._wait_for_gate()
+                _tune_interpreter()
+                screener = Screener(self._gate, sender, topics, self._dead_letters, self._tally)
+                await self._agent.run(screener, start_at_latest=kafka.start_at == "latest")
+
+    async def _wait_for_gate(self) -> None:
+        """Joining the group without a policy would hold partitions that others could screen."""
+        said = None
+        while self._follower.gate is None:
+            if (troubles := self._follower.troubles()) != said:
+                log.warning("waiting", extra={"cause": "; ".join(said := troubles)})
+            await asyncio.sleep(0.02)
+
+    def _gate(self) -> Gate:
+        return cast(Gate, self._follower.gate)
+
+    def _on_policy_change(self) -> None:
+        if gate := self._follower.gate:
+            self._tally.policy_version = gate.policy.version
+        self._presence.announce()
+
+    def _report(self) -> Report:
+        follower, tally, gate = self._follower, self._tally, self._follower.gate
+        report = self._agent.report()
+        if gate is None:
+            report.problems = follower.troubles() or report.problems
+        else:
+            report.warnings = follower.troubles()
+            report.policy_version, report.model = gate.policy.version, gate.model_name
+        if tally.is_mostly_rejecting:
+            report.problems.append(MOSTLY_REJECTING)
+        report.processed, report.blocked = tally.processed, tally.blocked
+        report.per_second, report.latency_p99_ms = tally.recent()
+        report.dead_letters = dict(self._dead_letters.counts)
+        report.adoption_ms = follower.adoption_ms
+        report.loaded_models = [model.hash for model in list(follower.models.loaded.values())]
+        report.refused_models = {h: why for h, why in dict(follower.models.refused).items() if h}
+        return report
+
+
+def _tune_interpreter() -> None:
+    # A batch makes thousands of short-lived tuples, each of which would count towards a collection.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    # The thread that adopts a policy waits this long for the GIL at each of its steps.
+    sys.setswitchinterval(0.001)

@@ -1,0 +1,93 @@
+"""The screener's processor: each fetch becomes decisions, flags and dead letters."""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Awaitable, Callable, Iterator, Sequence
+from itertools import chain, compress
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from fraudgate_stream.kafka.dead_letters import DeadLetters
+from fraudgate_stream.kafka.sender import Sender
+from fraudgate_stream.screen.gate import Gate, Verdicts
+from fraudgate_stream.screen.tally import Tally
+from fraudgate_stream.settings import Topics
+from fraudgate_stream.transport.records import Record, Records
+
+# Large enough to spread fixed costs; small enough to stay in cache and meet a new policy soon.
+BATCH_RECORDS = 2048
+
+
+class Piece(NamedTuple):
+    source: Records
+    items: Sequence[Record]
+
+
+class Screener:
+    def __init__(
+        self,
+        gate: Callable[[], Gate],
+        sender: Sender,
+        topics: Topics,
+        dead_letters: DeadLetters,
+        tally: Tally,
+    ) -> None:
+        self._gate = gate
+        self._sender = sender
+        self._topics = topics
+        self._dead_letters = dead_letters
+        self._tally = tally
+
+    async def process(self, fetch: list[Records]) -> Awaitable[None]:
+        for number, batch in enumerate(_batches(fetch)):
+            if number:
+                await asyncio.sleep(0)  # lets the last batch leave, and heartbeats through
+            await self._screen(batch)
+        return self._sender.confirmation()
+
+    def flush(self) -> None:
+        """Nothing is ever held back."""
+
+    async def _screen(self, batch: list[Piece]) -> None:
+        gate = self._gate()
+        records = list(chain.from_iterable(piece.items for piece in batch))
+        stamps_ms = np.fromiter(map(attrgetter("timestamp"), records), np.float64, len(records))
+        if gate.model is None or gate.model.compiled:
+            verdicts, rejected = gate.screen(records, stamps_ms)
+        else:  # a model that runs as it is may take longer than a heartbeat can wait
+            verdicts, rejected = await asyncio.to_thread(gate.screen, records, stamps_ms)
+
+        start = 0
+        for source, items in batch:
+            end = start + len(items)
+            await self._send(verdicts, start, end, source.partition)
+            if own := {row: why for row, why in rejected.items() if start <= row < end}:
+                await self._dead_letters.send(self._sender, source, records, own)
+            start = end
+        self._tally.add(stamps_ms, len(verdicts.rows), sum(verdicts.blocked), len(rejected))
+
+    async def _send(self, verdicts: Verdicts, start: int, end: int, partition: int) -> None:
+        """Keeping to the input's partition keeps each key's order, with no hashing."""
+        own = slice(bisect_left(verdicts.rows, start), bisect_left(verdicts.rows, end))
+        keys, messages, blocked = verdicts.keys[own], verdicts.messages[own], verdicts.blocked[own]
+        await self._sender.send(self._topics.decisions, keys, messages, partition)
+        flag_keys, flags = list(compress(keys, blocked)), list(compress(messages, blocked))
+        await self._sender.send(self._topics.flags, flag_keys, flags, partition)
+
+
+def _batches(fetch: list[Records]) -> Iterator[list[Piece]]:
+    """Cut large partitions up and put small ones together. Partitions take turns."""
+    batch: list[Piece] = []
+    size = 0
+    for start in range(0, max(len(source.items) for source in fetch), BATCH_RECORDS):
+        for source in fetch:
+            if items := source.items[start : start + BATCH_RECORDS]:
+                if size + len(items) > BATCH_RECORDS:
+                    yield batch
+                    batch, size = [], 0
+                batch.append(Piece(source, items))
+                size += len(items)
+    if batch:
+        yield batch

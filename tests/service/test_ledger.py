@@ -1,0 +1,35 @@
+from hypothesis import given
+from hypothesis import strategies as st
+
+from fraudgate_stream.transport.ledger import Ledger
+from fraudgate_stream.transport.records import Records
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 5)), min_size=1), st.randoms())
+def test_no_offset_counts_while_an_earlier_one_is_unfinished(fetches, random):
+    ledger, ends, unfinished = Ledger(), {}, {}
+    for partition, length in fetches:
+        start = ends.get(("t", partition), 0)
+        ends["t", partition] = start + length
+        records = Records("t", partition, start, start + length, [])
+        unfinished[ledger.open([records], now=0)] = records
+
+    for entry in random.sample(list(unfinished), len(unfinished)):
+        ledger.finish(entry)
+        del unfinished[entry]
+        for records in unfinished.values():
+            assert ledger.finished_up_to.get(("t", records.partition), 0) <= records.start
+
+    assert ledger.finished_up_to == ends
+
+
+def test_work_from_before_a_rebalance_commits_nothing():
+    ledger = Ledger()
+    before = ledger.open([Records("t", 0, 0, 10, [])], now=0)
+    ledger.reset({})
+    ledger.open([Records("t", 0, 0, 4, [])], now=1)
+
+    ledger.finish(before)
+
+    assert before.abandoned
+    assert ledger.finished_up_to == {}
