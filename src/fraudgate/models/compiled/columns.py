@@ -14,7 +14,7 @@ from fraudgate.models.reasons import GAP, UNSEEN, UNUSABLE
 from fraudgate.schema import Floats, Ints
 
 REFUSED = math.inf  # what a category becomes when the model's encoder raises on it
-CHUNK = 896  # rows prepared at once: whole sweep blocks, few enough to stay in the cache
+CHUNK = 768  # rows prepared at once: few enough to stay in the cache
 
 
 class Unsupported(Exception):

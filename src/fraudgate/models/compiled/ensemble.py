@@ -13,7 +13,7 @@ from fraudgate.schema import Bools, Floats, Ints
 MAX_SWEPT_LEAVES = 256
 EDGES_A_LANE = GAP_BIN - 1
 # The sweep visits every split, whatever the rows, so the walk is quicker for only a few.
-MIN_SWEPT_ROWS = 8
+MIN_SWEPT_ROWS = 20
 
 
 @dataclass(frozen=True)
@@ -111,9 +111,13 @@ def _lay_out_lanes(nodes: Records) -> tuple[Records, Floats, list[int], list[int
     lane_of, bin_of = np.zeros((2, len(nodes)), np.int64)
 
     def add_lane(column: int, limits: Floats) -> None:
-        padded = 2 ** len(limits).bit_length() - 1  # for a binary search of fixed depth
-        lanes.append((column, len(edges), padded))
-        edges.extend([*limits, *[math.inf] * (padded - len(limits))])
+        # A search tree stored level by level from index 1, which is searched without branching.
+        depth = len(limits).bit_length()
+        padded = np.pad(limits, (1, 2**depth - len(limits) - 1), constant_values=math.inf)
+        lanes.append((column, len(edges), depth))
+        edges.append(math.nan)
+        for level in reversed(range(depth)):
+            edges.extend(padded[2**level :: 2 ** (level + 1)])
 
     is_split, by_category = nodes["left"] != 0, nodes["subset"] != 0
     for column in np.unique(nodes["column"][is_split]).tolist():

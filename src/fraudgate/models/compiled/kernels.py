@@ -48,13 +48,13 @@ NODE = np.dtype(
     [("threshold", "f8"), ("left", "u4"), ("column", "u4"), ("subset", "u4"), ("gap_right", "?")],
     align=True,
 )
-LANE = np.dtype([("column", "u4"), ("edge_start", "u4"), ("edge_count", "u4")])
+LANE = np.dtype([("column", "u4"), ("edge_start", "u4"), ("depth", "u4")])
 CUT = np.dtype(
     [("lane", "u4"), ("subset", "u4"), ("bin", "u1"), ("first_leaf", "u1"), ("right_leaf", "u1")],
     align=True,
 )
 GAP_BIN = 255
-BLOCK = 128  # rows swept at once
+VECTOR = 64  # bytes in the widest vector register
 WALKERS = 512  # (tree, row) pairs that descend together
 
 
@@ -195,52 +195,55 @@ def sweep(
     bias: float,
     totals: Floats,
 ) -> None:
-    """Apply every split of every tree to a block of rows, one byte a row, in vector instructions.
+    """Apply every split of every tree to all the rows, one byte a row, in vector instructions.
 
     Leaves are numbered left to right and splits come parents first. A row holds the leftmost leaf
     it may yet reach, so it is at a split exactly when it holds that split's first leaf.
     """
-    bins = np.zeros((2 * len(lanes) + 1, BLOCK), np.uint8)
-    scratch = len(bins) - 1
-    leaf_of = np.empty(BLOCK, np.uint8)
-    for start in range(0, len(totals), BLOCK):
-        sums = totals[start : start + BLOCK]
-        rows = len(sums)
-        for index in range(len(lanes)):
-            lane = lanes[index]
-            x, limits = columns[lane.column, start:], edges[lane.edge_start :]
-            gaps_high, gaps_low = bins[2 * index], bins[2 * index + 1]
-            for row in range(BLOCK):
-                gaps_high[row] = 0
-            stride = np.uint64((lane.edge_count + 1) >> 1)
-            while stride:
+    rows = len(totals)
+    width = -(-rows // VECTOR) * VECTOR
+    bins = _rank(columns, lanes, edges, width)
+    scratch = np.uint32(len(bins) - 1)
+    leaf_of = np.empty(width, np.uint8)
+    for row in range(rows):
+        totals[row] = bias
+    first_cut = 0
+    for tree in range(len(tree_ends)):
+        for row in range(width):
+            leaf_of[row] = 0
+        for index in range(first_cut, tree_ends[tree]):
+            cut = cuts[np.uint64(index)]
+            lane, limit, here, right = cut.lane, cut.bin, cut.first_leaf, cut.right_leaf
+            subset = cut.subset
+            if subset:
                 for row in range(rows):
-                    probe = np.uint64(gaps_high[row]) + stride - np.uint64(1)
-                    gaps_high[row] += stride * np.uint64(limits[probe] < x[row])
-                stride >>= np.uint64(1)
-            for row in range(rows):
-                gaps_high[row] = GAP_BIN if np.isnan(x[row]) else gaps_high[row]
-            for row in range(BLOCK):
-                gaps_low[row] = gaps_high[row] + 1  # GAP_BIN wraps round to 0
-
+                    bins[scratch, row] = subsets[subset, bins[lane, row]]
+                lane = scratch
+            for row in range(width):
+                turns = (leaf_of[row] == here) & (bins[lane, row] > limit)
+                leaf_of[row] = right if turns else leaf_of[row]
+        values = leaves[first_cut + tree :]  # a tree has one more leaf than it has splits
         for row in range(rows):
-            sums[row] = bias
-        first_cut = 0
-        for tree in range(len(tree_ends)):
-            for row in range(BLOCK):
-                leaf_of[row] = 0
-            for index in range(first_cut, tree_ends[tree]):
-                cut = cuts[np.uint64(index)]
-                source, limit, here, right = cut.lane, cut.bin, cut.first_leaf, cut.right_leaf
-                if cut.subset:
-                    subset = subsets[cut.subset]
-                    for row in range(rows):
-                        bins[scratch, row] = subset[bins[source, row]]
-                    source = np.uint32(scratch)
-                for row in range(BLOCK):
-                    turns = (leaf_of[row] == here) & (bins[source, row] > limit)
-                    leaf_of[row] = right if turns else leaf_of[row]
-            values = leaves[first_cut + tree :]  # a tree has one more leaf than it has splits
+            totals[row] += values[leaf_of[row]]
+        first_cut = tree_ends[tree]
+
+
+@kernel
+def _rank(columns: Floats, lanes: Records, edges: Floats, width: int) -> Bytes:
+    """Each lane's bins with gaps highest and with gaps lowest, and a last row to spare."""
+    rows = columns.shape[1]
+    bins = np.zeros((2 * len(lanes) + 1, width), np.uint8)
+    place = np.empty(rows, np.uint32)
+    for index in range(len(lanes)):
+        lane = lanes[index]
+        x, limits, lowest = columns[lane.column], edges[lane.edge_start :], 1 << lane.depth
+        for row in range(rows):
+            place[row] = 1
+        for _ in range(lane.depth):
             for row in range(rows):
-                sums[row] += values[leaf_of[row]]
-            first_cut = tree_ends[tree]
+                place[row] = 2 * place[row] + (limits[place[row]] < x[row])
+        for row in range(rows):
+            rank = GAP_BIN if np.isnan(x[row]) else place[row] - lowest
+            bins[2 * index, row] = rank
+            bins[2 * index + 1, row] = rank + 1  # GAP_BIN wraps round to 0
+    return bins
