@@ -27,6 +27,7 @@ class RecordedRun(Run):
     published_version: int | None = None
     counts: Counts = Field(Counts(), description="Of the whole archive")
     collector_lag_seconds: float = 0
+    dry_run: bool = False
 
     def as_row(self) -> pl.DataFrame:
         row = {**dict(self), "record": self.model_dump_json()}

@@ -90,12 +90,10 @@ class Summary:
         """The outcomes of the clock's day and of the `days` before it."""
         if self.clock is None:
             return self.outcomes
-        span = self.day(days), self.day(0)
-        return Outcomes(
-            self.outcomes.cells.filter(pl.col("day").is_between(*span)),
-            self.outcomes.reports.filter(pl.col("day").is_between(*span)),
-            self.outcomes.hours.filter((pl.col("hour") // 24).is_between(*span)),
-        )
+        is_recent = pl.col("day").is_between(self.day(days), self.day(0))
+        cells, reports = self.outcomes.cells, self.outcomes.reports
+        # The hours stay whole, so that they still tell the same time.
+        return Outcomes(cells.filter(is_recent), reports.filter(is_recent), self.outcomes.hours)
 
 
 class _Stored(msgspec.Struct):

@@ -20,7 +20,7 @@ from fraudgate_stream.archive.rows import one_per_id
 from fraudgate_stream.archive.summary import Counts, Coverage, Layout, Snapshot, Summary
 from fraudgate_stream.archive.table import File, Table
 
-ROWS_AT_ONCE = 1_500_000
+ROWS_AT_ONCE = 1_000_000
 MAX_VALUES = 500  # of the segment field; any others are counted under `*`
 SPARE_DAYS = 3  # of cells, in case the clock steps back
 # Past this, adding an amount to a sum and taking it away again would not restore the sum.

@@ -44,6 +44,12 @@ def _due_for_merging(files: list[File]) -> list[File]:
     return chosen
 
 
+def summarise(archive: Archive, first_layout: Layout) -> None:
+    """Keep the stored summary close to the tables, so that a new process has little to count."""
+    with archive.errors():
+        archive.summariser.current(first_layout, any_layout=True)
+
+
 def expire(archive: Archive, now: datetime) -> None:
     """Delete whole days of old decisions, with their labels, and old runs.
 

@@ -1,0 +1,1 @@
+"""`fraudgate collect`: from the decisions and labels topics into the archive."""

@@ -1,0 +1,78 @@
+"""`fraudgate collect`: the parts of a collector, put together."""
+
+import asyncio
+import gc
+import time
+from collections import deque
+
+from fraudgate_stream.archive.archive import Archive, layout_for
+from fraudgate_stream.collect.collector import Collector
+from fraudgate_stream.collect.keeper import Keeper
+from fraudgate_stream.collect.writer import FLUSH_ROWS, Writer
+from fraudgate_stream.kafka.dead_letters import DeadLetters
+from fraudgate_stream.kafka.sender import open_sender
+from fraudgate_stream.kafka.topics import require_topics
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.telemetry.members import Report
+from fraudgate_stream.telemetry.presence import Presence
+from fraudgate_stream.transport.agent import BatchAgent
+
+RECENT_SECONDS = 10
+
+
+class CollectProcess:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._inputs = [settings.topics.decisions, settings.topics.labels]
+        self._agent = BatchAgent(settings, "collect", self._inputs, 2 * FLUSH_ROWS)
+        self._dead_letters = DeadLetters(settings.topics.dead_letters)
+        archive = Archive(settings.archive)
+        layout = layout_for(settings.blank_policy(), settings.recalibrate.window_days)
+        self._keeper = Keeper(archive, layout)
+        self._writer = Writer(archive, self._keeper.wake)
+        self._collector: Collector | None = None
+        self._progress = deque([(time.monotonic(), 0)], maxlen=RECENT_SECONDS)
+
+    async def run(self) -> None:
+        settings = self._settings
+        with Presence(settings, "collect", self._report):
+            await require_topics(settings.kafka, self._inputs)
+            async with open_sender(settings.kafka, [settings.topics.dead_letters]) as sender:
+                # Joining the group first would hold partitions that others could collect.
+                await self._writer.open()
+                self._keeper.start()
+                # Each fetch makes thousands of tuples, all of which count towards a collection.
+                gc.freeze()
+                gc.set_threshold(50_000)
+                self._collector = Collector(settings, self._writer, sender, self._dead_letters)
+                await self._read_and_write(self._collector)
+
+    async def _read_and_write(self, collector: Collector) -> None:
+        """The writer outlives the agent, which hands it the last rows as it stops."""
+        writing = asyncio.ensure_future(self._writer.run())
+        reading = asyncio.ensure_future(self._agent.run(collector))
+        try:
+            done, _ = await asyncio.wait([writing, reading], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            reading.cancel()
+            await asyncio.wait([reading])
+            writing.cancel()
+
+    def _report(self) -> Report:
+        report = self._agent.report()
+        if problem := self._writer.problem:
+            report.problems.insert(0, problem)
+        if warning := self._keeper.warning:
+            report.warnings.append(warning)
+        report.processed = self._collector.processed if self._collector else 0
+        report.per_second = self._rate(report.processed)
+        report.dead_letters = dict(self._dead_letters.counts)
+        return report
+
+    def _rate(self, processed: int) -> float:
+        now = time.monotonic()
+        if now - self._progress[-1][0] >= 1:
+            self._progress.append((now, processed))
+        then, processed_then = self._progress[0]
+        return (processed - processed_then) / max(now - then, 1)
