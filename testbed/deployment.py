@@ -10,6 +10,7 @@ import uuid
 from functools import cached_property
 from pathlib import Path
 
+import tomli_w
 from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
 from confluent_kafka.admin import (
     AdminClient,
@@ -37,12 +38,6 @@ def wait_until(condition, timeout=60, interval=0.05):
             raise TimeoutError(f"waited {timeout} s at {code.co_filename}:{code.co_firstlineno}")
         time.sleep(interval)
     return value
-
-
-def _toml(value):
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{json.dumps(k)} = {_toml(v)}" for k, v in value.items()) + "}"
-    return json.dumps(value, default=str)
 
 
 class Process(subprocess.Popen):
@@ -85,7 +80,8 @@ class Deployment:
         """Merge keys into the configuration, for the processes started from now on."""
         for name, keys in sections.items():
             self._sections.setdefault(name, {}).update(keys)
-        self.config.write_text("".join(f"{k} = {_toml(v)}\n" for k, v in self._sections.items()))
+        with_paths_as_text = json.loads(json.dumps(self._sections, default=str))
+        self.config.write_text(tomli_w.dumps(with_paths_as_text))
         self.settings = load_settings(self.config)
 
     def init(self):

@@ -17,3 +17,8 @@ def describe_invalid(error: ValidationError) -> str:
             cause = "unknown key"
         causes.append(f"{place}: {cause}" if place else cause)
     return "; ".join(causes)
+
+
+def printable(text: object) -> str:
+    """Users' text must not be able to steer the terminal, or to forge a line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
+from types import GenericAlias
 from typing import Any, NamedTuple
 
 import msgspec
@@ -44,6 +45,22 @@ class EventDecoder:
 
     def from_objects(self, objects: Sequence[Mapping[str, Any]]) -> Decoded:
         return self._read(lambda item: msgspec.convert(item, self._type, strict=False), objects, {})
+
+    def from_columns(self, column_of: Callable[[str], list[Any] | None], count: int) -> Decoded:
+        """Check a table's columns. `column_of` gives None for one that the table lacks."""
+        present = {name: c for name in self._wanted if (c := column_of(name)) is not None}
+        columns: dict[str, Sequence[Any]] = {}
+        try:
+            for name, (kind, required) in self._wanted.items():
+                if name in present or required:
+                    listed = GenericAlias(list, kind.type)
+                    columns[name] = msgspec.convert(present.get(name), listed, strict=False)
+                else:
+                    columns[name] = [None] * count
+        except msgspec.ValidationError:  # row by row, to say which is wrong
+            rows = zip(*present.values(), strict=True) if present else [()] * count
+            return self.from_objects([dict(zip(present, row, strict=True)) for row in rows])
+        return Decoded(range(count), columns, {})
 
     def _read(
         self, parse: Callable[[Any], Struct], items: Sequence[Any], rejected: dict[int, Rejection]

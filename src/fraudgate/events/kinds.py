@@ -52,6 +52,8 @@ def as_texts(values: Sequence[Any]) -> Sequence[str | None]:
 def _as_text(value: str | float | bool | None) -> str | None:
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, float) and math.isnan(value):  # a data frame's way to write a gap
+        return None
     return str(int(value) if isinstance(value, float) and value.is_integer() else value).lower()
 
 

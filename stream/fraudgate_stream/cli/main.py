@@ -23,8 +23,8 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError) as error:
-        from fraudgate.errors import FraudgateError
+        from fraudgate.errors import FraudgateError, printable
 
         if not isinstance(error, FraudgateError | OSError):
             raise
-        sys.exit(f"error: {error}")
+        sys.exit("\n".join(map(printable, f"error: {error}".split("\n"))))

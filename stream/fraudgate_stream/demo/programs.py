@@ -1,7 +1,10 @@
 """Finding a program on PATH, or else fetching conda-forge's build into the user's cache."""
 
 import asyncio
+import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -20,18 +23,25 @@ def fetch_package(package: str) -> Path:
     prefix = CACHE / "".join(character for character in package if character.isalnum())
     finished = prefix / ".finished"
     if not finished.exists():
-        asyncio.run(_install(package, prefix))
+        # rattler's threads can crash an interpreter as it exits, so it gets one of its own.
+        command = [sys.executable, "-m", __name__, package, str(prefix)]
+        result = subprocess.run(command, capture_output=True, text=True)
+        if result.returncode:
+            cause = result.stderr.strip().rpartition("\n")[2]
+            raise FraudgateError(
+                f"cannot fetch {package} from conda-forge ({cause}); install it and put it on PATH"
+            )
         finished.touch()
     return prefix
 
 
-async def _install(package: str, prefix: Path) -> None:
+async def _install(package: str, prefix: str) -> None:
     from rattler import VirtualPackage, install, solve
 
-    try:
-        records = await solve(["conda-forge"], [package], virtual_packages=VirtualPackage.detect())
-        await install(records, prefix, show_progress=False)
-    except Exception as error:  # rattler's errors share no base class
-        raise FraudgateError(
-            f"cannot fetch {package} from conda-forge ({error}); install it and put it on PATH"
-        ) from error
+    records = await solve(["conda-forge"], [package], virtual_packages=VirtualPackage.detect())
+    await install(records, prefix, show_progress=False)
+
+
+if __name__ == "__main__":
+    asyncio.run(_install(*sys.argv[1:]))
+    os._exit(0)

@@ -72,9 +72,10 @@ class Screener:
         """Keeping to the input's partition keeps each key's order, with no hashing."""
         own = slice(bisect_left(verdicts.rows, start), bisect_left(verdicts.rows, end))
         keys, messages, blocked = verdicts.keys[own], verdicts.messages[own], verdicts.blocked[own]
-        await self._sender.send(self._topics.decisions, keys, messages, partition)
+        # Flags go first, so that a crash between the two sends leaves no block without its flag.
         flag_keys, flags = list(compress(keys, blocked)), list(compress(messages, blocked))
         await self._sender.send(self._topics.flags, flag_keys, flags, partition)
+        await self._sender.send(self._topics.decisions, keys, messages, partition)
 
 
 def _batches(fetch: list[Records]) -> Iterator[list[Piece]]:
