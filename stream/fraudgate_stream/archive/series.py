@@ -7,6 +7,7 @@ from fraudgate.learning.outcomes import MAX_LOGIT
 from fraudgate.segments import ANY
 from fraudgate_stream.archive.summary import Summary
 
+STRAY_EVENTS = 10  # so few on a day beyond the clock are wrongly dated, and would stretch a chart
 _COUNT, _BLOCKED = pl.col("count"), pl.col("blocked")
 _TRAFFIC = {
     "decisions": _COUNT.sum().cast(pl.Int64),
@@ -68,7 +69,10 @@ def label_delays(summary: Summary) -> pl.DataFrame:
 
 def _by(summary: Summary, days: int, keys: list[str], *figures: pl.Expr) -> pl.DataFrame:
     """Figures by day, segment and further keys."""
-    groups = summary.recent(days).cells.group_by("day", "value", "band", *keys).agg(*figures)
+    tomorrow = summary.day(-1) or 0
+    is_credible = (pl.col("day") <= tomorrow) | (_COUNT.sum().over("day") > STRAY_EVENTS)
+    cells = summary.recent(days).cells.filter(is_credible)
+    groups = cells.group_by("day", "value", "band", *keys).agg(*figures)
     band = pl.lit(pl.Series(summary.segmentation.bands)).gather(pl.col("band"))
     return groups.select(
         pl.col("day").cast(pl.Date),

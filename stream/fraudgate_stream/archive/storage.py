@@ -4,7 +4,7 @@ import os
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -30,6 +30,10 @@ class Folder:
 
     def uri(self, name: str = "") -> str:
         return str(self._root / name)
+
+    def check_access(self, folder: str) -> None:
+        with suppress(FileNotFoundError):
+            os.scandir(self._root / folder).close()
 
     def get(self, name: str) -> bytes | None:
         try:
@@ -86,6 +90,9 @@ class Bucket:
 
     def uri(self, name: str = "") -> str:
         return f"{self._root}/{name}"
+
+    def check_access(self, folder: str) -> None:
+        self._store.list_with_delimiter(folder)
 
     def get(self, name: str) -> bytes | None:
         try:

@@ -87,10 +87,10 @@ class Summary:
         return math.floor(in_days(self.clock)) - days_ago if self.clock else None
 
     def recent(self, days: int) -> Outcomes:
-        """The outcomes of the clock's day and of the `days` before it."""
+        """The outcomes from `days` before the clock's day onwards."""
         if self.clock is None:
             return self.outcomes
-        is_recent = pl.col("day").is_between(self.day(days), self.day(0))
+        is_recent = pl.col("day") >= self.day(days)
         cells, reports = self.outcomes.cells, self.outcomes.reports
         # The hours stay whole, so that they still tell the same time.
         return Outcomes(cells.filter(is_recent), reports.filter(is_recent), self.outcomes.hours)

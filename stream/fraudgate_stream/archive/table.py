@@ -46,6 +46,7 @@ class Table:
         self._name = name
         self._schema = schema
         self._time_column = time_column
+        self._has_existed = False
 
     def files(self) -> list[File]:
         """The files that now make up the table. They stay readable for hours."""
@@ -71,8 +72,15 @@ class Table:
 
     def create(self) -> DeltaTable:
         """Open the table, which is created if need be."""
-        if log := self._open():
-            return log
+        log = self._open()
+        if log is None and self._has_existed:
+            # Rows written where a volume should be would vanish when it is mounted again.
+            raise OSError(f"the {self._name} table has gone; put it back, or restart to begin anew")
+        log = log or self._create()
+        self._has_existed = True
+        return log
+
+    def _create(self) -> DeltaTable:
         try:
             log = DeltaTable.create(
                 self._storage.uri(self._name),
@@ -81,6 +89,8 @@ class Table:
                 configuration=PROPERTIES,
                 storage_options=self._storage.delta_options,
                 raise_if_key_not_exists=False,
+                # Trying again after losing a race would create the table a second time.
+                commit_properties=CommitProperties(max_commit_retries=0),
             )
         except DeltaError:
             if log := self._open():  # another process was quicker
@@ -117,10 +127,12 @@ class Table:
         uri = self._storage.uri(self._name)
         try:
             log = DeltaTable(uri, storage_options=self._storage.delta_options)
-        except TableNotFoundError:
-            # deltalake says the same of a folder that it may not read, on which this raises.
-            self._storage.get(f"{self._name}/_delta_log/_last_checkpoint")
-            return None
+        except DeltaError as error:
+            # deltalake takes a folder that it may not read for an absent one, and is vague on S3.
+            self._storage.check_access(f"{self._name}/_delta_log")
+            if isinstance(error, TableNotFoundError):
+                return None
+            raise
         found = log.metadata().configuration.get(FORMAT_PROPERTY)
         if found is None:
             raise FraudgateError(f"{uri} is not a fraudgate table; choose another [archive] path")

@@ -17,6 +17,7 @@ from fraudgate_stream.errors import Unavailable
 log = logging.getLogger(__name__)
 TableName: TypeAlias = Literal["decisions", "labels"]
 FLUSH_ROWS = 250_000
+FLUSH_FRAMES = 2000  # a trickle makes many small ones, and each has its overhead
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 4.0
 
 ARCHIVED = Counter("fraudgate_archived", "Rows written to the archive", ["table"])
@@ -32,6 +33,10 @@ class Batch:
         self.started, self.due, self.taken = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.written = asyncio.Event()
 
+    @property
+    def is_full(self) -> bool:
+        return self.rows >= FLUSH_ROWS or sum(map(len, self.frames.values())) >= FLUSH_FRAMES
+
 
 class Writer:
     """One batch fills while the one before it is written, and there is never a third."""
@@ -46,13 +51,13 @@ class Writer:
 
     async def add(self, table: TableName, rows: pl.DataFrame) -> asyncio.Event:
         """Wait for room, and return what is set once the rows are durable."""
-        if self._batch.rows >= FLUSH_ROWS:
+        if self._batch.is_full:
             await self._batch.taken.wait()
         batch = self._batch
         batch.frames.setdefault(table, []).append(rows)
         batch.rows += rows.height
         batch.started.set()
-        if batch.rows >= FLUSH_ROWS:
+        if batch.is_full:
             batch.due.set()
         return batch.written
 

@@ -1,0 +1,1 @@
+"""`fraudgate recalibrate`: from the archive to new thresholds."""
