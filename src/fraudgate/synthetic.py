@@ -26,6 +26,7 @@ TYPICAL_AMOUNT = {"grocery": 28, "dining": 22, "fashion": 55, "electronics": 130
 # How far a fraud's behaviour lies from a good payment's, in standard deviations of each signal.
 SEPARATION = 1.0
 SIGNALS = 5
+LEARNED_SHARE = 0.62  # of the true slope; a model meets few frauds among ordinary payments
 
 
 def transactions(
@@ -61,7 +62,7 @@ def transactions(
     signals = random.normal(SEPARATION * is_fraud, size=(SIGNALS, rows))
     if drift_from is not None:
         # The true log odds rise by SEPARATION for each unit of each signal.
-        signals[:, round(drift_from * rows) :] += drift / (SEPARATION * SIGNALS)
+        signals[:, round(drift_from * rows) :] += drift / (SEPARATION * SIGNALS * LEARNED_SHARE)
     elapsed = np.sort(random.uniform(0, days, rows))
     delay = median_delay_days * random.lognormal(0, 0.8, rows)
     return pl.DataFrame(

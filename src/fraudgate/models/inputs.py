@@ -4,6 +4,7 @@ A model file does not record this. Its encoders and imputers say most of it, and
 by trying the model on made-up rows.
 """
 
+import math
 from collections.abc import Iterator, Mapping
 from itertools import combinations, islice
 from typing import Any
@@ -43,13 +44,20 @@ def find_inputs(
     gaps = {name: [None if name == other else row[name] for other in names] for name in names}
     inputs = _inputs(row)
     failures = trial.scorer(inputs)(*as_batch(inputs, gaps)).failures
-    inputs = [each._replace(nullable=at not in failures) for at, each in enumerate(inputs)]
-    return inputs, Probes(hints, row)
+    infinite = {name: [x if isinstance(x, str) else math.inf] for name, x in row.items()}
+    takes_infinity = not trial.scorer(inputs)(*as_batch(inputs, infinite)).failures
+    return [
+        each._replace(nullable=at not in failures, takes_infinity=takes_infinity)
+        for at, each in enumerate(inputs)
+    ], Probes(hints, row)
 
 
 def _inputs(row: Mapping[str, Any]) -> list[Input]:
+    """Inputs of the row's kinds, which leave it to the model to refuse a value."""
+    kinds = {name: isinstance(value, str) for name, value in row.items()}
     return [
-        Input(name, "text" if isinstance(x, str) else "number", True) for name, x in row.items()
+        Input(name, "text" if is_text else "number", nullable=True, takes_infinity=True)
+        for name, is_text in kinds.items()
     ]
 
 

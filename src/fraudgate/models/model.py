@@ -20,6 +20,7 @@ class Input(NamedTuple):
     kind: Literal["number", "text"]
     nullable: bool = False  # the model handles a gap here
     optional: bool = False  # the key may be absent, which counts as a gap
+    takes_infinity: bool = False
 
 
 class Scores(NamedTuple):

@@ -83,8 +83,10 @@ class PlainScorer:
         """The rows known to fail without asking the model."""
         names, strict = self._names("number"), {x.name for x in self.inputs if not x.nullable}
         gaps = np.isnan(numbers) & np.array([name in strict for name in names], np.bool_)
+        finite = [not x.takes_infinity for x in self.inputs if x.kind == "number"]
+        infinite = np.isinf(numbers) & np.array(finite, np.bool_)
         failures: dict[int, str] = {}
-        for row, at in np.argwhere(gaps | np.isinf(numbers)).tolist():
+        for row, at in np.argwhere(gaps | infinite).tolist():
             failures.setdefault(row, (GAP if gaps[row, at] else UNUSABLE).format(names[at]))
         for name, words in zip(self._names("text"), texts, strict=True):
             if name in strict and None in words:

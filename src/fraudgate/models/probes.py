@@ -13,7 +13,10 @@ from fraudgate.schema import Floats, Ints
 
 UNSEEN_WORD = "never seen before"
 UNSEEN_NUMBER = 987_654.5
-ODD: dict[str, list[Any]] = {"text": [UNSEEN_WORD, None], "number": [UNSEEN_NUMBER, -3, 0, None]}
+ODD: dict[str, list[Any]] = {
+    "text": [UNSEEN_WORD, None],
+    "number": [UNSEEN_NUMBER, -3, 0, math.inf, None],
+}
 ANY_SIZE = [0.0, 1.0, 2.0, *np.geomspace(0.01, 20_000, 17).round(2).tolist()]
 
 

@@ -86,7 +86,7 @@ class Compiler:
             return _then(votes, lambda total: total / count), False
         if name == "XGBClassifier":
             self.tolerance = 1e-5  # XGBoost adds up in single precision
-            columns = _as_float32(_with_category_codes(model, features))
+            columns = [x.then(Op.FLOAT32) for x in numeric(_with_category_codes(model, features))]
             if sparse:  # it takes what a sparse matrix leaves out for gaps
                 columns = [column.then(Op.REPLACE, 0, math.nan) for column in columns]
             return _then(self._trees(columns, *tree_formats.from_xgboost(model)), expit), False

@@ -49,7 +49,11 @@ def _input_features(plain: PlainScorer) -> list[Feature]:
     features: dict[str, Feature] = {}
     for at, each in enumerate(each for each in plain.inputs if each.kind == "number"):
         features[each.name] = Column(
-            each, Op.NUMBER, at, refuses_gap=not each.nullable, refuses_infinity=True
+            each,
+            Op.NUMBER,
+            at,
+            refuses_gap=not each.nullable,
+            refuses_infinity=not each.takes_infinity,
         )
     for at, each in enumerate(each for each in plain.inputs if each.kind == "text"):
         features[each.name] = Text(each, at, plain.hints.gap_in(each.name))

@@ -1,0 +1,1 @@
+"""A baseline model, and thresholds for it, from a file of labelled transactions."""
