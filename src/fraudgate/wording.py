@@ -4,7 +4,7 @@ import math
 
 
 def money(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 or value == round(value) else f"{value:,.2f}"
+    return f"{value:,.0f}" if abs(value) >= 10 or value == round(value) else f"{value:,.2f}"
 
 
 def percent(share: float | None) -> str:
@@ -17,4 +17,6 @@ def score(threshold: float | None) -> str:
     """A threshold, with enough digits to tell it from 0 and from 1."""
     if threshold is None or threshold == math.inf:
         return "flag nothing"
-    return f"{threshold:.6g}" if threshold > 0.999 else f"{threshold:.3g}"
+    gap = min(threshold, 1 - threshold)
+    places = 3 if gap <= 0 else min(9, max(3, 1 - math.floor(math.log10(gap))))
+    return f"{threshold:.{places}f}"

@@ -60,7 +60,7 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 def print_assessment(assessment: "Assessment") -> None:
     tuned = assessment.tuned
-    figures = ("Cost", "Saving", "Flag rate", "Precision", "Recall")
+    figures = ("Cost", "Tuning saves", "Flag rate", "Precision", "Recall")
     columns = (Column(name, justify="right", no_wrap=True) for name in figures)
     table = Table("", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for name, effect in {"Tuned thresholds": tuned, **assessment.alternatives}.items():

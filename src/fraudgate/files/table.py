@@ -9,7 +9,9 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.fields import Fields
 from fraudgate.files import cells
-from fraudgate.files.formats import FORMULA, Sheet, loosely, read_sheet
+from fraudgate.files.delimited import FORMULA
+from fraudgate.files.formats import read_sheet
+from fraudgate.files.sheet import Sheet, loosely
 from fraudgate.files.times import as_times
 from fraudgate.schema import Floats
 
@@ -143,7 +145,7 @@ class Table:
     def _read(
         self, name: str, convert: Callable[[pl.Series], pl.Series], required: bool = False
     ) -> pl.Series:
-        column = self._column(name)
+        column = self._column(name).alias("cell")  # polars reads some names as patterns
         if self._sheet.separator:
             column = column.str.strip_chars().replace("", None)
             if column.str.starts_with("'").any():

@@ -9,10 +9,12 @@ from fraudgate.files.cells import BadCell, as_numbers, as_text, refuse, tidied
 
 UTC_TIME = pl.Datetime("us", "UTC")
 LATEST_EPOCH_MICROSECONDS = 7_258_118_400 * 10**6  # the year 2200
+SPREADSHEET_DAYS = (25_569, 55_000)  # from 1970 to 2050
 
 _ISO_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f")
 _DATE_AND_CLOCK = (
-    r"^(?<date>.+?)(?:[t ,]+(?<hour>\d\d?):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?"
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?<date>.+?)"
+    r"(?:[t ,]+(?<hour>\d\d?):(?<minute>[0-5]\d)(?::(?<second>[0-5]\d(?:[.,]\d+)?))?"
     r" ?(?<half>[ap]m)? ?(?:z|utc|gmt)?(?:(?<sign>[+-])(?<hours>\d\d):?(?<minutes>\d\d)?)?)?$"
 )
 # The shape of a date, once its parts are joined by spaces, and how to read it.
@@ -60,7 +62,10 @@ def as_iso(times: pl.Expr) -> pl.Expr:
 
 
 def _from_epoch(text: pl.Series, microseconds_per_unit: float) -> pl.Series:
-    microseconds = as_numbers(text) * microseconds_per_unit
+    numbers = as_numbers(text)
+    if numbers.is_between(*SPREADSHEET_DAYS).all():
+        refuse(numbers.is_not_null(), "may be a spreadsheet's count of days; format it as a date")
+    microseconds = numbers * microseconds_per_unit
     refuse(
         ~microseconds.is_between(0, LATEST_EPOCH_MICROSECONDS),
         "is not between 1970 and 2200; set [fields] time_unit to s, ms, us or ns",

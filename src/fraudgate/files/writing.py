@@ -6,7 +6,8 @@ from typing import IO, cast
 
 import polars as pl
 
-from fraudgate.files.formats import FORMULA, format_of
+from fraudgate.files.delimited import FORMULA
+from fraudgate.files.formats import format_of
 from fraudgate.files.times import as_iso
 
 

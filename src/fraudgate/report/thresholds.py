@@ -50,7 +50,7 @@ def write_report(
         source=source,
         warnings=warnings,
         policy=policy,
-        costs={cell: getattr(policy.costs, cell) for cell in CELLS},
+        costs={cell: str(getattr(policy.costs, cell)).removesuffix(".0") for cell in CELLS},
         assessment=assessment,
         segments=[segment for segment in assessment.segments if segment.segment in listed],
         points=points,

@@ -100,8 +100,8 @@ def assess(
     by_segment = (
         tuned.with_columns(
             value=rows.segment_values,
-            band=decisions.band,
-            cut=decisions.threshold,
+            band=pl.Series(decisions.band),
+            cut=pl.Series(decisions.threshold),
             cost_at_half=at_half["cost"],
         )
         .group_by("value", "band", "cut")

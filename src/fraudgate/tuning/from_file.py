@@ -90,16 +90,16 @@ def decisions_for(
     values = None if column is None else column.to_list()
     decider = Decider(policy, now)
     decisions = decider.decide(scores, amounts, values, now)
-    fields = table.fields
+    fields, is_fraud = table.fields, pl.Series(decisions.is_fraud)
     return pl.select(
         id=table.ids(),
         time=table.times() if table.has(fields.time) else pl.lit(None, UTC_TIME),
-        amount=amounts,
+        amount=pl.Series(amounts),
         segment=pl.Series(decider.segment_names(decisions.band, values)),
-        fraud_probability=scores,
+        fraud_probability=pl.Series(scores),
         threshold=pl.Series(decisions.threshold).replace(np.inf, None),
-        is_fraud=decisions.is_fraud,
-        action=pl.when(decisions.is_fraud).then(pl.lit("block")).otherwise(pl.lit("allow")),
+        is_fraud=is_fraud,
+        action=pl.when(is_fraud).then(pl.lit("block")).otherwise(pl.lit("allow")),
         enforced=pl.lit(enforced),
         policy_version=pl.lit(policy.version, pl.Int64),
         model=table.texts(fields.model) if fields.model else pl.lit(policy.model, pl.String),

@@ -22,24 +22,23 @@ def to_messages(frame: pl.DataFrame, key: str = "id") -> Messages:
         as_iso(pl.selectors.datetime()),
         (pl.selectors.float() | pl.selectors.decimal()).cast(pl.Float64).fill_nan(None),
     )
-    paths = {name: pl.nth(at) for at, name in enumerate(frame.columns)}
+    paths = {tuple(name.split(".")): pl.nth(at) for at, name in enumerate(frame.columns)}
     values = plain.select(_nested(paths).struct.json_encode().cast(pl.Binary)).to_series()
     return Messages(frame[key].cast(pl.String).cast(pl.Binary).to_list(), values.to_list())
 
 
-def _nested(columns: dict[str, pl.Expr]) -> pl.Expr:
-    branches: dict[str, dict[str, pl.Expr]] = defaultdict(dict)
+def _nested(columns: dict[tuple[str, ...], pl.Expr]) -> pl.Expr:
+    branches: dict[str, dict[tuple[str, ...], pl.Expr]] = defaultdict(dict)
     for path, column in columns.items():
-        name, _, rest = path.partition(".")
-        branches[name][rest] = column
+        branches[path[0]][path[1:]] = column
     members = []
     for name, branch in branches.items():
-        if "" in branch and len(branch) > 1:
+        if () in branch and len(branch) > 1:
             raise FraudgateError(
                 f"a dot nests one field in another, so {name!r} cannot stand beside "
-                f"{name + '.' + max(branch)!r}; rename one of those columns"
+                f"{'.'.join((name, *max(branch)))!r}; rename one of those columns"
             )
-        members.append((branch[""] if "" in branch else _nested(branch)).alias(name))
+        members.append((branch[()] if () in branch else _nested(branch)).alias(name))
     return pl.struct(members)
 
 
@@ -57,12 +56,10 @@ def transaction_rows(table: Table) -> pl.DataFrame:
             column = _event_times(table)
         elif name in (fields.amount, fields.score):
             column = table.numbers(name)
-        else:
-            column = table.typed(name)
+        elif (column := table.typed(name)).dtype == pl.Binary:
+            column = column.bin.encode("base64")
         if column.dtype.is_float():
             table.refuse(name, column.is_infinite(), "is infinite, which JSON cannot hold")
-        if column.dtype == pl.Binary:
-            table.refuse(name, column.is_not_null(), "is raw bytes, which JSON cannot hold")
         columns.append(column)
     return pl.DataFrame(columns)
 

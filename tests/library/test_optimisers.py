@@ -1,0 +1,302 @@
+"""The optimisers against brute force. Whole-number inputs keep the arithmetic exact."""
+
+import itertools
+import math
+import subprocess
+import sys
+from dataclasses import FrozenInstanceError
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from sklearn.metrics import fbeta_score, precision_score, recall_score
+
+import fraudgate
+from fraudgate import (
+    CostMatrix,
+    FraudgateError,
+    Limits,
+    best_recall_at_precision,
+    cost_ratio_range,
+    expected_cost,
+    optimal_threshold_by_cost,
+    optimal_threshold_within_limits,
+    optimal_thresholds_by_segment,
+    threshold_sweep,
+)
+
+DAYS = 2
+CELLS = ("cost_fn", "cost_fp", "cost_tn", "cost_tp")
+
+
+class Row(NamedTuple):
+    fraud: bool
+    score: float
+    amount: int
+    weight: int
+    segment: str
+
+
+class Case(NamedTuple):
+    rows: list
+    cells: dict  # name: (rate, fee)
+    cells_in_a: dict
+
+    @property
+    def arguments(self):
+        def written(cells):
+            return {n: f"{rate} * amount {fee:+}" if rate else fee for n, (rate, fee) in cells}
+
+        in_a = {"a": written(self.cells_in_a.items())} if self.cells_in_a else {}
+        cost = CostMatrix(**written(self.cells.items()), segments=in_a)
+        return [row.fraud for row in self.rows], [row.score for row in self.rows], cost
+
+    @property
+    def details(self):
+        _, _, amounts, weights, segments = zip(*self.rows, strict=True)
+        weights = None if set(weights) == {1} else weights
+        return {"amounts": amounts, "weights": weights, "segments": segments}
+
+    def cuts(self, segment=None):
+        scores = {row.score for row in self.rows if segment in (None, row.segment)}
+        return sorted({*scores, math.inf})
+
+    def apply(self, cut):
+        """Cost, frauds caught and false alarms, under a threshold or a table of them."""
+        cost = caught = false_alarms = 0
+        for row in self.rows:
+            flagged = row.score >= (cut[row.segment] if isinstance(cut, dict) else cut)
+            cell = [["cost_tn", "cost_fp"], ["cost_fn", "cost_tp"]][row.fraud][flagged]
+            rate, fee = (self.cells | (self.cells_in_a if row.segment == "a" else {}))[cell]
+            cost += row.weight * (rate * row.amount + fee)
+            caught += row.weight * (flagged and row.fraud)
+            false_alarms += row.weight * (flagged and not row.fraud)
+        return cost, caught, false_alarms
+
+    def meets(self, cut, limits):
+        _, caught, false_alarms = self.apply(cut)
+        flagged, total = caught + false_alarms, sum(row.weight for row in self.rows)
+        return (
+            (not flagged or caught / flagged >= (limits.min_precision or 0))
+            and (limits.max_flag_rate is None or flagged / total <= limits.max_flag_rate)
+            and (
+                limits.max_false_positives_per_day is None
+                or false_alarms / DAYS <= limits.max_false_positives_per_day
+            )
+        )
+
+
+def rows(weights=st.integers(0, 3), min_size=1):  # noqa: B008
+    scores = st.integers(0, 8).map(lambda eighths: eighths / 8)  # few values, so many ties
+    row = st.builds(Row, st.booleans(), scores, st.integers(0, 50), weights, st.sampled_from("abc"))
+    return st.lists(row, min_size=min_size, max_size=20).filter(lambda r: any(x.weight for x in r))
+
+
+flat = st.tuples(st.just(0), st.integers(-5, 40))
+tariffs = flat | st.tuples(st.integers(0, 2), st.integers(-5, 40))
+usual = {"cost_fn": (1, 10), "cost_fp": (0, 2), "cost_tn": (0, 0), "cost_tp": (0, 1)}
+cases = st.one_of(
+    st.builds(
+        Case, rows(st.just(1)), st.fixed_dictionaries(dict.fromkeys(CELLS, flat)), st.just({})
+    ),
+    st.builds(Case, rows(min_size=8), st.just(usual), st.just({})),
+    st.builds(
+        Case,
+        rows(),
+        st.fixed_dictionaries(dict.fromkeys(CELLS, tariffs)),
+        st.dictionaries(st.sampled_from(CELLS), tariffs),
+    ),
+)
+tenths = st.integers(1, 10).map(lambda count: count / 10)
+any_limits = st.builds(
+    Limits,
+    min_precision=st.none() | tenths,
+    max_flag_rate=st.none() | tenths | st.just(0),
+    max_false_positives_per_day=st.none() | st.integers(0, 3),
+)
+
+
+@given(cases)
+@settings(max_examples=250)
+def test_the_optimum_is_the_highest_of_the_cheapest_thresholds(case):
+    y, scores, cost = case.arguments
+    threshold, total = optimal_threshold_by_cost(y, scores, cost, **case.details)
+
+    assert (total, -threshold) == min((case.apply(cut)[0], -cut) for cut in case.cuts())
+    assert expected_cost(y, np.array(scores) >= threshold, cost, **case.details) == total
+
+
+def check_against_every_choice(case, limits, choices, optimise):
+    allowed = [cut for cut in choices if case.meets(cut, limits)]
+    if limits.min_precision and not any(case.apply(cut)[1] for cut in allowed):
+        with pytest.raises(FraudgateError, match="no threshold reaches a precision"):
+            optimise(*case.arguments, limits=limits, days=DAYS, **case.details)
+        return
+    chosen, total = optimise(*case.arguments, limits=limits, days=DAYS, **case.details)
+    assert case.meets(chosen, limits)
+    assert total == case.apply(chosen)[0] == min(case.apply(cut)[0] for cut in allowed)
+
+
+@given(cases, any_limits)
+@settings(max_examples=250)
+def test_one_threshold_within_limits(case, limits):
+    check_against_every_choice(case, limits, case.cuts(), optimal_threshold_within_limits)
+
+
+def every_table(case):
+    return [
+        dict(zip("abc", cuts, strict=True)) for cuts in itertools.product(*map(case.cuts, "abc"))
+    ]
+
+
+@given(cases, any_limits)
+@settings(max_examples=200)
+def test_segments_share_one_budget(case, limits):
+    check_against_every_choice(case, limits, every_table(case), optimal_thresholds_by_segment)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_shared_budget_among_many_thresholds(seed):
+    random = np.random.default_rng(seed)
+    drawn = zip(random.random(48).tolist(), random.random(48), itertools.cycle("abc"), strict=False)
+    amounts = iter(random.integers(1, 300, 48).tolist())
+    many = [Row(bool(luck < score + 0.2), score, next(amounts), 1, s) for score, luck, s in drawn]
+    case, limits = Case(many, usual, {}), Limits(max_flag_rate=0.45, min_precision=0.9)
+
+    check_against_every_choice(case, limits, every_table(case), optimal_thresholds_by_segment)
+
+
+@given(cases, tenths)
+def test_best_recall_at_a_precision(case, precision):
+    y, scores, cost = case.arguments
+    limits = Limits(min_precision=precision)
+    most, highest = max((case.apply(c)[1], c) for c in case.cuts() if case.meets(c, limits))
+    assume(most)
+
+    point = best_recall_at_precision(y, scores, precision, cost, **case.details)
+
+    assert point.threshold == highest
+    assert point.precision >= precision
+
+
+@given(cases)
+@settings(max_examples=25)
+@pytest.mark.filterwarnings("ignore:A single label")
+def test_the_sweep_agrees_with_scikit_learn(case):
+    y, scores, _ = case.arguments
+    options = {"sample_weight": case.details["weights"], "zero_division": 0}
+
+    sweep = threshold_sweep(*case.arguments, **case.details)
+
+    assert sweep.thresholds.tolist() == case.cuts()
+    for point in sweep:
+        flagged = np.array(scores) >= point.threshold
+        assert point[1:] == pytest.approx(
+            (
+                precision_score(y, flagged, **options),
+                recall_score(y, flagged, **options),
+                fbeta_score(y, flagged, beta=1, **options),
+                fbeta_score(y, flagged, beta=2, **options),
+                np.average(flagged, weights=options["sample_weight"]),
+                case.apply(point.threshold)[0],
+            )
+        )
+
+
+def test_key_points_on_a_grid_in_any_order():
+    y, scores = [1, 0, 0, 0, 1, 0, 1, 1], [0.25, 0.3, 0.35, 0.4, 0.6, 0.7, 0.85, 0.95]
+
+    sweep = threshold_sweep(y, scores, CostMatrix(1, 2), thresholds=[0.9, 0.1, 0.5, 0.8, 0.2])
+
+    assert sweep.thresholds.tolist() == [0.9, 0.1, 0.5, 0.8, 0.2]
+    assert sweep.best_recall.threshold == 0.2
+    assert sweep.best_precision.threshold == 0.8
+    assert sweep.best_f1.threshold == 0.5
+    assert (sweep.least_cost.threshold, sweep.least_cost.cost) == (0.8, 2)
+
+
+@given(rows(st.just(1), min_size=4), st.integers(1, 9), st.integers(1, 9))
+def test_the_optimum_holds_over_exactly_its_range_of_cost_ratios(drawn, miss, alarm):
+    y, scores = [row.fraud for row in drawn], np.array([row.score for row in drawn])
+    assume(len(set(y)) == 2)
+    threshold, ratio, low, high = cost_ratio_range(y, scores, CostMatrix(miss + 1, alarm, 0, 1))
+
+    def is_optimal(at_ratio):
+        cost = CostMatrix(at_ratio, 1)
+        best = optimal_threshold_by_cost(y, scores, cost).total_cost
+        return expected_cost(y, scores >= threshold, cost) <= best + 1e-9
+
+    assert ratio == pytest.approx(miss / alarm)
+    assert low - 1e-9 <= ratio <= high + 1e-9
+    assert is_optimal(low) and is_optimal(min(high, 1000))
+    assert low == 0 or not is_optimal(low * 0.99)
+    assert high == math.inf or not is_optimal(high * 1.01)
+
+
+@pytest.mark.parametrize(
+    ("y", "scores", "optimum"),
+    [
+        ([0, 0], [0.2, 0.9], (math.inf, 0)),
+        ([1, 1], [0.2, 0.9], (0.2, 0)),
+        ([0, 1], [0.5, 0.5], (0.5, 5)),
+        ([0] * 30 + [1], [0.5] * 31, (math.inf, 120)),
+    ],
+)
+def test_one_class_and_constant_scores_get_the_true_optimum(y, scores, optimum):
+    assert optimal_threshold_by_cost(y, scores) == optimum
+
+
+@pytest.mark.parametrize("vector", [list, np.array, pd.Series, pl.Series])
+def test_costs_by_segment_and_band_from_any_kind_of_array(vector):
+    cost = CostMatrix("amount", segments={"7": {"cost_fn": 1}, "*/100-250": {"cost_fn": 30}})
+    details = {"amounts": vector([120.0, 120.0, 4.0]), "segments": vector([7, None, 8])}
+
+    assert expected_cost(vector([1, 1, 1]), vector([False] * 3), cost, **details) == 1 + 30 + 4
+
+
+@pytest.mark.parametrize(
+    ("y", "scores", "options", "cause"),
+    [
+        ([], [], {}, "y_true is empty"),
+        ([0, 1], [0.1], {}, "lengths differ"),
+        ([0, 1], [0.1, math.nan], {}, r"y_proba\[1\] is nan"),
+        ([0, math.nan], [0.1, 0.2], {}, r"y_true\[1\] is nan"),
+        ([-1, 1], [0.1, 0.2], {}, r"binary.*y_true\[0\] is -1"),
+        ([0, 0.5], [0.1, 0.2], {}, "binary"),
+        (["no", "yes"], [0.1, 0.2], {}, "must hold numbers"),
+        ([0, 1], [[0.9, 0.1], [0.2, 0.8]], {}, "predict_proba"),
+        ([0, 1], [0.1, 0.2], {"amounts": [1, -2]}, r"amounts\[1\] is negative"),
+        ([0, 1], [0.1, 0.2], {"weights": [0, 0]}, "all zero"),
+        ([0, 1], [0.1, 0.2], {"cost": CostMatrix("amount")}, "pass `amounts`"),
+        ([0, 1], [0.1, 0.2], {"cost": CostMatrix(segments={"a": {"cost_fp": 1}})}, "`segments`"),
+    ],
+)
+def test_bad_input_names_its_cause(y, scores, options, cause):
+    with pytest.raises(FraudgateError, match=cause):
+        optimal_threshold_by_cost(y, scores, **options)
+
+
+def test_an_unmet_limit_says_what_can_be_met():
+    with pytest.raises(FraudgateError, match=r"precision of 0.9; the best is 0.6666"):
+        best_recall_at_precision([0, 1, 1, 0], [0.1, 0.2, 0.3, 0.4], 0.9)
+
+
+def test_costs_are_frozen():
+    with pytest.raises(FrozenInstanceError):
+        CostMatrix().cost_fp = 1
+
+
+def test_the_library_imports_only_what_a_name_needs():
+    script = """
+import sys, fraudgate
+fraudgate.optimal_threshold_by_cost([0, 1], [0.1, 0.9]), fraudgate.Policy
+assert not {"sklearn", "polars", "numba", "scipy"} & set(sys.modules)
+from fraudgate import *
+assert not {"aiokafka", "faust", "redis", "fastapi", "fraudgate_stream"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    assert not hasattr(fraudgate, "no_such_name")
