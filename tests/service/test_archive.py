@@ -2,6 +2,7 @@ import tempfile
 import zlib
 from collections import Counter
 from datetime import date
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -281,3 +282,16 @@ def test_an_archive_that_cannot_be_read_is_not_taken_for_empty(tmp_path):
 
     with pytest.raises(Unavailable, match="Not a directory"):
         open_archive(tmp_path / "file").summary()
+
+
+def test_the_manuals_example_finds_the_same_outcomes(tmp_path, monkeypatch):
+    manual = Path(__file__).parents[2] / "docs" / "archive.md"
+    example = manual.read_text().split("```python")[1].split("```")[0]
+    monkeypatch.chdir(tmp_path)
+    decisions = [decision(1, on=1), decision(1), decision(2)]
+    add(Archive(ArchiveSettings()), decisions, [label(1, False, on=3), label(1, on=2), label(1)])
+
+    exec(example, names := {})
+
+    outcomes = names["outcomes"].sort("id").select("id", "time", "label")
+    assert outcomes.rows() == [("1", day(0), False), ("2", day(0), None)]

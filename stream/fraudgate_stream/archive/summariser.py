@@ -15,7 +15,7 @@ from fraudgate_stream.archive.summary import (
 from fraudgate_stream.archive.tally import Tables, count_afresh, count_changes, has_all_its_days
 from fraudgate_stream.errors import Unavailable
 
-STORED_SUMMARY = "summary.msgpack"
+STORED_SUMMARY = "summary.cache"
 WORTH_STORING = 200_000  # rows that the stored summary lacks
 
 

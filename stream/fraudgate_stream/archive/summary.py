@@ -3,6 +3,7 @@
 import io
 import math
 import operator
+import zlib
 from dataclasses import astuple, dataclass, field
 from datetime import datetime
 from typing import NamedTuple
@@ -97,7 +98,6 @@ class Summary:
 
 
 class _Stored(msgspec.Struct):
-    format: int
     coverage: Coverage
     counts: Counts
     tables: list[bytes]
@@ -108,16 +108,18 @@ def encode_summary(summary: Summary) -> bytes:
     for table in (summary.outcomes.cells, summary.outcomes.reports, summary.outcomes.hours):
         table.write_parquet(content := io.BytesIO(), compression="lz4", statistics=False)
         tables.append(content.getvalue())
-    return msgspec.msgpack.encode(_Stored(FORMAT, summary.coverage, summary.counts, tables))
+    body = msgspec.msgpack.encode(_Stored(summary.coverage, summary.counts, tables))
+    return _header(body) + body
 
 
 def decode_summary(content: bytes) -> Summary | None:
     """None for a summary that is damaged or of another format, since it can be made again."""
-    try:
-        stored = msgspec.msgpack.decode(content, type=_Stored)
-        if stored.format != FORMAT:
-            return None
-        outcomes = Outcomes(*map(pl.read_parquet, stored.tables))
-    except (msgspec.DecodeError, pl.exceptions.PolarsError):
+    header, newline, body = content.partition(b"\n")
+    if header + newline != _header(body):
         return None
-    return Summary(stored.coverage, stored.counts, outcomes)
+    stored = msgspec.msgpack.decode(body, type=_Stored)
+    return Summary(stored.coverage, stored.counts, Outcomes(*map(pl.read_parquet, stored.tables)))
+
+
+def _header(body: bytes) -> bytes:
+    return f"fraudgate summary, format {FORMAT}, checksum {zlib.crc32(body):08x}\n".encode()

@@ -1,12 +1,11 @@
 """Decision and label messages become rows of the archive."""
 
 from collections.abc import Sequence
-from contextlib import suppress
+from datetime import datetime
 from typing import Annotated, Any, Literal, NamedTuple
 
 import numpy as np
 import polars as pl
-import pyarrow as pa
 from msgspec import Meta
 
 from fraudgate.events import kinds
@@ -15,19 +14,21 @@ from fraudgate.events.kinds import Kind
 from fraudgate.events.rejection import Rejection
 from fraudgate.fields import Fields
 from fraudgate.files.cells import NO, YES
+from fraudgate.schema import Floats
 from fraudgate_stream.archive.rows import DECISIONS, LABELS, TIME
 
 MAX_MESSAGE_BYTES = 256 * 1024
 
 _BOOLEAN = Kind(bool, "true or false")
 _SPELLED = Kind(bool | int | float | str, "one of 0/1, true/false, yes/no or fraud/legit")
+_TIME = Kind(Annotated[datetime, Meta(tz=True)], "an ISO 8601 time with its zone")
 _SEGMENT = Kind(Annotated[str, Meta(max_length=1024)], "a string of up to 1024 characters")
 _VERSION = Kind(Annotated[int, Meta(ge=0, lt=2**62)], "a whole number, 0 or more")
 _TRUTHS = dict.fromkeys(YES, True) | dict.fromkeys(NO, False)
 
 _DECISION = {
     "id": Wanted(kinds.ID),
-    "time": Wanted(kinds.TIME),
+    "time": Wanted(_TIME),
     "amount": Wanted(kinds.AMOUNT.or_null()),
     "segment": Wanted(_SEGMENT.or_null()),
     "fraud_probability": Wanted(kinds.SCORE.or_null()),
@@ -37,7 +38,7 @@ _DECISION = {
     "enforced": Wanted(_BOOLEAN),
     "policy_version": Wanted(_VERSION),
     "model": Wanted(kinds.NAME.or_null(), required=False),
-    "decided_at": Wanted(kinds.TIME),
+    "decided_at": Wanted(_TIME),
 }
 _LABEL = {
     "id": Wanted(kinds.ID),
@@ -62,10 +63,11 @@ class Parser:
     def decisions(self, messages: Sequence[bytes | None]) -> Parsed:
         decoded = self._decisions.from_json(messages, MAX_MESSAGE_BYTES)
         columns = decoded.columns
-        times = {name: self._screeners_times(columns[name]) for name in ("time", "decided_at")}
+        times = {name: _aware_times(columns[name]) for name in ("time", "decided_at")}
         texts = {name: kinds.as_texts(columns[name]) for name in ("id", "model")}
         rows = _frame({**columns, **times, **texts}, DECISIONS)
-        return _without_bad(rows, {n: rows[n].is_null() for n in times}, decoded, self._decisions)
+        bad = {name: column.is_null() for name, column in times.items() if column.has_nulls()}
+        return _without_bad(rows, bad, decoded, self._decisions)
 
     def labels(self, messages: Sequence[bytes | None]) -> Parsed:
         decoded = self._labels.from_json(messages, MAX_MESSAGE_BYTES)
@@ -76,7 +78,7 @@ class Parser:
         converted = {
             "id": kinds.as_texts(columns["id"]),
             "is_fraud": _truths(columns["is_fraud"]),
-            "label_time": self._times(times),
+            "label_time": _times(kinds.as_microseconds(times, self._per_unit)),
             "source": sources,
             "final": _truths([final or False for final in columns["final"]]),
         }
@@ -85,20 +87,18 @@ class Parser:
         bad["label_time"] &= pl.Series([time is not None for time in times], dtype=pl.Boolean)
         return _without_bad(rows, bad, decoded, self._labels)
 
-    def _screeners_times(self, values: Sequence[Any]) -> pl.Series:
-        """The same as `_times`, and far quicker on the ISO times that screeners write."""
-        with suppress(TypeError, pa.ArrowInvalid):
-            texts = pl.Series(values, dtype=pl.String).to_arrow()
-            times = pl.Series(texts.cast(pa.timestamp("us", "UTC")))
-            micros = times.to_physical().to_numpy()
-            if ((micros >= kinds.EARLIEST_TIME) & (micros < kinds.LATEST_TIME)).all():
-                return times
-        return self._times(values)
 
-    def _times(self, values: Sequence[Any]) -> pl.Series:
-        """Null for what is absent, or no plausible time."""
-        micros = kinds.as_microseconds(values, self._per_unit)
-        return pl.Series(np.where(np.isinf(micros), np.nan, micros), nan_to_null=True).cast(TIME)
+def _aware_times(values: Sequence[datetime]) -> pl.Series:
+    seconds = np.fromiter(map(datetime.timestamp, values), np.float64, len(values))
+    return _times((seconds * 1e6).round())
+
+
+def _times(micros: Floats) -> pl.Series:
+    """Null for what is absent, or no plausible time."""
+    is_plausible = (micros >= kinds.EARLIEST_TIME) & (micros < kinds.LATEST_TIME)
+    times = np.where(is_plausible, micros, 0).astype(np.int64).view("datetime64[us]")
+    times[~is_plausible] = np.datetime64("NaT", "us")
+    return pl.Series(times).cast(TIME)
 
 
 def _frame(columns: dict[str, Any], schema: pl.Schema) -> pl.DataFrame:

@@ -19,7 +19,7 @@ def describe_run(run: RecordedRun, policy: Policy) -> str:
         lines += ["", *_changes(policy, shown.policy, "New" if run.move else "Proposed")]
     lines += [f"\nalert: {alert.message}" for alert in run.alerts if alert.message not in reason]
     if run.needs_operator and not run.dry_run:
-        lines.append("\nA proposal waits for an operator; see `fraudgate thresholds proposal`.")
+        lines.append("\nA proposal waits for an operator; see `fraudgate proposals show`.")
     # Segment values and sources are users' text, which must not steer the terminal.
     return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
 
