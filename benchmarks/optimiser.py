@@ -67,10 +67,8 @@ def compare(rows):
     random = np.random.default_rng(0)
     y = (random.random(rows) < FRAUD_RATE).astype(np.int64)
     scores = 1 / (1 + np.exp(-random.normal(4.0 * y - 4, 1.5)))
-    print(f"\n{rows:,} rows")
-    print(
-        f"{'':28}{'first ms':>11}{'median ms':>11}{'CPU ms':>11}{'x wall':>8}{'x CPU':>8}{'cost':>12}"
-    )
+    title = f"{rows:,} rows"
+    print(f"\n{title:28}   first ms  median ms     CPU ms  x wall   x CPU        cost")
     ours = None
     for name, function in contenders(y, scores).items():
         runs = [timed(function) for _ in range(3 if rows > 100_000 else 51)]

@@ -61,8 +61,8 @@ def tune_file(
     settings: Settings,
     step: Steps,
 ) -> Tuned:
-    _refuse_overwriting([file, settings.model.path], [out, report])
-    model = _load(settings.model, None, step)
+    refuse_overwriting([file, settings.model.path], [out, report])
+    model = load_configured_model(settings.model, None, step)
     step("Reading")
     table = read_table(file, settings.fields)
     step("Scoring" if model else "Checking")
@@ -84,7 +84,7 @@ def tune_file(
 def predict_file(
     file: Path, thresholds: Path, out: Path, settings: Settings, step: Steps
 ) -> Predicted:
-    _refuse_overwriting([file, thresholds, settings.model.path], [out])
+    refuse_overwriting([file, thresholds, settings.model.path], [out])
     format_of(out)
     policy, model = _policy_and_model(thresholds, settings, step)
     segmentation = policy.segmentation
@@ -116,7 +116,7 @@ def _policy_and_model(
     thresholds: Path, settings: Settings, step: Steps
 ) -> tuple[Policy, Model | None]:
     policy = read_policy(thresholds, settings.blank_policy())
-    model = _load(settings.model, policy.model, step)
+    model = load_configured_model(settings.model, policy.model, step)
     if model is None:
         if policy.model:
             raise FraudgateError(
@@ -133,7 +133,9 @@ def _policy_and_model(
     return policy, model
 
 
-def _load(configured: ModelSettings, wanted: str | None, step: Steps) -> Model | None:
+def load_configured_model(
+    configured: ModelSettings, wanted: str | None, step: Steps
+) -> Model | None:
     if configured.path is None:
         return None
     step("Loading the model")
@@ -142,7 +144,7 @@ def _load(configured: ModelSettings, wanted: str | None, step: Steps) -> Model |
     return load_model(find_model(configured.path, wanted), configured.optional_inputs)
 
 
-def _refuse_overwriting(inputs: list[Path | None], outputs: list[Path]) -> None:
+def refuse_overwriting(inputs: list[Path | None], outputs: list[Path]) -> None:
     taken = {path.resolve() for path in inputs if path}
     for path in outputs:
         if path.resolve() in taken:

@@ -32,14 +32,14 @@ class Steps:
         self._display.update(self._task, completed=done, total=total)
 
 
-def _console(stderr: bool = False) -> Console:
+def plain_console(stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
 @contextmanager
 def progress() -> Iterator[Steps]:
     """Show each step on standard error: as a bar in a terminal, and as a line in a log."""
-    console = _console(stderr=True)
+    console = plain_console(stderr=True)
     description = TextColumn("{task.description}", markup=False)
     columns = (description, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     display = Progress(
@@ -55,7 +55,7 @@ def progress() -> Iterator[Steps]:
 
 def print_warnings(warnings: Iterable[str]) -> None:
     for warning in warnings:
-        _console(stderr=True).print(f"warning: {warning}", style="yellow")
+        plain_console(stderr=True).print(f"warning: {warning}", style="yellow")
 
 
 def print_assessment(assessment: "Assessment") -> None:
@@ -68,7 +68,7 @@ def print_assessment(assessment: "Assessment") -> None:
         shares = map(percent, (effect.flag_rate, effect.precision, effect.recall))
         table.add_row(name, money(effect.cost), saving, *shares, style="" if saving else "bold")
     rows = "held-out transactions" if assessment.held_out else "transactions that were tuned on"
-    console = _console()
+    console = plain_console()
     console.print(f"On {tuned.transactions:,} {rows}, {tuned.frauds:,} of them fraud:")
     console.print(table, soft_wrap=False)
     console.print(

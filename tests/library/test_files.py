@@ -38,13 +38,17 @@ def column(name, *cells):
         ("a.csv", CLEAN.replace("\n", "\r")),
         ("a.tsv", CLEAN.replace(",", "\t")),
         ("a.csv", "sep=;\nid;amount;is_fraud\n007;1.234,50 €;Yes\n8;20,00 €;no\n;;\n"),
-        ("a.csv", 'Export, all rows\nTime,now\n\nID,Amount ,Is Fraud\n007,"$1,234.50",FRAUD\n \n8,$20,legit'),
+        ("a.csv", 'A, b\nTime,1\n\nID,Amount ,Is Fraud\n007,"$1,234.50",FRAUD\n \n8,$20,legit'),
         ("a.csv", 'id, amount, is_fraud\n"007", "1234.5", "true"\n8, 2e1, False\n'),
         ("a.csv", "id,amount,is_fraud\n007,1234.5,1.0,\n8,20,0.0,\n"),
         ("a.csv", ',id,amount,is_fraud,item\n0,007,1234.5,1,5" disk\n1,8,20,0,"two\nlines"\n'),
-        ("a.jsonl", '{"id":"007","amount":1234.5,"is_fraud":true,"x":NaN}\n\n{"id":8,"amount":"20","is_fraud":"0"}'),
+        (
+            "a.jsonl",
+            '{"id":"007","amount":1234.5,"is_fraud":true,"x":NaN}\n\n'
+            '{"id":8,"amount":"20","is_fraud":"0"}',
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_file_reads_the_same_however_it_was_saved(read, name, content):
     table = read(content, name)
 
@@ -86,7 +90,11 @@ def test_numbers_are_epochs_in_the_configured_unit_unless_they_spell_dates(read)
 @pytest.mark.parametrize(
     ("accessor", "content", "message"),
     [
-        (Table.amounts, "Title\n\n" + column("amount", 1, "ten"), "row 5, column 'amount': 'ten' is not a number"),
+        (
+            Table.amounts,
+            "Title\n\n" + column("amount", 1, "ten"),
+            "row 5, column 'amount': 'ten' is not a number",
+        ),
         (Table.amounts, column("amount", 1, ""), "row 3, column 'amount': a blank"),
         (Table.amounts, column("amount", -1), "'-1' is negative"),
         (Table.amounts, column("amount", "1,234", 5), "'1,234' may hold decimals or thousands"),
@@ -108,7 +116,7 @@ def test_numbers_are_epochs_in_the_configured_unit_unless_they_spell_dates(read)
         (len, "", "it is empty"),
         (len, CLEAN.encode("utf-16"), "not UTF-8"),
     ],
-)  # fmt: skip
+)
 def test_what_cannot_be_read_for_certain_is_refused(read, accessor, content, message):
     with pytest.raises(FraudgateError, match=message):
         accessor(read(content))

@@ -104,8 +104,12 @@ def test_the_report_stands_alone_and_keeps_users_text_as_text():
 
 @pytest.mark.parametrize(
     ("change", "cause"),
-    [({"is_fraud": False}, "only one class"), ({"score": 0.5}, "constant"), ({"is_fraud": None}, "no labels")],
-)  # fmt: skip
+    [
+        ({"is_fraud": False}, "only one class"),
+        ({"score": 0.5}, "constant"),
+        ({"is_fraud": None}, "no labels"),
+    ],
+)
 def test_tune_refuses_rows_that_teach_nothing(history, change, cause):
     history.with_columns(**change).write_csv("bad.csv")
 

@@ -2,9 +2,11 @@
 
 import itertools
 import math
+import re
 import subprocess
 import sys
 from dataclasses import FrozenInstanceError
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -300,3 +302,12 @@ assert not {"aiokafka", "faust", "redis", "fastapi", "fraudgate_stream"} & set(s
 """
     subprocess.run([sys.executable, "-c", script], check=True)
     assert not hasattr(fraudgate, "no_such_name")
+
+
+def test_the_examples_in_the_manual_run(tmp_path, monkeypatch):
+    page = (Path(__file__).parents[2] / "docs" / "thresholds.md").read_text("utf-8")
+    monkeypatch.chdir(tmp_path)
+
+    exec("\n".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
+
+    assert fraudgate.read_policy("threshold.json").thresholds
