@@ -1,5 +1,8 @@
 """Commands that set up and run the screening service."""
 
+from pathlib import Path
+from typing import Annotated
+
 import typer
 
 from fraudgate_stream.cli.common import ConfigOption, JsonOption, print_json, settings_from
@@ -29,3 +32,38 @@ def screen(config: ConfigOption = None) -> None:
     from fraudgate_stream.transport.agent import serve
 
     serve(ScreenProcess(settings_from(config)).run())
+
+
+@app.command()
+def demo(
+    data: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Your own labelled file, with [fields] from --config."),
+    ] = None,
+    keep_running: Annotated[
+        bool, typer.Option("--keep-running", help="Stay up afterwards, until Ctrl-C.")
+    ] = False,
+    config: ConfigOption = None,
+) -> None:
+    """Watch the whole loop for a minute, on services that it starts itself."""
+    from importlib.util import find_spec
+
+    from fraudgate.errors import FraudgateError
+
+    if not all(map(find_spec, ("confluent_kafka", "rattler", "tomli_w"))):
+        raise FraudgateError("the demo needs its extra; in a clone, run: pip install '.[demo]'")
+    from fraudgate_stream.demo.show import run_demo
+
+    run_demo(settings_from(config), data, keep_running)
+
+
+@app.command()
+def traffic(config: ConfigOption = None) -> None:
+    """Send generated payments and fraud reports to a trial installation, until stopped."""
+    from fraudgate_stream.demo.traffic import send_traffic
+    from fraudgate_stream.telemetry.logs import configure_logs
+    from fraudgate_stream.transport.agent import serve
+
+    settings = settings_from(config)
+    configure_logs("traffic", settings.telemetry.log_level)
+    serve(send_traffic(settings))

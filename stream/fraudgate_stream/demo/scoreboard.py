@@ -1,0 +1,49 @@
+"""The money lost under the decisions that were emitted, and under two other ways to decide."""
+
+from collections.abc import Mapping
+from datetime import UTC, datetime
+
+import polars as pl
+
+from fraudgate.decide import Decider
+from fraudgate.optimise.exact import expected_cost
+from fraudgate.policy import Policy
+from fraudgate.segments import split_segment
+
+LIVE, NEVER_RECALIBRATED, AT_HALF = "fraudgate", "never recalibrating", "threshold 0.5"
+
+
+class Scoreboard:
+    def __init__(self, first: Policy) -> None:
+        self._first = first
+        self.lost = dict.fromkeys((LIVE, NEVER_RECALIBRATED, AT_HALF), 0.0)
+        self.screened = self.blocked = self.frauds = self.frauds_stopped = 0
+
+    def add(self, decided: pl.DataFrame, versions: Mapping[int, Policy]) -> None:
+        self.screened += decided.height
+        self.blocked += int(decided["is_fraud"].sum())
+        self.frauds += int(decided["label"].sum())
+        self.frauds_stopped += int((decided["label"] & decided["is_fraud"]).sum())
+        for (version,), rows in decided.group_by("policy_version"):
+            self._add_costs(rows, versions[version])
+
+    def _add_costs(self, rows: pl.DataFrame, policy: Policy) -> None:
+        scores, amounts = rows["fraud_probability"].to_numpy(), rows["amount"].to_numpy()
+        values = [split_segment(segment)[0] for segment in rows["segment"]]
+        now = datetime.now(UTC)
+        # The operator's changes apply to both, so that the difference is the worker's alone.
+        unlearned = Decider(self._first.replace(overrides=policy.overrides), now)
+        flags = {
+            LIVE: rows["is_fraud"].to_numpy(),
+            NEVER_RECALIBRATED: unlearned.decide(scores, amounts, values, now).is_fraud,
+            AT_HALF: scores >= 0.5,
+        }
+        for name, flagged in flags.items():
+            self.lost[name] += expected_cost(
+                rows["label"],
+                flagged,
+                policy.costs,
+                amounts=amounts,
+                segments=values,
+                segmentation=policy.segmentation,
+            )

@@ -1,0 +1,154 @@
+"""`fraudgate demo`: the real processes, played a script."""
+
+import asyncio
+import time
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import get_args
+
+import polars as pl
+
+from fraudgate.errors import FraudgateError
+from fraudgate.policy import Policy, as_threshold
+from fraudgate.segments import ANY, join_segment, split_segment
+from fraudgate.wording import score
+from fraudgate_stream.demo import payments
+from fraudgate_stream.demo.feed import Feed, open_feed
+from fraudgate_stream.demo.first_policy import train_and_publish
+from fraudgate_stream.demo.narrator import Narrator
+from fraudgate_stream.demo.payments import Payments
+from fraudgate_stream.demo.scoreboard import Scoreboard
+from fraudgate_stream.demo.script import (
+    CLEAR_STEP,
+    OVERRIDE_STEP,
+    Script,
+    generated_script,
+    script_from,
+)
+from fraudgate_stream.demo.services import Services, embedded_services
+from fraudgate_stream.operations.thresholds import Thresholds
+from fraudgate_stream.operations.tokens import WORKER_NAME, Tokens, sign_in_link
+from fraudgate_stream.redis_client import connect_redis
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.telemetry.members import Role, Roll
+
+STEP_SECONDS, ENCORE_STEP_SECONDS = 0.75, 5
+STEPS_A_ROW = 3
+START_SECONDS = 180
+# The embedded broker keeps only the last few megabytes, so the collector may not fall far behind.
+MAX_UNCOLLECTED = 25_000
+TIGHTENING = 5
+
+
+def run_demo(users: Settings, data: Path | None, keep_running: bool) -> None:
+    narrator = Narrator()
+    script = script_from(data, users) if data else generated_script()
+    delay = users.recalibrate.report_delay_days if data else payments.REPORT_DELAY_DAYS
+    users = users if data else users.model_copy(update={"fields": payments.FIELDS})
+    narrator.say("Starting a Kafka-compatible broker and Redis on this machine.")
+    with embedded_services(users, delay) as services:
+        settings = services.settings
+        for command in ("collect", "console"):
+            services.start(command)
+        narrator.say(f"Training on the first {len(script.history):,} rows of {script.description}.")
+        first = train_and_publish(script.history, settings)
+        narrator.say("Starting the screen, collect, recalibrate and console processes.")
+        for command in ("screen", "recalibrate"):
+            services.start(command)
+        link = sign_in_link(settings.console, Tokens(settings).create("you", "operator"))
+        narrator.say(f"Console: {link}", "bold")
+        asyncio.run(Show(services, script, first, narrator).run(link if keep_running else None))
+
+
+class Show:
+    def __init__(self, services: Services, script: Script, first: Policy, say: Narrator) -> None:
+        self._services = services
+        self._script = script
+        self._narrator = say
+        self._store = PolicyStore(services.settings)
+        self._roll = Roll(connect_redis(services.settings.redis), services.settings.redis)
+        self._operator = Thresholds(services.settings, "demo")
+        self._versions = {first.version: first}
+        self._board = Scoreboard(first)
+        self._watched = ""  # the segment whose threshold the account follows
+
+    async def run(self, link_if_staying: str | None) -> None:
+        await self._wait_until_ready()
+        async with open_feed(self._services.settings) as feed:
+            await self._play(feed, self._script.steps, STEP_SECONDS, with_events=True)
+            by_worker = sum(policy.author == WORKER_NAME for policy in self._versions.values())
+            self._narrator.summary(self._board, feed, by_worker)
+            if link_if_staying:
+                self._narrator.say("")
+                self._narrator.say(f"Running until Ctrl-C. Console: {link_if_staying}", "bold")
+                self._narrator.say(f"Try: fraudgate status --config {self._services.config}")
+                await self._play(feed, self._script.encore, ENCORE_STEP_SECONDS)
+                await asyncio.Future()
+
+    async def _wait_until_ready(self) -> None:
+        deadline = time.monotonic() + START_SECONDS
+        while set(get_args(Role)) - {m.role for m in self._roll.members() if not m.problems}:
+            self._services.require_running()
+            if time.monotonic() > deadline:
+                raise FraudgateError(f"the processes were not ready after {START_SECONDS} s")
+            await asyncio.sleep(0.1)
+
+    async def _play(
+        self, feed: Feed, steps: Iterable[Payments], seconds: float, with_events: bool = False
+    ) -> None:
+        recent: list[pl.DataFrame] = []
+        for step, batch in enumerate(steps):
+            if step == 0:
+                self._narrator.heading()
+            if with_events:
+                await asyncio.to_thread(self._stage_events, step)
+            await self._wait_for_collector()
+            recent.append(decided := await feed.play(batch, seconds))
+            if decided.is_empty():
+                raise FraudgateError("every payment became a dead letter; check [fields]")
+            self._watched = self._watched or _costliest_segment(decided)
+            await asyncio.to_thread(self._note_new_versions, set(decided["policy_version"]))
+            self._board.add(decided, self._versions)
+            if len(recent) == STEPS_A_ROW:
+                self._narrator.row(batch.end, pl.concat(recent), self._board)
+                recent = []
+
+    async def _wait_for_collector(self) -> None:
+        while True:
+            self._services.require_running()
+            collected = sum(member.processed for member in self._roll.members("collect"))
+            if self._board.screened - collected <= MAX_UNCOLLECTED:
+                return
+            await asyncio.sleep(0.1)
+
+    def _stage_events(self, step: int) -> None:
+        segment = join_segment(split_segment(self._watched)[0], ANY)
+        if step == OVERRIDE_STEP:
+            cut = min(self._versions[1].learned_cut(self._watched), 1) / TIGHTENING
+            value = float(f"{cut:.2g}")
+            self._narrator.event("operator", f"thresholds set '{segment}' {value} --at-most")
+            self._operator.set(segment, value, "Suspected attack", mode="at_most")
+        elif step == CLEAR_STEP and segment in self._versions[max(self._versions)].overrides:
+            self._narrator.event("operator", f"thresholds clear '{segment}'")
+            self._operator.clear(segment, "False alarm")
+        elif step == self._script.drift_step:
+            self._narrator.event(
+                "drift", "customers change their habits: scores rise, fraud does not"
+            )
+
+    def _note_new_versions(self, seen: set[int]) -> None:
+        for version in sorted(seen - set(self._versions)):
+            before = self._versions[max(self._versions)]
+            policy = self._versions[version] = self._store.get(version)
+            now = datetime.now(UTC)
+            cuts = (score(as_threshold(p.cut(self._watched, now))) for p in (before, policy))
+            actor = "worker" if policy.author == WORKER_NAME else "operator"
+            move = f"{self._watched} {' -> '.join(cuts)}"
+            self._narrator.event(actor, f"version {version} is live, with no restart: {move}")
+
+
+def _costliest_segment(decided: pl.DataFrame) -> str:
+    turnover = decided.group_by("segment").agg(pl.col("amount").sum())
+    return str(turnover.sort("amount", "segment")["segment"][-1])
