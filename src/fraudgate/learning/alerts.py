@@ -12,12 +12,14 @@ from fraudgate.learning.delays import Delay
 from fraudgate.learning.run import Alert
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.soundness import CLEAR_SIGNAL, are_constant, signal
+from fraudgate.learning.traffic import dot
 from fraudgate.learning.window import Window
 from fraudgate.schema import Floats
 
 _LEAST_ROWS = 50
 _LATELY_DAYS = 10
 _MAX_SOURCES = 20
+_WEEKLY_LENIENCY = 2 / 3  # a few days of one source vary more than the whole window does
 
 
 class Reports(NamedTuple):
@@ -61,7 +63,7 @@ def open_reports(window: Window, curve: Curve) -> Reports:
     seen = window.observed
     unsettled = seen.settled < seen.count
     expected = _risk(window, curve) * window.trials
-    return Reports(float(seen.fraud @ unsettled), float(expected @ unsettled))
+    return Reports(dot(seen.fraud, unsettled), dot(expected, unsettled))
 
 
 def silence_alerts(window: Window, curve: Curve, settings: RecalibrateSettings) -> Iterator[Alert]:
@@ -71,7 +73,7 @@ def silence_alerts(window: Window, curve: Curve, settings: RecalibrateSettings) 
         yield Alert(kind="reports_missing", message=f"fraud reports number {overall}")
         return
     for source, reports in _reports_by_source(window, curve, settings).items():
-        if reports.fall_short(settings.min_report_ratio * 2 / 3):
+        if reports.fall_short(settings.min_report_ratio * _WEEKLY_LENIENCY):
             origin = "" if source is None else f" from {source[:80]!r}"
             yield Alert(
                 kind="reports_missing" if source is None else "source_silent",
@@ -89,29 +91,33 @@ def _reports_by_source(
     window: Window, curve: Curve, settings: RecalibrateSettings
 ) -> dict[str | None, Reports]:
     """Each source's recent reports, against its earlier share of the fraud that is expected."""
-    seen, days = window.observed, settings.silence_days
-    since = int(window.horizon) - days
-    at_risk = _risk(window, curve) * (seen.count - seen.settled)
-    first_day = int(window.traffic.day.min())
-    of_window = (pl.col("day") >= first_day) & pl.col("model").eq_missing(window.model)
+    since = int(window.horizon) - settings.silence_days
+    at_risk = _risk(window, curve) * (window.observed.count - window.observed.settled)
+    earlier_ages = since - (np.unique(window.reports["day"].to_numpy()) + 0.5)
     # A report with no time is taken to have come after the usual delay.
-    usual_delay = round(window.delay.median_days)
-    recent = pl.col("reported").fill_null(pl.col("day") + usual_delay) >= since
-    sources = window.reports.partition_by("source")
-    earlier_days = np.unique(window.reports["day"].to_numpy())
+    arrival = pl.col("reported").fill_null(pl.col("day") + round(window.delay.median_days))
+    in_window = pl.col("model").eq_missing(window.model) & (pl.col("day") >= window.first_day)
 
-    rates, found = {}, {}
-    for reports in sorted(sources, key=lambda reports: -reports["count"].sum())[:_MAX_SOURCES]:
-        source = reports["source"][0]
+    per_day, received, due = {}, {}, {}
+    for source, reports in _busiest_sources(window.reports):
         delay = Delay.estimate(reports, since, settings.report_delay_days)
-        due = delay.share_reported(since - (earlier_days + 0.5)).sum()
-        rates[source] = reports.filter(~recent)["count"].sum() / max(due, 1)
-        arriving = window.share_reported(delay) - window.share_reported(
-            delay, window.horizon - since
-        )
-        found[source] = float(reports.filter(recent & of_window)["count"].sum()), at_risk @ arriving
-    total = max(sum(rates.values()), 1e-9)
+        days_reported = max(delay.share_reported(earlier_ages).sum(), 1)
+        per_day[source] = _total(reports.filter(arrival < since)) / days_reported
+        received[source] = _total(reports.filter(in_window, arrival >= since))
+        arriving = window.share_reported(delay) - window.share_reported(delay, by=since)
+        due[source] = dot(at_risk, arriving)
+    all_per_day = sum(per_day.values()) or 1
     return {
-        source: Reports(received, float(expected * rates[source] / total))
-        for source, (received, expected) in found.items()
+        source: Reports(received[source], due[source] * per_day[source] / all_per_day)
+        for source in received
     }
+
+
+def _busiest_sources(reports: pl.DataFrame) -> list[tuple[str | None, pl.DataFrame]]:
+    volumes = reports.group_by("source").agg(pl.sum("count"))
+    sources = volumes.sort("count", "source", descending=True)["source"].head(_MAX_SOURCES)
+    return [(source, reports.filter(pl.col("source").eq_missing(source))) for source in sources]
+
+
+def _total(reports: pl.DataFrame) -> float:
+    return float(reports["count"].sum())

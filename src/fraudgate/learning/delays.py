@@ -1,30 +1,67 @@
 """How long fraud takes to be reported."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from fraudgate.learning.clock import DAY_SECONDS, in_days, transaction_now
-from fraudgate.schema import Floats
+from fraudgate.schema import Floats, Ints
 
 _LONGEST = 180
-_AGES = np.arange(_LONGEST + 1) + 0.5  # the mean age of a day's transactions as each day ends
+_AGES = np.r_[0, np.arange(_LONGEST + 1) + 0.5]  # of a day's transactions, as each day ends
 _PRIOR_SHAPE = 2.2  # log-logistic: four reports in five take 0.37 to 2.7 times the median
 _PRIOR_REPORTS = 20
-_DECISIVE_LOG_LIKELIHOOD = 8
+_RATE_SPREAD = 0.15  # of the log of the fraud rate, around what the calibration expects
+_DECISIVE = 8  # log likelihood
+
+
+class Cohorts(NamedTuple):
+    """The fraud reported so far on transactions of each age, and their relative risk."""
+
+    ages: Floats
+    reported: Floats
+    risk: Floats
+    risk_is_calibrated: bool
 
 
 @dataclass(frozen=True)
 class Delay:
-    """The share of frauds reported by each of `_AGES`, and the share that needed no report."""
+    shares: Floats  # of the frauds that are reported by each of `_AGES`
 
-    shares: Floats
-    known_at_once: float = 0.0
+    @classmethod
+    def around(cls, median_days: float) -> "Delay":
+        odds = (_AGES / median_days) ** _PRIOR_SHAPE
+        return cls(odds / (1 + odds))
 
     @classmethod
     def estimate(cls, reports: pl.DataFrame, horizon: float, median_days: float) -> "Delay":
-        """The Lynden-Bell estimate, shrunk towards the configured median.
+        """Start from a configured median. Quicker reports also shorten the tail not yet seen."""
+        first = cls.around(median_days)._updated(reports, horizon)
+        return cls.around(min(median_days, first.median_days))._updated(reports, horizon)
+
+    def checked(self, cohorts: Cohorts, configured: "Delay") -> "Delay":
+        """Prefer a shorter delay where it better explains the fraud that has been reported.
+
+        Too long a delay inflates the fraud rate. Reports held up by an outage suggest one, and
+        labels imported in bulk have none: the newest days then hold as much fraud as the oldest.
+        """
+        at_once = Delay(np.ones_like(_AGES))
+        blends = np.linspace(0, 1, 9)
+        shorter = [(self._towards(configured, share), 0) for share in blends]
+        imported = [(self._towards(at_once, share), _DECISIVE) for share in blends[2:]]
+        return max(shorter + imported, key=lambda pair: pair[0]._fit(cohorts) - pair[1])[0]
+
+    def share_reported(self, ages: Floats) -> Floats:
+        return np.interp(ages, _AGES, self.shares)
+
+    @property
+    def median_days(self) -> float:
+        return float(np.interp(0.5, self.shares, _AGES))
+
+    def _updated(self, reports: pl.DataFrame, horizon: float) -> "Delay":
+        """The Lynden-Bell estimate from the reports' times, shrunk towards this delay.
 
         Young transactions can only show short delays. So each delay is weighed only against
         shorter ones, among transactions old enough to have shown it.
@@ -34,34 +71,24 @@ class Delay:
         delay = np.clip(timed["reported"].to_numpy() - day, 0, _LONGEST)
         too_young_from = np.clip(int(horizon) - day, delay + 1, _LONGEST + 1)
 
-        def tally(days: Floats) -> Floats:
-            return np.bincount(days.astype(int), count, _LONGEST + 2)[:-1].astype(float)
+        def tally(days: Ints) -> Floats:
+            return np.bincount(days, count, _LONGEST + 2)[:-1].astype(float)
 
         this_late, no_later = tally(delay), np.cumsum(tally(delay) - tally(too_young_from))
-        prior = 1 / (1 + (median_days / _AGES) ** _PRIOR_SHAPE)
-        prior_this_late = _PRIOR_REPORTS * np.diff(prior, prepend=0) / prior
+        prior_this_late = _PRIOR_REPORTS * np.diff(self.shares) / self.shares[1:]
         earlier = 1 - (this_late + prior_this_late) / (no_later + _PRIOR_REPORTS)
-        return cls(np.r_[np.cumprod(earlier[:0:-1])[::-1], 1.0])
+        return Delay(np.r_[np.cumprod(earlier[::-1])[::-1], 1.0])
 
-    def share_reported(self, ages: Floats) -> Floats:
-        shares = np.interp(ages, np.r_[0, _AGES], np.r_[0, self.shares])
-        return self.known_at_once + (1 - self.known_at_once) * shares
+    def _towards(self, other: "Delay", share: float) -> "Delay":
+        return Delay(self.shares + share * np.maximum(other.shares - self.shares, 0))
 
-    @property
-    def median_days(self) -> float:
-        return float(np.interp(0.5, np.r_[0, self.shares], np.r_[0, _AGES]))
-
-    def allowing_for_imports(self, ages: Floats, exposure: Floats, fraud: Floats) -> "Delay":
-        """Notice labels imported in bulk: the newest days then hold as much fraud as the oldest."""
-
-        def log_likelihood(delay: Delay) -> float:
-            expected = exposure * delay.share_reported(ages) + 1e-9
-            return float(fraud @ np.log(expected / expected.sum()))
-
-        candidates = (replace(self, known_at_once=share) for share in (0.25, 0.5, 0.75, 1.0))
-        best = max(candidates, key=log_likelihood)
-        decisive = log_likelihood(best) > log_likelihood(self) + _DECISIVE_LOG_LIKELIHOOD
-        return best if decisive else self
+    def _fit(self, cohorts: Cohorts) -> float:
+        """The log likelihood of the reports' spread over ages, and of their number."""
+        expected = cohorts.risk * self.share_reported(cohorts.ages) + 1e-9
+        fit = float(cohorts.reported @ np.log(expected / expected.sum()))
+        if cohorts.risk_is_calibrated and (reported := cohorts.reported.sum()):
+            fit -= np.log(reported / expected.sum()) ** 2 / (_RATE_SPREAD**2 + 1 / reported) / 2
+        return fit
 
 
 def label_horizon(reports: pl.DataFrame, now: float) -> float:

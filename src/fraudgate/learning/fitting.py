@@ -10,7 +10,7 @@ from scipy.sparse.linalg import spsolve
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.curve import Curve, locate
 from fraudgate.learning.grid import Grid, expit
-from fraudgate.learning.traffic import Traffic
+from fraudgate.learning.traffic import Traffic, dot, sums
 from fraudgate.schema import Floats, Ints
 
 _KNOTS = 13
@@ -59,8 +59,8 @@ class Sample(NamedTuple):
             key * 1024 + np.round(shift * 2), return_index=True, return_inverse=True
         )
         trials = trials + 1e-9
-        total, fraud = np.bincount(pool, trials), np.bincount(pool, traffic.fraud)
-        logit, shift = (np.bincount(pool, trials * x) / total for x in (traffic.logit, shift))
+        total, fraud = sums(pool, trials), sums(pool, traffic.fraud)
+        logit, shift = (sums(pool, trials * x) / total for x in (traffic.logit, shift))
         return cls(traffic.segment[first], logit, week[first], shift, total, fraud)
 
 
@@ -169,21 +169,22 @@ def _minimise(
     stiffness = 1000 * (sample.fraud.sum() + 100)
 
     def shortfall(change: Floats) -> Floats:
-        return np.minimum(prior_rises + rises @ change - _LEAST_RISE, 0)
+        margins: Floats = prior_rises + rises @ change - _LEAST_RISE
+        return margins.clip(max=0)
 
     def loss(change: Floats) -> float:
         log_odds = prior_log_odds + design @ change
-        misfit = trials @ np.logaddexp(0, log_odds) - sample.fraud @ log_odds
+        misfit = dot(trials, np.logaddexp(0, log_odds)) - dot(sample.fraud, log_odds)
         falls = shortfall(change)
         return float(misfit + (change @ (penalty @ change) + stiffness * falls @ falls) / 2)
 
-    change = np.zeros(design.shape[1])
+    change, transposed = np.zeros(design.shape[1]), design.T.tocsr()
     for _ in range(100):
         p, falls = expit(prior_log_odds + design @ change), shortfall(change)
-        gradient = design.T @ (trials * p - sample.fraud) + penalty @ change
+        gradient = transposed @ (trials * p - sample.fraud) + penalty @ change
         gradient += stiffness * (rises.T @ falls)
         falling = rises[np.flatnonzero(falls)]
-        precision = design.T @ (sparse.diags_array(trials * p * (1 - p)) @ design) + penalty
+        precision = transposed @ _scaled(design, trials * p * (1 - p)) + penalty
         precision = (precision + stiffness * (falling.T @ falling)).tocsc()
         step = spsolve(precision, gradient)
         if gradient @ step < 1e-4:
@@ -193,3 +194,8 @@ def _minimise(
             step /= 2
         change -= step
     raise DegenerateFitError("the calibration did not converge")
+
+
+def _scaled(rows: sparse.csr_array, factors: Floats) -> sparse.csr_array:
+    weights = rows.data * np.repeat(factors, np.diff(rows.indptr))
+    return sparse.csr_array((weights, rows.indices, rows.indptr), shape=rows.shape)

@@ -17,6 +17,7 @@ from fraudgate.learning.run import Saving
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.soundness import are_constant
 from fraudgate.learning.table import CellCosts
+from fraudgate.learning.traffic import dot
 from fraudgate.learning.window import Window
 from fraudgate.policy import Policy
 from fraudgate.schema import Document, Floats
@@ -91,7 +92,8 @@ class Forecast:
         allowed, flagging = (cost[chosen] for cost in self._cell_costs(self.costs))
         cuts = np.linspace(traffic.low.min(), traffic.high.max() + 0.01, _CURVE_POINTS)
         shares = (traffic.flagged(np.full(len(names), cut)) for cut in cuts)
-        extra, flags = np.array([(share @ flagging, share @ traffic.count) for share in shares]).T
+        totals = [(dot(share, flagging), dot(share, traffic.count)) for share in shares]
+        extra, flags = np.array(totals).T
         return CostCurve(
             expit(cuts).tolist(),
             ((allowed.sum() + extra) / self.window.recent_days).tolist(),
@@ -104,7 +106,7 @@ class Forecast:
     def saving(self, before: Floats, after: Floats) -> Saving:
         recent, days = self.window.recent, self.window.recent_days
         newly_flagged = (recent.flagged(after) - recent.flagged(before)) / days
-        per_day = float(-newly_flagged @ self._cell_costs(self.costs)[1])
+        per_day = -dot(newly_flagged, self._cell_costs(self.costs)[1])
         margin, moved = 0.0, newly_flagged != 0
         if self.fit:
             costs = self._unit_costs(self.costs)

@@ -1,5 +1,6 @@
 """Tables of thresholds as arrays: one cut per segment, on the logit scale."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +17,8 @@ T = TypeVar("T")
 
 def logit(scores: Floats) -> Floats:
     with np.errstate(divide="ignore"):
-        return np.clip(np.log(scores) - np.log1p(-scores), -MAX_LOGIT, MAX_LOGIT)
+        logits: Floats = np.log(scores) - np.log1p(-scores)
+    return logits.clip(-MAX_LOGIT, MAX_LOGIT)
 
 
 def expit(logits: Floats) -> Floats:
@@ -31,8 +33,9 @@ def cuts_from(thresholds: Floats) -> Floats:
 def threshold_from(cut: float) -> float | None:
     if cut > MAX_LOGIT:
         return None
-    # Nine digits keep a policy readable, and the same whatever order its sums were taken in.
-    return 0.0 if cut <= -MAX_LOGIT else float(f"{1 / (1 + np.exp(-cut)):.9g}")
+    # Rounding moves the logit by under 1e-8, and hides the order in which sums were taken.
+    digits = 9 + int(abs(cut) / math.log(10))
+    return 0.0 if cut <= -MAX_LOGIT else round(1 / (1 + math.exp(-cut)), digits)
 
 
 @dataclass(frozen=True)

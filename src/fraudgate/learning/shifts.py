@@ -10,7 +10,7 @@ from typing import TypeAlias
 import numpy as np
 
 from fraudgate.learning.grid import Grid
-from fraudgate.learning.traffic import Traffic
+from fraudgate.learning.traffic import Traffic, sums
 from fraudgate.schema import Floats, Ints
 from fraudgate.segments import ANY, EVERYTHING, join_segment
 
@@ -27,10 +27,10 @@ _NOISE = 2.5  # about three standard errors of a quantile, in units of spread / 
 
 def profile_of(traffic: Traffic) -> dict[str, tuple[float, ...]]:
     """Quantiles of the logits in the busiest segments and groups of segments."""
-    found = []
+    found: list[tuple[float, str, list[float]]] = []
     for names, group_of in _groupings(traffic.grid):
         group = group_of[traffic.segment]
-        rows = np.bincount(group, traffic.count, len(names))
+        rows = sums(group, traffic.count, len(names))
         quantiles = _Distributions(traffic, group, rows).at(rows[:, None] * _LEVELS)
         found += zip(rows, names, quantiles.round(3).tolist(), strict=True)
     busiest = sorted(found, reverse=True)[:_MAX_PATTERNS]
@@ -40,7 +40,7 @@ def profile_of(traffic: Traffic) -> dict[str, tuple[float, ...]]:
 def daily_shifts(traffic: Traffic, profile: Profile, share_of_last_day: float) -> Floats:
     """One row per day from the first day of the traffic to the last, one column per segment."""
     day = traffic.day - traffic.day.min()
-    volumes = np.bincount(day, traffic.count)
+    volumes = sums(day, traffic.count)
     usual = np.full(len(volumes), np.median(volumes[volumes > 0]))
     # A day that has barely begun, or was quiet, says too little and repeats the day before.
     told_by = np.maximum.accumulate(np.where(volumes >= usual / 3, np.arange(len(volumes)), 0))
@@ -70,7 +70,7 @@ def _groupings(grid: Grid) -> Iterator[tuple[list[str], Ints]]:
 def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) -> Floats:
     """The move that all quantiles share, by day and group, where it stands out from noise."""
     shape = (len(elapsed), len(reference))
-    rows = np.bincount(group, traffic.count, shape[0] * shape[1]).reshape(shape)
+    rows = sums(group, traffic.count, shape[0] * shape[1]).reshape(shape)
     distributions = _Distributions(traffic, group, rows.ravel())
 
     def moves_among_lowest(lowest: Floats) -> Floats:
@@ -92,11 +92,11 @@ class _Distributions:
         quarter = (traffic.high - traffic.low) / 4
         logits = np.r_[traffic.logit - quarter, traffic.logit + quarter]
         order = np.argsort(np.tile(group, 2) * (np.ptp(logits) + 1) + logits)
-        self._logits = logits[order]
+        self._logits: Floats = logits[order]
         self._ranks = np.cumsum(np.tile(traffic.count / 2, 2)[order])
         self._starts = np.cumsum(rows) - rows
 
     def at(self, ranks: Floats) -> Floats:
         """The logit at given ranks within each group."""
-        places = self._ranks.searchsorted(self._starts[:, None] + ranks)
+        places: Ints = self._ranks.searchsorted(self._starts[:, None] + ranks)
         return self._logits[np.minimum(places, len(self._logits) - 1)]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fraudgate.learning.traffic import Traffic
+from fraudgate.learning.traffic import Traffic, dot
 from fraudgate.schema import Floats
 
 CLEAR_SIGNAL = 3.0
@@ -18,5 +18,5 @@ def signal(traffic: Traffic, trials: Floats) -> float:
     rate = np.minimum(traffic.by_segment(traffic.fraud) / totals, 1)[traffic.segment]
     mean = (traffic.by_segment(trials * traffic.logit) / totals)[traffic.segment]
     above = traffic.logit - mean
-    variance = (trials * rate * (1 - rate)) @ above**2
-    return float(traffic.fraud @ above / np.sqrt(variance + 1e-9))
+    variance = dot(trials * rate * (1 - rate), above**2)
+    return float(dot(traffic.fraud, above) / np.sqrt(variance + 1e-9))

@@ -11,7 +11,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.learning.curve import Curve
 from fraudgate.learning.outcomes import MAX_LOGIT
 from fraudgate.learning.settings import Limits
-from fraudgate.learning.traffic import Traffic
+from fraudgate.learning.traffic import Traffic, dot
 from fraudgate.schema import Floats, Ints
 
 _HIGHEST_PRICE = 1e15
@@ -67,7 +67,7 @@ class Tables:
         gain, harm, rows = costs.gain, costs.harm, self.traffic.count
 
         def flags(cuts: Floats, among: Floats) -> float:
-            return float(self.traffic.flagged(cuts) @ among)
+            return dot(self.traffic.flagged(cuts), among)
 
         if (rate := limits.max_flag_rate) is not None:
             cuts = _least_raise(
@@ -91,7 +91,7 @@ class Tables:
     def _precise_enough(self, cuts: Floats, least: float, costs: CellCosts) -> Floats:
         def precision(cuts: Floats) -> float:
             flagged = self.traffic.flagged(cuts)
-            return float(flagged @ self.fraud / max(flagged @ self.traffic.count, 1e-12))
+            return dot(flagged, self.fraud) / (dot(flagged, self.traffic.count) or 1)
 
         def priced(price: float) -> Floats:
             return self._cuts(costs.gain + price * (1 - least), costs.harm + price * least)
@@ -110,6 +110,8 @@ class Tables:
             reached = max(reached, precision(cuts))
             if reached >= least:
                 return cuts
+            if not precision(cuts):
+                break
         raise LimitError(
             f"no table reaches a precision of {least:g}; "
             f"set min_precision to {np.floor(reached * 1000) / 1000:g} or less"

@@ -15,6 +15,15 @@ MAX_VALUES = 500
 _TIE = 1e-7  # what rounding a threshold can do to its logit
 
 
+def sums(groups: Ints, values: Floats, size: int = 0) -> Floats:
+    return np.bincount(groups, values, size).astype(float, copy=False)
+
+
+def dot(left: Floats, right: Floats | Bools) -> float:
+    # `@` would wake the BLAS threads, which costs far more than the sum when cores are busy.
+    return float(np.einsum("i,i", left, right))
+
+
 @dataclass(frozen=True)
 class Traffic:
     """Cells of transactions in one segment, whose logits spread evenly from `low` to `high`."""
@@ -64,7 +73,7 @@ class Traffic:
         return replace(self, low=self.low + logits, high=self.high + logits)
 
     def by_segment(self, per_cell: Floats) -> Floats:
-        return np.bincount(self.segment, per_cell, len(self.grid)).astype(float)
+        return sums(self.segment, per_cell, len(self.grid))
 
     def flagged(self, cuts: Floats) -> Floats:
         """The share of each cell that a table flags."""

@@ -14,8 +14,9 @@ from fraudgate.learning.shifts import profile_of
 from fraudgate.learning.soundness import CLEAR_SIGNAL, are_constant, signal
 from fraudgate.learning.table import Tables
 from fraudgate.learning.traffic import Traffic
+from fraudgate.optimise.rows import binary, distinct, finite
 from fraudgate.policy import Policy
-from fraudgate.schema import Floats
+from fraudgate.schema import Bools, Floats
 from fraudgate.segments import split_segment
 
 
@@ -32,7 +33,7 @@ def calibrated_policy(
 ) -> Policy:
     """`blank` with the thresholds that its costs call for. The labels given meet the limits."""
     costed = [split_segment(segment)[0] for segment in blank.costs.segments]
-    rows = _rows(blank, scores, amounts, values, labels, weights)
+    rows = _rows(blank, scores, amounts, values, binary("labels", labels), weights)
     traffic = Traffic.of(rows.filter(pl.col("count") > 0), blank.segmentation, costed)
     _refuse_unsound(traffic)
 
@@ -69,26 +70,23 @@ def _rows(
     scores: ArrayLike,
     amounts: ArrayLike,
     values: ArrayLike | None,
-    labels: ArrayLike | None = None,
+    is_fraud: Bools | None = None,
     weights: ArrayLike | None = None,
 ) -> pl.DataFrame:
     """A cell for each row, so that limits are checked on exact scores."""
-    rows = np.size(scores)
-    score = _numbers("scores", scores, rows, at_most=1)
-    amount = _numbers("amounts", amounts, rows)
-    count = np.ones(rows) if weights is None else _numbers("weights", weights, rows)
-    fraud = np.zeros(rows) if labels is None else _numbers("labels", labels, rows, at_most=1)
-    if (fraud % 1).any():
-        raise FraudgateError("labels must be 0 or 1")
-    value = pl.Series([] if values is None else values, strict=False).cast(pl.String)
-    if values is not None and len(value) != rows:
-        raise FraudgateError(f"there are {rows} scores but {len(value)} segment values")
-    return pl.DataFrame(
-        {"low": score, "count": count, "amount": count * amount, "fraud": count * fraud}
-    ).with_columns(
-        high="low",
-        settled="count",
-        value=pl.lit(None, pl.String) if values is None else value,
+    score = _sizes("scores", scores, None if is_fraud is None else len(is_fraud))
+    if score.max() > 1:
+        raise FraudgateError(f"scores must lie between 0 and 1, but one is {score.max():g}")
+    amount = _sizes("amounts", amounts, len(score))
+    count = np.ones(len(score)) if weights is None else _sizes("weights", weights, len(score))
+    return pl.select(
+        low=score,
+        high=score,
+        count=count,
+        settled=count,
+        amount=count * amount,
+        fraud=0.0 if is_fraud is None else count * is_fraud,
+        value=pl.lit(None, pl.String) if values is None else _as_text(values, len(score)),
         band=policy.segmentation.band_of(amount),
         day=0,
         blocked=False,
@@ -96,17 +94,18 @@ def _rows(
     )
 
 
-def _numbers(name: str, given: ArrayLike, rows: int, at_most: float = np.inf) -> Floats:
-    try:
-        numbers = np.asarray(given, dtype=float)
-    except (TypeError, ValueError):
-        raise FraudgateError(f"{name} must be numbers") from None
-    if numbers.shape != (rows,):
-        raise FraudgateError(f"{name} must be {rows} values in one dimension, not {numbers.shape}")
-    if not (np.isfinite(numbers) & (numbers >= 0) & (numbers <= at_most)).all():
-        bound = "finite and not negative" if at_most == np.inf else f"between 0 and {at_most}"
-        raise FraudgateError(f"{name} must be {bound}, with no NaN")
+def _sizes(name: str, given: ArrayLike, rows: int | None) -> Floats:
+    numbers = finite(name, given, rows)
+    if numbers.min() < 0:
+        raise FraudgateError(f"{name} must not be negative, but one is {numbers.min():g}")
     return numbers
+
+
+def _as_text(values: ArrayLike, rows: int) -> pl.Series:
+    if isinstance(values, pl.Series) and values.dtype == pl.String and len(values) == rows:
+        return values
+    names, codes = distinct(values, rows)
+    return pl.Series(names).gather(codes)
 
 
 def _refuse_unsound(traffic: Traffic) -> None:

@@ -10,11 +10,11 @@ from fraudgate.errors import FraudgateError
 from fraudgate.learning.basis import Basis
 from fraudgate.learning.clock import in_days
 from fraudgate.learning.curve import Curve
-from fraudgate.learning.delays import Delay, label_horizon
+from fraudgate.learning.delays import Cohorts, Delay, label_horizon
 from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.shifts import daily_shifts, profile_of
-from fraudgate.learning.traffic import Traffic
+from fraudgate.learning.traffic import Traffic, sums
 from fraudgate.policy import Policy
 from fraudgate.schema import Floats
 from fraudgate.segments import split_segment
@@ -46,6 +46,8 @@ class Window:
         cells = cells.filter(pl.col("model").eq_missing(self.model))
         if cells.is_empty():
             raise NoTrafficError("the current model has no recent decisions in the archive")
+        self.first_day = _first_day(cells)
+        cells = cells.filter(pl.col("day") >= self.first_day)
         named = (*(self.basis.anchor or policy.thresholds), *policy.overrides)
         keep = _values_in((*named, *policy.costs.segments))
         self.traffic = traffic = Traffic.of(cells, policy.segmentation, keep)
@@ -57,16 +59,18 @@ class Window:
         self.prior = Curve.read(calibration, self.grid) if calibration else None
         self.reports = outcomes.reports.filter(pl.col("day") <= self.today)
         self.horizon = label_horizon(self.reports, in_days(self.now))
-        self.delay = self._estimate_delay(settings.report_delay_days)
+        estimated = Delay.estimate(self.reports, self.horizon, settings.report_delay_days)
+        self.delay = estimated.checked(self._cohorts(), Delay.around(settings.report_delay_days))
         # A transaction with no final label counts as far as a report on it would be in by now.
         seen = self.observed
         self.trials = seen.settled + (seen.count - seen.settled) * self.share_reported(self.delay)
 
-    def share_reported(self, delay: Delay, days_ago: float = 0) -> Floats:
-        return delay.share_reported(self.horizon - days_ago - (self.observed.day + 0.5))
+    def share_reported(self, delay: Delay, by: float | None = None) -> Floats:
+        """Of each observed cell's fraud, by a given day or else by the horizon."""
+        return delay.share_reported((self.horizon if by is None else by) - self.observed.day - 0.5)
 
     def _align(self, traffic: Traffic) -> None:
-        first, last = traffic.day.min(), traffic.day.max()
+        first, last = self.first_day, traffic.day.max()
         self.profile = self.basis.profile or profile_of(
             traffic.where(traffic.day < first + _RECENT_DAYS)
         )
@@ -84,17 +88,28 @@ class Window:
         recent = self._aligned.where(self.traffic.day >= last - _RECENT_DAYS)
         self.recent = recent.shifted(self.shifts[recent.segment])
         # The model's share of all transactions turns the days covered into its own.
-        hours = hours.filter((pl.col("hour") // 24).is_between(last - _RECENT_DAYS, last))
+        hours = hours.filter((pl.col("hour") // 24).is_between(int(recent.day.min()), last))
         start = hours["hour"].to_numpy().min() / 24
         days = max(min(in_days(self.now), last + 1) - start, 1 / 24)
         self.recent_days = float(days * recent.count.sum() / hours["count"].sum())
 
-    def _estimate_delay(self, median_days: float) -> Delay:
+    def _cohorts(self) -> Cohorts:
         seen = self.observed.where(self.observed.settled < self.observed.count)
         risk = self.prior.probability(seen.segment, seen.logit) if self.prior else 1.0
-        return Delay.estimate(self.reports, self.horizon, median_days).allowing_for_imports(
-            self.horizon - (seen.day + 0.5), risk * seen.count, seen.fraud
+        days, cohort = np.unique(seen.day, return_inverse=True)
+        return Cohorts(
+            ages=self.horizon - (days + 0.5),
+            reported=sums(cohort, seen.fraud),
+            risk=sums(cohort, risk * seen.count),
+            risk_is_calibrated=self.prior is not None,
         )
+
+
+def _first_day(cells: pl.DataFrame) -> int:
+    """Stray early dates must not make a young archive look old."""
+    days = cells.group_by("day").agg(pl.sum("count")).sort("day")
+    so_far = days["count"].to_numpy().cumsum()
+    return int(days["day"][int(so_far.searchsorted(min(max(2, so_far[-1] / 1000), so_far[-1])))])
 
 
 def _values_in(segments: Iterable[str]) -> set[str]:
