@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import signal
 import subprocess
 import tempfile
 from functools import cache
@@ -15,6 +16,8 @@ from fraudgate_stream.demo.redis_server import free_port, wait_for_port
 KAFKA_VERSION = "4.4.0"
 OLDEST_JAVA = 17
 CLUSTER_ID = "ZnJhdWRnYXRlLXRlc3RiZQ"
+# Skipping the optimising compiler halves start-up, but benchmarks want it.
+QUICK_START = "-XX:TieredStopAtLevel=1"
 POM = f"""<project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>fraudgate</groupId><artifactId>testbed</artifactId><version>1</version>
@@ -81,8 +84,7 @@ class KafkaBroker:
         self.address = f"127.0.0.1:{self.ports['PLAINTEXT']}"
         self._folder = Path(folder)
         self._format_options = format_options
-        # Skipping the optimising compiler halves start-up, but benchmarks want it.
-        self._jvm_options = ["-Xmx1g", *(["-XX:TieredStopAtLevel=1"] if quick_start else [])]
+        self._jvm_options = ["-Xmx1g", *([QUICK_START] if quick_start else [])]
         self._properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
@@ -119,8 +121,8 @@ class KafkaBroker:
             )
         wait_for_port(self.ports["PLAINTEXT"], self.process, log)
 
-    def stop(self):
-        self.process.kill()
+    def stop(self, how=signal.SIGKILL):
+        self.process.send_signal(how)
         self.process.wait()
 
     def __enter__(self):

@@ -1,0 +1,1 @@
+"""The fault run: traffic through real Kafka and Redis, seeded faults, and an independent check."""

@@ -1,0 +1,83 @@
+"""`python -m faults --seed N [--short]`. Exits with 1 if a promise was broken."""
+
+import argparse
+import dataclasses
+import shutil
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from faults import checker
+from faults.injections import FAULTS
+from faults.run import FULL, SABOTAGED, SHORT, run_faults
+from testbed.deployment import FRAUDGATE
+from testbed.kafka import KafkaBroker
+
+
+def parse_arguments():
+    parser = argparse.ArgumentParser(prog="python -m faults")
+    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--short", action="store_true", help="a few faults and less traffic")
+    parser.add_argument("--only", action="append", choices=FAULTS, metavar="FAULT")
+    parser.add_argument("--sabotage", action="store_true", help="commit before writing")
+    parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
+    return parser.parse_args()
+
+
+def print_outcome(outcome):
+    print(f"\n{'Fault':36} {'Longest wait':>12} {'Limit':>6} {'Back to normal':>15}")
+    for recovery in sorted(outcome.recoveries, key=lambda r: list(FAULTS).index(r.fault)):
+        limit = f"{recovery.limit} s" if recovery.limit else ""
+        print(
+            f"{recovery.fault:36} {recovery.longest_wait:10.1f} s {limit:>6} "
+            f"{recovery.seconds:13.1f} s{'  TOO SLOW' if recovery.is_late else ''}"
+        )
+    print()
+    for name, count in figures(outcome.system, outcome.evidence).items():
+        print(f"{name:36} {count:12,}")
+    for process in outcome.system.supervisor.crashes:
+        last_words = process.log().strip().rpartition("\n")[2][:200]
+        print(f"{process.log_path.name} ended by itself ({process.returncode}): {last_words}")
+    for name, count in outcome.broken_promises.items():
+        print(f"BROKEN: {name}: {count:,}")
+
+
+def figures(system, evidence):
+    authors = [policy["author"] for policy in evidence.policies.values()]
+    return {
+        "transactions": evidence.sent,
+        "aborted transactions": system.traffic.sent["aborted"],
+        "labels": evidence.labels.height,
+        "invalid messages": evidence.invalid.height,
+        "offsets deleted unread, on purpose": len(system.lost_to_retention),
+        "threshold changes acknowledged": len(evidence.acknowledged),
+        "threshold changes refused": sum(operator.refused for operator in system.operators),
+        "versions published by the worker": authors.count("recalibrate"),
+        "versions named in decisions": evidence.decisions["policy_version"].n_unique(),
+        **checker.duplicates(evidence),
+    }
+
+
+def main():
+    arguments, started = parse_arguments(), time.monotonic()
+    plan = SHORT if arguments.short else FULL
+    plan = dataclasses.replace(plan, faults=arguments.only or plan.faults)
+    program = SABOTAGED if arguments.sabotage else FRAUDGATE
+    folder = Path(tempfile.mkdtemp(prefix="fraudgate-faults-"))
+
+    def say(text):
+        print(f"{time.monotonic() - started:4.0f} s  {text}", flush=True)
+
+    say(f"seed {arguments.seed}, logs in {folder}")
+    with KafkaBroker(folder / "kafka") as kafka:
+        outcome = run_faults(folder, kafka, arguments.seed, plan, program, on_fault=say)
+    print_outcome(outcome)
+    if outcome.broken_promises or any(recovery.is_late for recovery in outcome.recoveries):
+        sys.exit(f"FAILED; the logs and the data are in {folder}")
+    say("passed: nothing was lost")
+    if not arguments.keep:
+        shutil.rmtree(folder)
+
+
+main()
