@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Literal, Self
 
@@ -10,7 +11,6 @@ from pydantic_settings import (
     BaseSettings,
     PydanticBaseSettingsSource,
     SettingsConfigDict,
-    SettingsError,
 )
 
 from fraudgate.costs import Cost, CostMatrix
@@ -27,20 +27,41 @@ ENV_PREFIX = "FRAUDGATE_"
 
 
 class KafkaSettings(Document):
-    brokers: str = "127.0.0.1:9092"
-    group_prefix: str = "fraudgate"
-    start_at: Literal["earliest", "latest"] = "earliest"
-    partitions: int = Field(6, ge=1)
-    replicas: int | None = Field(None, ge=1)
-    session_timeout_seconds: float = Field(8, ge=1)
-    delivery_timeout_seconds: float = Field(60, ge=1)
-    tls: bool = False
-    ca_file: FilePath | None = None
-    cert_file: FilePath | None = None
-    key_file: FilePath | None = None
-    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = None
-    username: str | None = None
-    password: SecretStr | None = None
+    brokers: str = Field("127.0.0.1:9092", description="Addresses, separated by commas")
+    group_prefix: str = Field(
+        "fraudgate", description="Groups are PREFIX-screen and PREFIX-collect"
+    )
+    start_at: Literal["earliest", "latest"] = Field(
+        "earliest", description='Where a new group of screeners starts: "earliest" or "latest"'
+    )
+    partitions: int = Field(6, ge=1, description="For the topics that `init` creates")
+    replicas: int | None = Field(
+        None,
+        ge=1,
+        description="Likewise. Default: 3, or as many as there are brokers",
+        examples=[3],
+    )
+    session_timeout_seconds: float = Field(
+        8, ge=1, description="How long a silent process keeps its partitions"
+    )
+    delivery_timeout_seconds: float = Field(
+        60, ge=1, description="A process ends if Kafka takes longer than this to confirm a send"
+    )
+    tls: bool = Field(False, description="Encrypt connections, and check the brokers' certificates")
+    ca_file: FilePath | None = Field(
+        None, description="Authorities to trust. Default: the system's", examples=["ca.pem"]
+    )
+    cert_file: FilePath | None = Field(
+        None, description="A client certificate", examples=["client.pem"]
+    )
+    key_file: FilePath | None = Field(None, description="Its key", examples=["client.key"])
+    sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] | None = Field(
+        None, description="PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512", examples=["SCRAM-SHA-512"]
+    )
+    username: str | None = Field(None, description="For SASL")
+    password: SecretStr | None = Field(
+        None, description="For SASL. Best given as FRAUDGATE_KAFKA__PASSWORD"
+    )
 
     @model_validator(mode="after")
     def _security_is_complete(self) -> Self:
@@ -71,9 +92,14 @@ class Topics(Document):
 
 
 class RedisSettings(Document):
-    url: SecretStr = SecretStr("redis://127.0.0.1:6379/0")
-    prefix: str = "fraudgate"
-    ca_file: FilePath | None = None
+    url: SecretStr = Field(
+        SecretStr("redis://127.0.0.1:6379/0"),
+        description="With TLS and an ACL user: rediss://USER:PASSWORD@HOST:PORT/0",
+    )
+    prefix: str = Field("fraudgate", description="Keys are named {PREFIX}:...")
+    ca_file: FilePath | None = Field(
+        None, description="Authorities to trust. Default: the system's", examples=["ca.pem"]
+    )
 
     def key(self, name: str) -> str:
         # The braces keep every key in one Cluster slot, which scripts require.
@@ -81,16 +107,29 @@ class RedisSettings(Document):
 
 
 class ModelSettings(Document):
-    path: Path | None = None
-    optional_inputs: tuple[str, ...] = ()
+    path: Path | None = Field(
+        None,
+        description="A joblib file, or a folder of them, which allows swaps. "
+        "Default: none, and events carry a score",
+        examples=["model"],
+    )
+    optional_inputs: tuple[str, ...] = Field(
+        (), description="Inputs whose key may be absent, besides those that `train` listed"
+    )
 
 
 class CostSettings(Document):
-    cost_fn: Cost = "amount"
-    cost_fp: Cost = 5.0
-    cost_tn: Cost = 0.0
-    cost_tp: Cost = 0.0
-    segments: dict[str, dict[str, Cost]] = {}
+    """These seed the first policy. After that, `thresholds costs` changes the costs in force."""
+
+    cost_fn: Cost = Field(
+        "amount", description='A missed fraud: a number, or a formula such as "0.9 * amount + 15"'
+    )
+    cost_fp: Cost = Field(5.0, description="A good payment flagged")
+    cost_tn: Cost = Field(0.0, description="A good payment allowed")
+    cost_tp: Cost = Field(0.0, description="A fraud flagged")
+    segments: dict[str, dict[str, Cost]] = Field(
+        {}, description="Other costs for some segments, as in { travel = { cost_fp = 20 } }"
+    )
 
     @model_validator(mode="after")
     def _costs_are_valid(self) -> Self:
@@ -102,20 +141,34 @@ class CostSettings(Document):
 
 
 class SegmentSettings(Document):
-    band_edges: tuple[float, ...] = Segmentation().band_edges
+    band_edges: tuple[float, ...] = Field(
+        Segmentation().band_edges, description="Amount bands. Each includes its lower edge"
+    )
 
 
 class ScreenSettings(Document):
-    enforced: bool = True
-    on_invalid: Literal["skip", "block"] = "skip"
-    max_message_bytes: int = Field(256 * 1024, ge=1)
+    enforced: bool = Field(
+        True, description="False where blocks are advisory, so that their outcomes become known"
+    )
+    on_invalid: Literal["skip", "block"] = Field(
+        "skip", description='With "block", a dead letter whose id can be read is also blocked'
+    )
+    max_message_bytes: int = Field(
+        256 * 1024, ge=1, description="A larger transaction becomes a dead letter"
+    )
 
 
 class TelemetrySettings(Document):
-    host: str = "127.0.0.1"
-    port: int = Field(9400, ge=0, le=65000)
-    stall_seconds: float = Field(90, gt=0)
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    host: str = Field("127.0.0.1", description="Where /metrics, /healthz and /readyz are served")
+    port: int = Field(
+        9400, ge=0, le=65000, description="Each process takes the first free port from here"
+    )
+    stall_seconds: float = Field(
+        90, gt=0, description="Work unfinished for this long fails /healthz"
+    )
+    log_level: Literal["debug", "info", "warning", "error"] = Field(
+        "info", description="debug, info, warning or error"
+    )
 
 
 class Settings(BaseSettings):
@@ -164,21 +217,25 @@ class Settings(BaseSettings):
 
 
 def load_settings(path: Path | None = None) -> Settings:
-    _refuse_unknown_sections()
     try:
-        return Settings(**(tomllib.loads(path.read_text("utf-8-sig")) if path else {}))
+        sections = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
+        _refuse_unknown_sections(sections)
+        return Settings(**sections)
     except OSError as error:
         cause = error.strerror
     except ValidationError as error:
         cause = describe_invalid(error)
-    except (tomllib.TOMLDecodeError, UnicodeError, SettingsError) as error:
+    except ValueError as error:
         cause = str(error)
     raise FraudgateError(f"bad configuration{f' in {path}' if path else ''}: {cause}")
 
 
-def _refuse_unknown_sections() -> None:
-    # pydantic-settings catches a mistyped key, but passes over a mistyped section.
+def _refuse_unknown_sections(in_file: Iterable[str]) -> None:
+    # pydantic-settings takes some names as its own options, and passes over unknown variables.
+    for name in in_file:
+        if name not in Settings.model_fields:
+            raise FraudgateError(f"{name}: unknown key")
     for name in os.environ:
         section, nested, _ = name.removeprefix(ENV_PREFIX).partition("__")
         if name.startswith(ENV_PREFIX) and nested and section.lower() not in Settings.model_fields:
-            raise FraudgateError(f"bad configuration: {name} names no section")
+            raise FraudgateError(f"{name} names no section")
