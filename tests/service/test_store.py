@@ -165,7 +165,7 @@ def test_thousands_of_segments_fit_and_redis_keeps_one_version(store):
 def test_lag_counts_what_waits_and_what_retention_took(deployment):
     kafka, topic = deployment.settings.kafka, deployment.topic("transactions")
     deployment.send("transactions", [{}] * 10, partition=0)
-    assert group_lag(kafka, "screen", [topic]) == {topic: Lag(waiting=10, lost=0)}
+    assert group_lag(kafka, "screen", [topic]) == {topic: Lag(10, 0, has_started=False)}
 
     member = Consumer({"bootstrap.servers": kafka.brokers, "group.id": kafka.group("screen")})
     member.commit(offsets=[TopicPartition(topic, 0, 3)], asynchronous=False)

@@ -12,6 +12,7 @@ from fraudgate_stream.settings import KafkaSettings
 class Lag(NamedTuple):
     waiting: int  # offsets still to be read
     lost: int  # offsets between the group's commit and the start of the log
+    has_started: bool = True  # whether the group has ever committed
 
 
 def group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:
@@ -38,5 +39,5 @@ async def _group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> 
                     commit = start if kafka.start_at == "earliest" else end
                 waiting += max(0, end - max(commit, start))
                 lost += max(0, start - commit)
-            lags[topic] = Lag(waiting, lost)
+            lags[topic] = Lag(waiting, lost, any(commit is not None for commit in commits))
     return lags

@@ -9,7 +9,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.kafka.clients import new_consumer
+from fraudgate_stream.kafka.clients import connected, new_consumer
 from fraudgate_stream.settings import KafkaSettings
 
 DEADLINE_SECONDS = 30
@@ -39,6 +39,16 @@ async def partitions_of(reader: AIOKafkaConsumer, topic: str) -> list[TopicParti
     return [TopicPartition(topic, number) for number in sorted(numbers)]
 
 
+async def extents(reader: AIOKafkaConsumer, topic: str) -> dict[TopicPartition, tuple[int, int]]:
+    """Assign a topic's partitions to the reader, and give the start and end of each."""
+    partitions = await partitions_of(reader, topic)
+    reader.assign(partitions)
+    reader.pause(*partitions)
+    starts = await reader.beginning_offsets(partitions)
+    ends = await reader.end_offsets(partitions)
+    return {partition: (starts[partition], ends[partition]) for partition in partitions}
+
+
 async def read_range(
     reader: AIOKafkaConsumer, partition: TopicPartition, start: int, end: int
 ) -> AsyncIterator[ConsumerRecord]:
@@ -46,8 +56,24 @@ async def read_range(
     if start >= end:
         return
     reader.seek(partition, start)
+    reader.resume(partition)
     while (position := await reader.position(partition)) < end:
         fetched = await reader.getmany(partition, timeout_ms=200, max_records=end - position)
         for record in fetched.get(partition, ()):
             if record.offset < end:
                 yield record
+    reader.pause(partition)
+
+
+def last_records(kafka: KafkaSettings, topic: str, count: int) -> list[ConsumerRecord]:
+    """Up to `count` records from the end of each partition. This blocks."""
+
+    async def read() -> list[ConsumerRecord]:
+        async with within_deadline(), connected(new_reader(kafka)) as reader:
+            return [
+                record
+                for partition, (start, end) in (await extents(reader, topic)).items()
+                async for record in read_range(reader, partition, max(start, end - count), end)
+            ]
+
+    return asyncio.run(read())

@@ -16,7 +16,7 @@ from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.policy import Policy
 from fraudgate.policy_file import MAX_FILE_BYTES
 from fraudgate_stream.kafka.clients import connected, new_producer
-from fraudgate_stream.kafka.reading import new_reader, partitions_of, read_range, within_deadline
+from fraudgate_stream.kafka.reading import extents, new_reader, read_range, within_deadline
 from fraudgate_stream.settings import Settings
 
 Result = TypeVar("Result")
@@ -47,10 +47,8 @@ class Journal:
         self._partition = TopicPartition(settings.topics.policies, 0)
 
     async def open(self) -> None:
-        await partitions_of(self._reader, self._partition.topic)
-        self._reader.assign([self._partition])
-        self._start = (await self._reader.beginning_offsets([self._partition]))[self._partition]
-        self._end = (await self._reader.end_offsets([self._partition]))[self._partition]
+        partitions = await extents(self._reader, self._partition.topic)
+        self._start, self._end = partitions[self._partition]
 
     async def head(self, end: int | None = None) -> Entry | None:
         """The newest winner below an offset."""

@@ -3,6 +3,9 @@
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from pydantic import ValidationError
+from pydantic_core import PydanticSerializationError
+
 from fraudgate.errors import FraudgateError
 from fraudgate.policy import Policy
 from fraudgate_stream.errors import Unavailable
@@ -10,6 +13,14 @@ from fraudgate_stream.settings import Settings
 from fraudgate_stream.store.errors import Conflict, CorruptPolicy, NeedsRestore
 from fraudgate_stream.store.journal import Entry, Journal, with_journal
 from fraudgate_stream.store.live import LiveState
+
+
+def as_stored(policy: Policy) -> Policy:
+    """The policy as others will read it. One that they could not must never be journalled."""
+    try:
+        return Policy.model_validate_json(policy.model_dump_json())
+    except (PydanticSerializationError, ValidationError):
+        raise FraudgateError("the policy holds text that is not valid Unicode") from None
 
 
 class PolicyStore(LiveState):
@@ -29,9 +40,7 @@ class PolicyStore(LiveState):
                 raise Conflict(based_on, live)
             if based_on != (head.version if head else 0):
                 raise NeedsRestore(f"the journal lacks version {based_on}")
-            mine = policy.replace(version=based_on + 1, created_at=datetime.now(UTC))
-            # What cannot be read back must never become the head of the journal.
-            mine = Entry(0, mine.version, 0, mine.model_dump_json().encode()).policy()
+            mine = as_stored(policy.replace(version=based_on + 1, created_at=datetime.now(UTC)))
             try:
                 return mine, (await journal.append(mine, head)).policy()
             except Unavailable as error:

@@ -1,0 +1,105 @@
+"""The changes that the API takes. Each can be previewed or published with the same body."""
+
+from typing import Annotated, Any, Literal, TypeAlias
+
+from pydantic import Field
+
+from fraudgate.costs import Cost
+from fraudgate.policy import Threshold
+from fraudgate.policy_file import policy_from
+from fraudgate.schema import Document
+from fraudgate_stream.operations.editor import Change
+from fraudgate_stream.operations.overrides import Mode
+from fraudgate_stream.operations.proposals import Proposals
+from fraudgate_stream.operations.thresholds import OverrideChoice, Thresholds
+
+Segment: TypeAlias = Annotated[str, Field(max_length=1000, examples=["travel/100-250"])]
+CostCell: TypeAlias = Literal["cost_fn", "cost_fp", "cost_tn", "cost_tp"]
+
+
+class _Request(Document):
+    reason: str = Field("", description="Why, for the history. `set` needs one")
+    based_on: int | None = Field(None, ge=0, description="Refuse unless this version is in force")
+
+
+class SetOverride(_Request):
+    kind: Literal["set"]
+    segment: Segment
+    threshold: Threshold = Field(description="null flags nothing")
+    mode: Mode | None = Field(None, description="Needed when segments would move both ways")
+    expires: str | None = Field(None, description="Such as 30m, 4h or 7d, or a time with its zone")
+    new: bool = Field(False, description="The segment is new, not mistyped")
+
+
+class ClearOverride(_Request):
+    kind: Literal["clear"]
+    segment: Segment
+
+
+class PublishThresholds(_Request):
+    kind: Literal["publish"]
+    thresholds: dict[str, Any] = Field(description="The content of a threshold.json")
+
+
+class SwapModel(_Request):
+    kind: Literal["model"]
+    thresholds: dict[str, Any] = Field(
+        description="A threshold.json whose model is already in the configured folder"
+    )
+    overrides: OverrideChoice | None = Field(None, description="Needed while some are active")
+
+
+class RollBack(_Request):
+    kind: Literal["rollback"]
+    version: int | None = Field(None, description="Default: the one before")
+
+
+class Resume(_Request):
+    kind: Literal["resume"]
+
+
+class ChangeCosts(_Request):
+    kind: Literal["costs"]
+    costs: dict[CostCell, Cost] = Field(description="Empty drops the segment's own costs")
+    segment: Segment | None = None
+
+
+class AcceptProposal(_Request):
+    kind: Literal["accept"]
+    proposal: str
+
+
+ChangeRequest: TypeAlias = (
+    SetOverride
+    | ClearOverride
+    | PublishThresholds
+    | SwapModel
+    | RollBack
+    | Resume
+    | ChangeCosts
+    | AcceptProposal
+)
+
+
+def carry_out(request: ChangeRequest, editor: Thresholds, proposals: Proposals) -> Change:
+    reason = request.reason
+    match request:
+        case SetOverride(segment=segment, threshold=threshold):
+            return editor.set(
+                segment, threshold, reason, request.mode, request.expires, request.new
+            )
+        case ClearOverride():
+            return editor.clear(request.segment, reason)
+        case PublishThresholds():
+            return editor.publish(policy_from(request.thresholds, editor.unbound()), reason)
+        case SwapModel():
+            table = policy_from(request.thresholds, editor.unbound())
+            return editor.publish_model(table, reason, request.overrides)
+        case RollBack():
+            return editor.rollback(request.version, reason)
+        case Resume():
+            return editor.resume(reason)
+        case ChangeCosts():
+            return editor.costs(dict(request.costs.items()), request.segment, reason)
+        case AcceptProposal():
+            return proposals.accept(editor, request.proposal, reason)

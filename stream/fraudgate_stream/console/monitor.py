@@ -1,0 +1,83 @@
+"""Looks at the system every few seconds, so that open consoles share one look and its history."""
+
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from pydantic import BaseModel
+
+from fraudgate_stream.operations.status import Status
+from fraudgate_stream.telemetry.members import Report
+
+log = logging.getLogger(__name__)
+INTERVAL_SECONDS = 2
+SAMPLES = 450
+
+
+class Sample(BaseModel):
+    at: datetime
+    per_second: float
+    lag: int | None
+    latency_p99_ms: float | None
+    flag_rate: float | None
+
+
+class Pulse(BaseModel):
+    status: Status
+    age_seconds: float
+    samples: list[Sample]
+
+
+class Monitor:
+    def __init__(self, look: Callable[[], Status], stall_seconds: float) -> None:
+        self._look = look
+        self._stall_seconds = stall_seconds
+        self._status: Status | None = None
+        self._samples: deque[Sample] = deque(maxlen=SAMPLES)
+        self._looked_at = time.monotonic()
+        self._stopping = threading.Event()
+
+    def start(self) -> None:
+        threading.Thread(target=self._watch, name="monitor", daemon=True).start()
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    def pulse(self) -> Pulse:
+        status = self._status or self._look()
+        age = datetime.now(UTC) - status.at
+        return Pulse(status=status, age_seconds=age.total_seconds(), samples=list(self._samples))
+
+    def report(self) -> Report:
+        # An outage elsewhere leaves the console ready, since that is when it is needed.
+        return Report(stalled=time.monotonic() - self._looked_at > self._stall_seconds)
+
+    def _watch(self) -> None:
+        while not self._stopping.is_set():
+            try:
+                status = self._look()
+            except Exception:
+                log.exception("cannot look at the system")
+            else:
+                self._samples.append(_sample(status, self._status))
+                self._status, self._looked_at = status, time.monotonic()
+            self._stopping.wait(INTERVAL_SECONDS)
+
+
+def _sample(status: Status, previous: Status | None) -> Sample:
+    screeners = status.running("screen")
+    earlier = {member.name: member for member in previous.members} if previous else {}
+    pairs = [(member, earlier[member.name]) for member in screeners if member.name in earlier]
+    processed = sum(now.processed - then.processed for now, then in pairs)
+    blocked = sum(now.blocked - then.blocked for now, then in pairs)
+    latencies = (member.latency_p99_ms for member in screeners)
+    return Sample(
+        at=status.at,
+        per_second=sum(member.per_second for member in screeners),
+        lag=status.lag.get("screen"),
+        latency_p99_ms=max((latency for latency in latencies if latency is not None), default=None),
+        flag_rate=blocked / processed if processed > 0 else None,
+    )

@@ -1,0 +1,42 @@
+// Who can sign in.
+
+import { call, get, post, session } from "../api.js";
+import { h } from "../dom.js";
+import { moment } from "../format.js";
+import { live } from "../live.js";
+import { badge, button, card, choice, empty, field, notice, table } from "../parts/basics.js";
+import { confirm } from "../parts/dialog.js";
+
+const ROLES = [["viewer", "Viewer: can look and preview"], ["operator", "Operator: can change"]];
+
+export function access() {
+  if (session.isOperator) return live(() => get("tokens"), listing, 30);
+  return h(".card", empty("For operators only", "your token can look and preview, but not change anything."));
+}
+
+function listing(holders) {
+  const columns = [
+    ["Name", (holder) => h("strong", holder.name), "text"],
+    ["Role", (holder) => badge(holder.role, holder.role === "operator" ? "accent" : "")],
+    ["Created", (holder) => moment(holder.created_at)],
+    ["By", (holder) => holder.created_by, "text"],
+    ["", (holder) => button("Revoke…", () => revoke(holder), "small"), "number"],
+  ];
+  const tools = button("New token…", create, "primary");
+  return card({ title: "Tokens", hint: "A token's name goes into the history", tools }, table(holders, columns));
+}
+
+function create() {
+  const fields = h(".row", field("Name", { name: "name", required: true }), choice("Role", "role", ROLES));
+  confirm("New token", fields, "Create", async (body) => {
+    const { token } = await post("tokens", body);
+    const value = new URL(`#token=${token}`, location.href);
+    const onfocus = (event) => event.target.select();
+    return [notice("good", "Copy this now. It is not shown again."), field("Sign-in link", { value, readonly: true, onfocus })];
+  });
+}
+
+function revoke({ name }) {
+  const effect = name === session.holder.name ? "This is your own token, so you will be signed out." : "It stops working at once.";
+  confirm(`Revoke the token of ${name}`, h("p", effect), "Revoke", () => call("DELETE", `tokens/${encodeURIComponent(name)}`));
+}

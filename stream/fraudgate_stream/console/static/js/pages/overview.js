@@ -1,0 +1,106 @@
+// What is happening now, and over the last days.
+
+import { get } from "../api.js";
+import { h } from "../dom.js";
+import { clock, compact, count, day, milliseconds, percent, plural } from "../format.js";
+import { live, pulse } from "../live.js";
+import { badge, card, empty, figure, link, prose, table } from "../parts/basics.js";
+import { chart } from "../parts/chart.js";
+import { problemsView } from "../parts/health.js";
+
+const LONGEST_DELAY_DAYS = 60;
+
+export function overview() {
+  const problems = async () => {
+    const { problems, needs_restore, proposal } = (await pulse()).status;
+    return { problems, needs_restore, proposal };
+  };
+  // The problems above say why a part is missing, so the parts need not repeat it.
+  const quietly = (load) => () => load().catch(() => null);
+  return [
+    live(problems, problemsView, 2),
+    live(quietly(pulse), (now) => now && tiles(now.samples), 2),
+    live(quietly(() => get("trends")), trends, 15),
+    live(quietly(pulse), (now) => now && processes(now.status), 2),
+  ];
+}
+
+function tiles(samples) {
+  const x = samples.map((sample) => Date.parse(sample.at));
+  function tile(label, key, formatY) {
+    const values = samples.map((sample) => sample[key]);
+    const trend = chart({ label, x, series: [{ label, values }], formatX: clock, formatY, bare: true, height: 52 });
+    return h(".card", figure(label, formatY(values.at(-1))), trend);
+  }
+  return h(
+    ".columns.tiles",
+    tile("Decisions a second", "per_second", count),
+    tile("Flag rate", "flag_rate", percent),
+    tile("Latency, p99", "latency_p99_ms", milliseconds),
+    tile("Waiting to be screened", "lag", count),
+  );
+}
+
+function trends(answer) {
+  if (!answer?.daily.length) {
+    return h(".card", empty("No daily figures", "they appear once `fraudgate collect` has archived decisions."));
+  }
+  const { daily, label_delays, counts } = answer;
+  const days = { x: daily.map((row) => Date.parse(row.day)), formatX: day };
+  const column = (label, key, tone) => ({ label, tone, values: daily.map((row) => row[key]) });
+  const costs = [column("False alarms", "cost_of_flags", "accent"), column("Missed fraud", "cost_of_misses", "bad")];
+  return [
+    card(
+      {
+        title: "Realised cost by day",
+        hint: "Missed fraud grows as reports arrive. A block not known to be fraud is costed as a false alarm.",
+        tools: costs.map(({ label, tone }) => h(`small.key.${tone}`, label)),
+      },
+      chart({ label: "Realised cost by day", ...days, series: costs, bars: true, formatY: compact }),
+    ),
+    h(
+      ".columns",
+      card(
+        { title: "Flag rate by day", hint: `${plural(counts.decisions, "decision")} archived` },
+        chart({ label: "Flag rate by day", ...days, series: [column("Flag rate", "flag_rate")], formatY: percent, height: 140 }),
+      ),
+      card(
+        { title: "Days until a fraud is reported", hint: `${plural(counts.frauds, "fraud")} known, ${plural(counts.unmatched_labels, "label")} with no decision yet` },
+        label_delays.length ? delayChart(label_delays) : empty("No fraud reports yet"),
+      ),
+    ),
+  ];
+}
+
+function delayChart(delays) {
+  const values = Array(Math.min(Math.max(delays.at(-1).days, 14), LONGEST_DELAY_DAYS) + 1).fill(0);
+  for (const { days, reports } of delays) values[Math.min(days, LONGEST_DELAY_DAYS)] += reports;
+  const formatX = (days) => `${days}${days === LONGEST_DELAY_DAYS ? "+" : ""} d`;
+  const series = [{ label: "Reports", values }];
+  return chart({ label: "Label delay", x: [...values.keys()], series, bars: true, formatX, formatY: compact, height: 140 });
+}
+
+function processes({ members, policy, notes, lag }) {
+  function state({ stalled, problems, warnings }) {
+    if (stalled || problems.length) return badge(stalled ? "stalled" : "not ready", "bad");
+    return warnings.length ? badge("warning", "warn") : badge("ready", "good");
+  }
+  const version = ({ policy_version: held }) => held && badge(`v${held}`, held < policy?.version ? "warn" : "");
+  const streaming = (cellOf) => (member) => member.role in lag && cellOf(member);
+  const screening = (cellOf) => (member) => member.role === "screen" && cellOf(member);
+  const causes = ({ dead_letters }) =>
+    Object.entries(dead_letters).map(([cause, n]) => `${cause.replaceAll("_", " ")} ${count(n)}`).join(", ");
+  const columns = [
+    ["Process", (member) => member.name, "mono"],
+    ["State", state],
+    ["Policy", version],
+    ["Adopted in", screening((member) => milliseconds(member.adoption_ms)), "number"],
+    ["Per second", streaming((member) => count(member.per_second)), "number"],
+    ["Group's lag", streaming((member) => count(lag[member.role])), "number"],
+    ["Dead letters", (member) => link("dead-letters", {}, causes(member)), "text"],
+  ];
+  return card(
+    { title: "Processes" },
+    h(".stack.tight", members.length ? table(members, columns) : empty("No process has been heard from"), notes.map((note) => h("small", prose(`${note}.`)))),
+  );
+}

@@ -1,0 +1,100 @@
+"""What changes between two policies, as the transactions feel it."""
+
+from collections.abc import Iterable
+from datetime import datetime
+from itertools import islice
+
+from pydantic import BaseModel
+
+from fraudgate.costs import CELLS
+from fraudgate.policy import Override, Policy, Threshold, as_cut, as_threshold
+from fraudgate.segments import ANY, join_segment
+from fraudgate.wording import score
+
+
+class Move(BaseModel):
+    """A segment's threshold in force, before and after. `*` stands for every other value."""
+
+    segment: str
+    before: Threshold
+    after: Threshold
+
+    @property
+    def tightens(self) -> bool:
+        return as_cut(self.after) < as_cut(self.before)
+
+    def __str__(self) -> str:
+        return f"{self.segment}: {score(self.before)} -> {score(self.after)}"
+
+
+class Amendment(BaseModel):
+    """A change to an override, a cost, the model or the like."""
+
+    name: str
+    before: str | None
+    after: str | None
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.before or 'none'} -> {self.after or 'none'}"
+
+
+class Difference(BaseModel):
+    amendments: list[Amendment]
+    moves: list[Move]
+
+    def __str__(self) -> str:
+        return listed([*self.amendments, *self.moves])
+
+
+def listed(items: list[Move] | list[Amendment | Move], limit: int = 12) -> str:
+    """One indented line each, for an error message."""
+    lines = [f"\n  {item}" for item in islice(items, limit)]
+    return "".join(lines) + (f"\n  and {len(items) - limit} more" if len(items) > limit else "")
+
+
+def segments_of(policy: Policy, values: Iterable[str] = ()) -> list[str]:
+    """Every band of `*`, of the values that the policy names, and of these further values."""
+    named = sorted({*policy.segment_values, *values} - {ANY})
+    return [join_segment(v, band) for v in (ANY, *named) for band in policy.segmentation.bands]
+
+
+def difference(before: Policy | None, after: Policy, now: datetime) -> Difference:
+    old, new = _facts(before) if before else {}, _facts(after)
+    amendments = [
+        Amendment(name=name, before=old.get(name), after=new.get(name))
+        for name in old | new
+        if old.get(name) != new.get(name)
+    ]
+    before = before or Policy(default=None)
+    cuts = (
+        (segment, before.cut(segment, now), after.cut(segment, now))
+        for segment in segments_of(after, before.segment_values)
+    )
+    moves = [
+        Move(segment=segment, before=as_threshold(was), after=as_threshold(becomes))
+        for segment, was, becomes in cuts
+        if was != becomes
+    ]
+    return Difference(amendments=amendments, moves=moves)
+
+
+def describe_override(override: Override) -> str:
+    until = f" until {override.expires_at:%Y-%m-%d %H:%M %Z}" if override.expires_at else ""
+    return f"{'at most ' if override.at_most else ''}{score(override.threshold)}{until}"
+
+
+def _facts(policy: Policy) -> dict[str, str | None]:
+    costs = policy.costs
+    return {
+        "model": policy.model,
+        "segment field": policy.segmentation.field,
+        "amount bands": " ".join(policy.segmentation.bands),
+        "worker": "paused" if policy.paused else "publishing",
+        **{cell: str(getattr(costs, cell)) for cell in CELLS},
+        **{
+            f"{cell} of {segment}": str(cost)
+            for segment, cells in costs.segments.items()
+            for cell, cost in cells.items()
+        },
+        **{f"override {s}": describe_override(o) for s, o in policy.overrides.items()},
+    }

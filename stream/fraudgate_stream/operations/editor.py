@@ -1,0 +1,114 @@
+"""The steps that every change of the policy goes through."""
+
+import random
+import time
+from collections.abc import Callable
+from contextlib import nullcontext
+from datetime import UTC, datetime
+from typing import TypeAlias
+
+from pydantic import BaseModel, Field
+
+from fraudgate.errors import FraudgateError
+from fraudgate.policy import Policy
+from fraudgate_stream.operations.adoption import Adoption, adoptions
+from fraudgate_stream.operations.difference import Difference, difference
+from fraudgate_stream.operations.swap import loaded_everywhere
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.store.errors import Conflict
+from fraudgate_stream.store.policies import PolicyStore, as_stored
+from fraudgate_stream.telemetry.members import Roll
+
+Edit: TypeAlias = Callable[[Policy | None, datetime], Policy]
+MAX_REASON_LENGTH = 1000
+RETRY_SECONDS = 20
+
+
+class NoPolicy(FraudgateError):
+    def __init__(self) -> None:
+        super().__init__(
+            "no policy is published yet; run `fraudgate thresholds publish threshold.json`. "
+            '`fraudgate train` and `tune` write that file, or it may hold just {"threshold": 0.2}'
+        )
+
+
+class Change(BaseModel):
+    version: int | None = Field(description="The new version; null in a preview")
+    based_on: int
+    difference: Difference
+    notes: list[str]
+    screeners: list[Adoption] = []
+    before: Policy | None = Field(exclude=True)
+    after: Policy = Field(exclude=True)
+
+
+def existing(policy: Policy | None) -> Policy:
+    if policy is None:
+        raise NoPolicy
+    return policy
+
+
+def live_policy(store: PolicyStore) -> Policy | None:
+    # Only the journal can tell a new installation from a wiped Redis.
+    return store.current() or store.verified()
+
+
+class Editor:
+    """Makes changes in one person's name.
+
+    With `based_on`, a change is refused unless that version is still in force. Without it, the
+    change is made to whatever is in force. With `dry_run`, nothing is published.
+    """
+
+    def __init__(
+        self, settings: Settings, author: str, based_on: int | None = None, dry_run: bool = False
+    ) -> None:
+        self.settings = settings
+        self.store = PolicyStore(settings)
+        self.author = author
+        self.based_on = based_on
+        self.dry_run = dry_run
+
+    def apply(self, edit: Edit, reason: str, based_on: int | None = None) -> Change:
+        if not (reason.strip() or self.dry_run):
+            raise FraudgateError("give a reason, for whoever reads the history")
+        if len(reason) > MAX_REASON_LENGTH:
+            raise FraudgateError(f"the reason is longer than {MAX_REASON_LENGTH} characters")
+        based_on = based_on if self.based_on is None else self.based_on
+        deadline = time.monotonic() + RETRY_SECONDS
+        while True:
+            try:
+                return self._attempt(edit, reason, based_on)
+            except Conflict as conflict:
+                if based_on is not None or time.monotonic() > deadline:
+                    raise self._explained(conflict) from None
+                time.sleep(random.uniform(0, 0.05))
+
+    def _attempt(self, edit: Edit, reason: str, based_on: int | None) -> Change:
+        live, now = live_policy(self.store), datetime.now(UTC)
+        version = live.version if live else 0
+        if based_on not in (None, version):
+            raise Conflict(based_on or 0, existing(self.store.verified()))
+        after = as_stored(edit(live, now).replace(author=self.author, reason=reason.strip()))
+        change = Change(
+            version=None,
+            based_on=version,
+            difference=difference(live, after, now),
+            notes=[],
+            before=live,
+            after=after,
+        )
+        if self.dry_run:
+            return change
+        swaps = live is not None and live.model != after.model
+        with loaded_everywhere(self.settings, self.store, after.model) if swaps else nullcontext():
+            change.after = self.store.commit(after, version)
+        change.version = change.after.version
+        change.screeners = adoptions(Roll(self.store.client, self.settings.redis), change.version)
+        return change
+
+    def _explained(self, conflict: Conflict) -> Conflict:
+        if not 0 < conflict.based_on < conflict.newer.version:
+            return conflict
+        since = difference(self.store.get(conflict.based_on), conflict.newer, datetime.now(UTC))
+        return Conflict(conflict.based_on, conflict.newer, str(since))

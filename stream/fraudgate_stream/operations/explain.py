@@ -1,0 +1,90 @@
+"""Why one transaction was decided as it was."""
+
+from typing import Any
+
+import msgspec
+from pydantic import BaseModel, Field
+
+from fraudgate.errors import FraudgateError
+from fraudgate.policy import Policy
+from fraudgate.segments import patterns_matching
+from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.messages import Decision
+from fraudgate_stream.operations.difference import describe_override
+from fraudgate_stream.operations.history import Headline
+from fraudgate_stream.operations.traffic import latest_decisions
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.store.policies import PolicyStore
+
+UNARCHIVED_DECISIONS = 5000
+
+
+class NotFound(FraudgateError):
+    """No decision has this id."""
+
+
+class Grounds(Headline):
+    rule: str = Field(description="The part of the policy that gave the threshold")
+
+
+class Explanation(BaseModel):
+    id: str
+    decisions: list[dict[str, Any]] = Field(
+        description="Earliest first, which is the one that counts; each with its `policy`"
+    )
+    labels: list[dict[str, Any]] = Field(description="Latest first, which is the one that counts")
+    notes: list[str]
+
+
+def explain(settings: Settings, store: PolicyStore, archive: Archive, id: str) -> Explanation:
+    decisions, labels = archive.lookup(id)
+    notes = []
+    if not decisions:
+        decisions = [d for d in latest_decisions(settings, UNARCHIVED_DECISIONS) if d.id == id][
+            ::-1
+        ]
+        notes.append("This decision has not reached the archive yet.")
+    if not decisions:
+        raise NotFound(
+            f"{id!r} has {'a label but ' if labels else ''}no decision in the archive or among the "
+            "latest ones; it may be a dead letter, or the collector may be behind"
+        )
+    policies: dict[int, Policy] = {}
+    for version in {decision.policy_version for decision in decisions}:
+        try:
+            policies[version] = store.get(version)
+        except FraudgateError as error:
+            notes.append(f"Policy version {version} cannot be shown: {error}")
+    return Explanation(
+        id=id,
+        decisions=[
+            msgspec.structs.asdict(decision)
+            | {"policy": _grounds(decision, policies.get(decision.policy_version))}
+            for decision in decisions
+        ],
+        labels=[label._asdict() for label in labels],
+        notes=notes,
+    )
+
+
+def _grounds(decision: Decision, policy: Policy | None) -> Grounds | None:
+    return Grounds(**dict(Headline.of(policy)), rule=_rule(decision, policy)) if policy else None
+
+
+def _rule(decision: Decision, policy: Policy) -> str:
+    segment = decision.segment
+    if segment is None:
+        return "the transaction was invalid, and such transactions are blocked"
+    patterns = patterns_matching(segment)
+    override = policy.override_for(segment, decision.decided_at)
+    if override and (
+        not override.at_most
+        or policy.cut(segment, decision.decided_at) < policy.learned_cut(segment)
+    ):
+        name = next(name for name in patterns if policy.overrides.get(name) is override)
+        return (
+            f"the override of {name} ({describe_override(override)}) "
+            f"by {override.author}: {override.reason}"
+        )
+    learned = next((name for name in patterns if name in policy.thresholds), None)
+    return f"the learned threshold of {learned}" if learned else "the default threshold"

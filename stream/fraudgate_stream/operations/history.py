@@ -1,0 +1,57 @@
+"""Earlier versions of the policy, and what each changed."""
+
+from datetime import UTC, datetime
+
+from pydantic import BaseModel, Field
+
+from fraudgate.policy import Policy
+from fraudgate_stream.operations.difference import Amendment, Difference, difference
+from fraudgate_stream.operations.editor import existing, live_policy
+from fraudgate_stream.store.policies import PolicyStore
+
+
+class Headline(BaseModel):
+    """A policy without its tables."""
+
+    version: int
+    created_at: datetime | None
+    author: str
+    reason: str
+    model: str | None
+    paused: bool
+
+    @staticmethod
+    def of(policy: Policy) -> "Headline":
+        return Headline.model_validate(policy, from_attributes=True)
+
+
+class Version(Headline):
+    amendments: list[Amendment]
+    tightened: int = Field(description="Segments whose threshold fell")
+    loosened: int
+
+
+def history(store: PolicyStore, limit: int = 20, before: int | None = None) -> list[Version]:
+    """Newest first. This needs only the journal."""
+    policies = store.history(limit + 1, before)
+    earlier: list[Policy | None] = [*policies[1:], None]
+    versions = []
+    for policy, previous in zip(policies[:limit], earlier, strict=False):
+        changed = difference(previous, policy, policy.created_at or datetime.now(UTC))
+        tightened = sum(move.tightens for move in changed.moves)
+        versions.append(
+            Version(
+                **dict(Headline.of(policy)),
+                amendments=changed.amendments if previous else [],
+                tightened=tightened,
+                loosened=len(changed.moves) - tightened,
+            )
+        )
+    return versions
+
+
+def diff(store: PolicyStore, old: int | None = None, new: int | None = None) -> Difference:
+    """From `old` to `new`, when `new` was made. They default to the last change."""
+    after = existing(live_policy(store)) if new is None else store.get(new)
+    before = store.get(old) if old else next(iter(store.history(1, after.version)), None)
+    return difference(before, after, after.created_at or datetime.now(UTC))

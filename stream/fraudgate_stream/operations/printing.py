@@ -1,0 +1,243 @@
+"""The results of operations, written for a terminal."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from fraudgate.costs import CELLS, CostMatrix
+from fraudgate.policy import Policy
+from fraudgate.segments import EVERYTHING
+from fraudgate.wording import money, percent, score
+from fraudgate_stream.operations.difference import Difference, describe_override
+from fraudgate_stream.operations.editor import Change
+from fraudgate_stream.operations.overrides import active_overrides
+
+if TYPE_CHECKING:  # these import the archive, which `thresholds set` has no time for
+    from fraudgate_stream.archive.runs import RecordedRun
+    from fraudgate_stream.operations.analysis import Preview
+    from fraudgate_stream.operations.dead_letters import Letters
+    from fraudgate_stream.operations.explain import Explanation
+    from fraudgate_stream.operations.history import Version
+    from fraudgate_stream.operations.status import Status
+    from fraudgate_stream.operations.tokens import Holder
+
+MOVES_SHOWN = 24
+
+
+def printable(text: object) -> str:
+    """Users' text must not be able to steer the terminal, or to forge a line."""
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def moment(time: datetime | None) -> str:
+    return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z" if time else ""
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    lines = [["" if cell is None else printable(cell) for cell in row] for row in rows]
+    if lines:
+        lines = [list(header), *lines] if header else lines
+        widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+        for line in lines:
+            print("  " + "  ".join(map(str.ljust, line, widths)).rstrip())
+        print()
+
+
+def print_costs(costs: CostMatrix) -> None:
+    rows = {EVERYTHING: asdict(costs), **costs.segments}
+    print_table(("Costs", *CELLS), ((name, *map(cells.get, CELLS)) for name, cells in rows.items()))
+
+
+def print_policy(policy: Policy) -> None:
+    now, bands = datetime.now(UTC), policy.segmentation.bands
+    say(f"Version {policy.version}, {moment(policy.created_at)}, {policy.author}: {policy.reason}")
+    facts = [
+        ("Model", policy.model or "none: events carry their scores"),
+        ("Default", score(policy.default)),
+        ("Worker", "paused until `thresholds resume`" if policy.paused else "may publish"),
+    ]
+    print_table((), facts)
+    print_costs(policy.costs)
+    overrides = active_overrides(policy, now).items()
+    print_table(
+        ("Override", "Threshold", "Author", "Reason"),
+        ((name, describe_override(o), o.author, o.reason) for name, o in overrides),
+    )
+    print_table(
+        ("In force", *bands),
+        (
+            (value, *(score(policy.cut(f"{value}/{band}", now)) for band in bands))
+            for value in ("*", *policy.segment_values)
+        ),
+    )
+
+
+def print_difference(difference: Difference, limit: int | None = MOVES_SHOWN) -> None:
+    print_table(
+        ("Setting", "Before", "After"),
+        ((a.name, a.before or "none", a.after or "none") for a in difference.amendments),
+    )
+    shown = difference.moves[:limit]
+    print_table(
+        ("Segment", "Before", "After", ""),
+        (
+            (m.segment, score(m.before), score(m.after), "tighter" if m.tightens else "looser")
+            for m in shown
+        ),
+    )
+    if not shown:
+        say("No segment's threshold changes.")
+    elif hidden := len(difference.moves) - len(shown):
+        say(f"{hidden:,} more segments change; --json lists them all.")
+
+
+def print_change(change: Change) -> None:
+    say(f"Published version {change.version}.")
+    if change.before:
+        print_difference(change.difference)
+    for screener in change.screeners:
+        if (screener.version or 0) < (change.version or 0):
+            say(f"{screener.screener} has not adopted it yet; see `fraudgate status`.")
+        else:
+            delay = f" in {screener.adoption_ms:.0f} ms" if screener.adoption_ms else ""
+            say(f"{screener.screener} adopted it{delay}.")
+    for note in change.notes if change.screeners else [*change.notes, "No screener is running."]:
+        say(note)
+
+
+def print_preview(preview: "Preview") -> None:
+    say(f"Preview against version {preview.based_on}. Nothing is published.")
+    print_difference(preview.difference)
+    if preview.effect_before and preview.effect_after:
+        rows = []
+        for name, figure, write in (
+            ("Flags", "flags_per_day", money),
+            ("Flag rate", "flag_rate", percent),
+            ("Fraud money stopped (estimate)", "fraud_stopped_per_day", money),
+            ("Good customers hit (estimate)", "false_positives_per_day", money),
+            ("Net cost (estimate)", "cost_per_day", money),
+        ):
+            was, becomes = (
+                getattr(e, figure) for e in (preview.effect_before, preview.effect_after)
+            )
+            if was is None or becomes is None:
+                rows.append((name, "too few labels", "", ""))
+            else:
+                sign = "+" if becomes > was else ""
+                rows.append((name, write(was), write(becomes), sign + write(becomes - was)))
+        print_table(("Per day", "Before", "After", "Change"), rows)
+    if len({move.tightens for move in preview.difference.moves}) > 1:
+        say("This tightens some segments and loosens others.")
+    for note in (*preview.notes, preview.caveat):
+        say(note)
+
+
+def print_explanation(explanation: "Explanation") -> None:
+    for position, decision in enumerate(explanation.decisions):
+        action = decision["action"] + ("" if decision["enforced"] else " (advisory)")
+        say(f"{explanation.id}: {action}" + (" (redelivered; the first counts)" * bool(position)))
+        policy = decision["policy"]
+        origin = f", {policy.author}: {policy.reason}" if policy else ""
+        facts = {
+            "Score": decision["fraud_probability"],
+            "Threshold": decision["threshold"] if decision["threshold"] is not None else "none",
+            "From": policy and policy.rule,
+            "Segment": decision["segment"],
+            "Amount": decision["amount"],
+            "Policy": f"version {decision['policy_version']}{origin}",
+            "Model": decision["model"],
+            "Time": moment(decision["time"]),
+            "Decided": moment(decision["decided_at"]),
+        }
+        print_table((), [fact for fact in facts.items() if fact[1] is not None])
+    print_table(
+        ("Label", "Known at", "Source", "Final"),
+        (
+            ("fraud" if x["is_fraud"] else "good", moment(x["label_time"]), x["source"], x["final"])
+            for x in explanation.labels
+        ),
+    )
+    for note in explanation.notes if explanation.labels else [*explanation.notes, "No label yet."]:
+        say(note)
+
+
+def print_run(run: "RecordedRun") -> None:
+    say(f"Run of {moment(run.at)} on version {run.policy_version}: {run.reason}")
+    evidence = run.evidence
+    facts = [
+        ("Transactions", f"{evidence.transactions:,}"),
+        ("Fraud labels", f"{evidence.fraud_labels:,}"),
+    ]
+    if evidence.report_delay_days:
+        facts.append(("Median report delay", f"{evidence.report_delay_days:.1f} days"))
+    if evidence.expected_reports:
+        facts.append(("Reports", f"{evidence.reports} of {evidence.expected_reports:.0f} expected"))
+    if run.proposal:
+        saving = run.proposal.saving
+        interval = f"90% interval {money(saving.low)} to {money(saving.high)}"
+        facts.append(("Estimated saving a day", f"{money(saving.per_day)} ({interval})"))
+        facts.append(("Flag rate", percent(run.proposal.flag_rate)))
+    print_table((), facts)
+
+
+def print_status(status: "Status") -> None:
+    say("All is well." if status.ok else "Needs attention:")
+    print_table((), [(problem,) for problem in status.problems])
+    if policy := status.policy:
+        say(f"Policy version {policy.version}, {policy.author}: {policy.reason}")
+        say(f"Active overrides: {policy.active_overrides}. Model: {policy.model or 'none'}.")
+    print_table(
+        ("Process", "Version", "Adopted in", "Per second", "p99", "Dead letters"),
+        (
+            (
+                member.name,
+                member.policy_version,
+                member.adoption_ms and f"{member.adoption_ms:,.0f} ms",
+                f"{member.per_second:,.0f}" if member.role in ("screen", "collect") else None,
+                member.latency_p99_ms and f"{member.latency_p99_ms:,.0f} ms",
+                ", ".join(f"{cause} {count:,}" for cause, count in member.dead_letters.items()),
+            )
+            for member in status.members
+        ),
+    )
+    if status.lag:
+        say("Waiting: " + ", ".join(f"{count:,} for {role}" for role, count in status.lag.items()))
+    for note in status.notes:
+        say(f"Note: {note}.")
+
+
+def print_history(versions: list["Version"]) -> None:
+    print_table(
+        ("Version", "Time", "Author", "Tighter", "Looser", "Reason"),
+        (
+            (v.version, moment(v.created_at), v.author, v.tightened, v.loosened, v.reason)
+            for v in versions
+        ),
+    )
+    if not versions:
+        say("The journal holds no such version.")
+
+
+def print_letters(listing: "Letters") -> None:
+    print_table(
+        ("Time", "Source", "State", "Reason"),
+        (
+            (moment(x.time), f"{x.topic}:{x.partition}:{x.offset}", x.state, x.reason)
+            for x in listing.letters
+        ),
+    )
+    say(f"Dead letters since the last resend: {listing.pending:,}.")
+
+
+def print_holders(holders: list["Holder"]) -> None:
+    print_table(
+        ("Name", "Role", "Created", "By"),
+        ((h.name, h.role, moment(h.created_at), h.created_by) for h in holders),
+    )
+    if not holders:
+        say("There are no tokens; `fraudgate tokens create NAME --role operator` makes one.")

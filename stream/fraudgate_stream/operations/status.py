@@ -1,0 +1,140 @@
+"""The health of the whole system."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+from pydantic import BaseModel, Field, computed_field
+
+from fraudgate.errors import FraudgateError
+from fraudgate.policy import Policy
+from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.kafka.lag import Lag, group_lag
+from fraudgate_stream.operations.editor import existing
+from fraudgate_stream.operations.history import Headline
+from fraudgate_stream.operations.overrides import active_overrides
+from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.store.errors import NeedsRestore
+from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.telemetry.members import Member, Role, Roll
+
+ADOPTION_GRACE = timedelta(seconds=5)
+# A group is behind when its backlog is above the floor, and is this many seconds of its work.
+BACKLOG_FLOOR = 1000
+BACKLOG_SECONDS = {"screen": 30, "collect": 300}
+
+
+class PolicyInForce(Headline):
+    active_overrides: int
+
+
+class Status(BaseModel):
+    at: datetime
+    problems: list[str] = Field([], description="What needs attention")
+    notes: list[str] = []
+    policy: PolicyInForce | None = None
+    needs_restore: bool = False
+    proposal: str | None = Field(None, description="The id of one that waits for an answer")
+    members: list[Member] = []
+    lag: dict[str, int] = Field({}, description="Messages waiting for `screen` and for `collect`")
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def ok(self) -> bool:
+        return not self.problems
+
+    def running(self, role: Role) -> list[Member]:
+        return [member for member in self.members if member.role == role]
+
+
+def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> Status:
+    """Look at each part in turn. One that cannot be reached is a problem, not an error."""
+    status = Status(at=datetime.now(UTC))
+    has_redis = has_kafka = False
+    with _reported(status):
+        status.members = Roll(store.client, settings.redis).members()
+        has_redis = True
+        _check_members(status)
+    with _reported(status):
+        topics = settings.topics
+        groups: dict[Role, list[str]] = {
+            "screen": [topics.transactions],
+            "collect": [topics.decisions, topics.labels],
+        }
+        for role, names in groups.items():
+            _check_lag(status, role, group_lag(settings.kafka, role, names), has_redis)
+        has_kafka = True
+    if has_redis:
+        with _reported(status):
+            _check_policy(status, existing(store.verified() if has_kafka else store.current()))
+    with _reported(status):
+        for run in archive.runs(1):
+            status.problems += [f"the worker is holding: {alert.message}" for alert in run.alerts]
+        if (
+            status.policy
+            and has_kafka
+            and (waiting := Proposals(settings, store, archive).waiting())
+        ):
+            status.proposal = waiting.id
+            status.problems.append(f"proposal {waiting.id[:SHORT_ID]} waits for an operator")
+    return status
+
+
+@contextmanager
+def _reported(status: Status) -> Iterator[None]:
+    try:
+        yield
+    except FraudgateError as error:
+        status.problems.append(str(error))
+        status.needs_restore |= isinstance(error, NeedsRestore)
+
+
+def _check_members(status: Status) -> None:
+    if not status.running("screen"):
+        status.problems.append("no screener is running; start `fraudgate screen`")
+    if not status.running("collect"):
+        status.notes.append("no collector is running, so decisions are not being archived")
+    if not status.running("recalibrate"):
+        status.notes.append("no worker is running, so thresholds are not being recalibrated")
+    for member in status.members:
+        troubles = [*member.problems, *member.warnings]
+        if member.stalled:
+            troubles.append("stalled")
+        if member.lost_to_retention:
+            troubles.append(f"{member.lost_to_retention:,} messages were lost to Kafka's retention")
+        status.problems += [f"{member.name}: {trouble}" for trouble in troubles]
+    if dead := sum(sum(member.dead_letters.values()) for member in status.members):
+        status.notes.append(f"dead letters since the running processes started: {dead:,}")
+
+
+def _check_lag(status: Status, role: Role, lags: dict[str, Lag], knows_members: bool) -> None:
+    waiting = status.lag[role] = sum(lag.waiting for lag in lags.values())
+    for topic, lag in lags.items():
+        if lag.lost:
+            status.problems.append(
+                f"{lag.lost:,} messages of {topic} were lost to retention before {role} read them"
+            )
+    members = status.running(role)
+    # An installation that has never run a collector does not miss one.
+    is_expected = bool(members) or any(lag.has_started for lag in lags.values())
+    pace = sum(member.per_second for member in members)
+    allowance = max(BACKLOG_FLOOR, BACKLOG_SECONDS[role] * pace) if members else 0
+    if knows_members and is_expected and waiting > allowance:
+        state = "behind" if members else "not running"
+        status.problems.append(f"{role} is {state}, with {waiting:,} messages waiting")
+
+
+def _check_policy(status: Status, policy: Policy) -> None:
+    status.policy = PolicyInForce(
+        **dict(Headline.of(policy)),
+        active_overrides=len(active_overrides(policy, status.at)),
+    )
+    if policy.paused:
+        status.notes.append("the worker is paused after a rollback, until it is resumed")
+    if policy.created_at and status.at - policy.created_at > ADOPTION_GRACE:
+        status.problems += [
+            f"{screener.name} runs version {screener.policy_version}, not {policy.version}"
+            for screener in status.running("screen")
+            if screener.policy_version not in (None, policy.version)
+        ]

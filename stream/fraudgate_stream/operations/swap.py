@@ -1,0 +1,87 @@
+"""Getting a model into every screener before the policy that names it takes effect."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from fraudgate.errors import FraudgateError
+from fraudgate.models.shelf import find_model, hash_of, shelve
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.telemetry.members import Roll
+
+LOAD_SECONDS = 120
+POLL_SECONDS = 0.05
+
+
+class ModelRefused(FraudgateError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}; the model and thresholds in force stay as they are")
+
+
+@contextmanager
+def shelved(settings: Settings, file: Path) -> Iterator[None]:
+    """Put a model where the screeners look. One that they refuse is taken away again."""
+    configured, model = settings.model.path, hash_of(file)
+    if configured is None:
+        raise FraudgateError("no model is configured; set [model] path to a folder for models")
+    if configured.is_file() or configured.suffix == ".joblib":
+        if hash_of(configured) != model:
+            raise FraudgateError(
+                f"[model] path is the single file {configured}, which cannot hold two models; "
+                f"point it at a folder, such as {configured.parent}, and restart the screeners"
+            )
+        yield
+        return
+    copy = configured / f"{model}.joblib"
+    was_there = copy.exists()
+    shelve(configured, file)
+    try:
+        yield
+    except ModelRefused:
+        if not was_there:
+            copy.unlink(missing_ok=True)
+        raise
+
+
+@contextmanager
+def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None) -> Iterator[None]:
+    """Enter once every live screener has loaded and checked the model, and holds it ready."""
+    roll = Roll(store.client, settings.redis)
+    screeners = roll.members("screen")
+    if settings.model.path is None and not any(s.loaded_models for s in screeners):
+        yield  # the events carry their scores
+        return
+    if model is None:
+        raise ModelRefused("those thresholds are for ready scores, but the screeners run a model")
+    with store.staging(model, 2 * LOAD_SECONDS):
+        if not screeners:
+            _check_here(settings, model)
+        deadline = time.monotonic() + LOAD_SECONDS
+        while waiting := _still_loading(roll, model):
+            if store.staged_model() != model:
+                raise FraudgateError("another model swap interrupted this one; try again")
+            if time.monotonic() > deadline:
+                raise ModelRefused(f"{', '.join(waiting)} did not load it in {LOAD_SECONDS} s")
+            time.sleep(POLL_SECONDS)
+        yield
+
+
+def _still_loading(roll: Roll, model: str) -> list[str]:
+    screeners = roll.members("screen")
+    for screener in screeners:
+        if reason := screener.refused_models.get(model):
+            raise ModelRefused(f"{screener.name} refused model {model}: {reason}")
+    return [screener.name for screener in screeners if model not in screener.loaded_models]
+
+
+def _check_here(settings: Settings, model: str) -> None:
+    """With no screener to ask, make the check that the next one to start will make."""
+    from fraudgate.models.load import load_model  # scikit-learn takes a second to import
+
+    assert settings.model.path
+    try:
+        load_model(find_model(settings.model.path, model), optional=settings.model.optional_inputs)
+    except FraudgateError as error:
+        raise ModelRefused(str(error)) from None

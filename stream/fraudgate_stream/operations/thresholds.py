@@ -1,0 +1,203 @@
+"""The changes that an operator can make to the live policy."""
+
+from collections.abc import Mapping
+from dataclasses import asdict, replace
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+from fraudgate.costs import Cost, CostMatrix, parse_cost
+from fraudgate.errors import FraudgateError
+from fraudgate.learning.approval import with_costs
+from fraudgate.models.shelf import find_model, hash_of
+from fraudgate.policy import Override, Policy
+from fraudgate.policy_file import read_policy
+from fraudgate.segments import ANY, EVERYTHING, split_segment
+from fraudgate_stream.operations import overrides, tables
+from fraudgate_stream.operations.editor import Change, Editor, existing, live_policy
+from fraudgate_stream.operations.swap import shelved
+from fraudgate_stream.operations.traffic import latest_decisions
+
+OverrideChoice: TypeAlias = Literal["keep", "drop"]
+DECISIONS_TO_SAMPLE = 1000
+
+
+class Thresholds(Editor):
+    def set(
+        self,
+        segment: str,
+        threshold: float | None,
+        reason: str,
+        mode: overrides.Mode | None = None,
+        expires: str | None = None,
+        new: bool = False,
+    ) -> Change:
+        """Override a segment. `new` vouches for a value that looks like a slip for another."""
+        if threshold is not None and not 0 <= threshold <= 1:
+            raise FraudgateError(f"a threshold lies between 0 and 1, and {threshold} does not")
+        policy = existing(live_policy(self.store))
+        name = policy.segmentation.parse(segment)
+        is_known = self._check_value(name, policy, new)
+        override = Override(
+            threshold=threshold,
+            at_most=mode == "at_most",
+            expires_at=overrides.parse_expiry(expires, datetime.now(UTC)) if expires else None,
+            author=self.author,
+            reason=reason.strip(),
+        )
+        one_way = mode is None and not self.dry_run
+        change = self.apply(
+            lambda live, now: overrides.with_override(existing(live), name, override, now, one_way),
+            reason,
+        )
+        if not is_known:
+            change.notes.append(f"Neither the policy nor the latest traffic has {name!r}.")
+        if name == EVERYTHING and (others := len(change.after.overrides) - 1):
+            change.notes.append(f"More specific overrides ({others}) still come before this one.")
+        return change
+
+    def _check_value(self, segment: str, policy: Policy, new: bool) -> bool:
+        value = split_segment(segment)[0]
+        if value in (ANY, *policy.segment_values):
+            return True
+        if policy.segmentation.field is None:
+            raise FraudgateError(
+                f"{segment!r} can match nothing: {tables.NO_SEGMENT_FIELD}. "
+                f"The bands are {', '.join(policy.segmentation.bands)}"
+            )
+        decisions = latest_decisions(self.settings, DECISIONS_TO_SAMPLE)
+        seen = {split_segment(decision.segment)[0] for decision in decisions if decision.segment}
+        if not new:
+            overrides.refuse_likely_slip(segment, {*seen, *policy.segment_values})
+        return value in seen
+
+    def clear(self, segment: str, reason: str = "") -> Change:
+        def edit(live: Policy | None, now: datetime) -> Policy:
+            name = existing(live).segmentation.parse(segment)
+            return overrides.without_override(existing(live), name, now)
+
+        return self.apply(edit, reason or f"Clear the override of {segment}")
+
+    def unbound(self) -> Policy:
+        return tables.unbound_policy(self.settings, live_policy(self.store))
+
+    def read_table(self, file: Path) -> Policy:
+        return read_policy(file, self.unbound())
+
+    def publish(self, table: Policy, reason: str = "") -> Change:
+        """Replace the learned thresholds. Overrides, costs and a pause stay as they are."""
+        model = tables.model_in_use(table, self.settings, live := live_policy(self.store))
+        # Thresholds for this model must not land on one that was swapped in meanwhile.
+        return self._publish(table.replace(model=model), reason or "Publish thresholds", None, live)
+
+    def publish_model(
+        self, table: Policy, reason: str = "", choice: OverrideChoice | None = None
+    ) -> Change:
+        """Switch to the table's model, which must be in the configured path already."""
+        if table.model is None or self.settings.model.path is None:
+            raise FraudgateError(
+                "a swap needs a [model] path, and thresholds that name their model"
+            )
+        find_model(self.settings.model.path, table.model)
+        reason = reason or f"Switch to model {table.model}"
+        return self._publish(table, reason, choice, live_policy(self.store))
+
+    def publish_folder(
+        self, folder: Path, reason: str = "", choice: OverrideChoice | None = None
+    ) -> Change:
+        """Switch to the model and thresholds that `train` wrote."""
+        file, table = folder / "model.joblib", self.read_table(folder / "threshold.json")
+        if table.model != hash_of(file):
+            raise FraudgateError(
+                f"the thresholds in {folder} were not tuned for {file} ({hash_of(file)}); "
+                "`fraudgate tune --model` makes ones that are"
+            )
+        with shelved(self.settings, file):
+            return self.publish_model(table, reason, choice)
+
+    def _publish(
+        self, table: Policy, reason: str, choice: OverrideChoice | None, seen: Policy | None
+    ) -> Change:
+        def edit(live: Policy | None, now: datetime) -> Policy:
+            if live and seen and live.model != seen.model:
+                raise FraudgateError(f"the model has just changed to {live.model}; try again")
+            policy = tables.fitted_table(table, self.settings, live)
+            held = overrides.active_overrides(live, now) if live and choice != "drop" else {}
+            if live and held and choice is None:
+                _require_same_meaning(live, policy)
+            return policy.replace(overrides=held)
+
+        change = self.apply(edit, reason)
+        if table.overrides and table.overrides != change.after.overrides:
+            change.notes.append("The file's overrides were left out; `thresholds set` makes them.")
+        if table.costs != change.after.costs:
+            change.notes.append(
+                "These thresholds were tuned for other costs than those in force, which the worker "
+                "goes by; `thresholds costs` changes them."
+            )
+        return change
+
+    def rollback(self, version: int | None = None, reason: str = "") -> Change:
+        """Publish an earlier version again, by default the one before, and pause the worker."""
+        live = existing(live_policy(self.store))
+        if version is None and live.version == 1:
+            raise FraudgateError("version 1 is the first, so there is none to go back to")
+        target = self.store.get(live.version - 1 if version is None else version)
+        tables.require_same_segments(
+            target.segmentation, tables.unbound_policy(self.settings, live).segmentation
+        )
+        change = self.apply(
+            lambda _, now: target.replace(
+                paused=True, overrides=overrides.active_overrides(target, now)
+            ),
+            f"Roll back to version {target.version}" + (f": {reason}" if reason else ""),
+            based_on=live.version,
+        )
+        change.notes.append("The worker publishes nothing until it is resumed.")
+        return change
+
+    def resume(self, reason: str = "") -> Change:
+        def edit(live: Policy | None, _: datetime) -> Policy:
+            if not existing(live).paused:
+                raise FraudgateError("the worker is not paused")
+            return existing(live).replace(paused=False)
+
+        return self.apply(edit, reason or "Let the worker publish again")
+
+    def costs(self, cells: Mapping[str, Cost], segment: str | None, reason: str = "") -> Change:
+        """Change some costs, everywhere or in one segment. No cells removes a segment's own."""
+
+        if not (cells or segment):
+            raise FraudgateError("name a cost to change, or a segment whose own costs to clear")
+        # A number is kept as one, however it was typed.
+        tariffs = {cell: parse_cost(cell, cost) for cell, cost in cells.items()}
+        cells = {cell: cells[cell] if t.rate else t.fee for cell, t in tariffs.items()}
+
+        def edit(live: Policy | None, _: datetime) -> Policy:
+            policy = existing(live)
+            name = policy.segmentation.parse(segment or EVERYTHING)
+            if name == EVERYTHING:
+                return with_costs(policy, CostMatrix(**{**asdict(policy.costs), **cells}))
+            segments = dict(policy.costs.segments)
+            own = segments.pop(name, {})
+            if cells:
+                self._check_value(name, policy, new=bool(own))
+                segments[name] = {**own, **cells}
+            return with_costs(policy, replace(policy.costs, segments=segments))
+
+        change = self.apply(edit, reason or "Change the costs")
+        change.notes.append("Thresholds follow the new costs at the worker's next run.")
+        return change
+
+
+def _require_same_meaning(live: Policy, policy: Policy) -> None:
+    if live.model != policy.model:
+        raise FraudgateError(
+            f"overrides are active ({', '.join(list(live.overrides)[:5])}), and were chosen for "
+            "the old model's scores; run `fraudgate model publish DIR` with --keep-overrides or "
+            "--drop-overrides"
+        )
+    if live.segmentation.field not in (None, policy.segmentation.field) or (
+        live.segmentation.bands != policy.segmentation.bands
+    ):
+        raise FraudgateError("overrides are active on the old segments; clear them first")

@@ -1,0 +1,147 @@
+"""Preview, explain, proposals and status."""
+
+import json
+from datetime import UTC, datetime
+
+import polars as pl
+import pytest
+
+from fraudgate.errors import FraudgateError
+from fraudgate.learning.run import Alert, Proposal, Saving
+from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.archive.runs import RecordedRun
+from fraudgate_stream.redis_client import connect_redis
+from fraudgate_stream.telemetry.members import Member, Roll
+from testbed.operator import CommandLine, fill_archive
+
+
+@pytest.fixture
+def policy(deployment):
+    deployment.configure(fields={"segment": "category"})
+    return deployment.publish(
+        default=0.5, thresholds={"travel/*": 0.3}, author="bo", reason="start"
+    )
+
+
+@pytest.fixture
+def cli(deployment):
+    return CommandLine(deployment)
+
+
+def record_run(deployment, policy, **facts):
+    proposal = Proposal(
+        policy=policy.replace(default=0.7),
+        saving=Saving(per_day=90, low=10, high=170),
+        flag_rate=0.1,
+    )
+    run = RecordedRun(
+        at=datetime.now(UTC),
+        transaction_time=None,
+        policy_version=policy.version,
+        model=None,
+        status="waiting",
+        reason="loosening needs approval",
+        **{"proposal": proposal, "needs_operator": True, **facts},
+    )
+    archive = Archive(deployment.settings.archive)
+    archive.create()
+    archive.add_run(run)
+    return run
+
+
+def status_with_screener(deployment, cli, **report):
+    now = datetime.now(UTC)
+    member = Member(
+        name="screen@host:1", role="screen", metrics_url="", started_at=now, seen_at=now, **report
+    )
+    client = connect_redis(deployment.settings.redis)
+    Roll(client, deployment.settings.redis).announce(member)
+    client.persist(deployment.settings.redis.key(f"member:{member.name}"))
+    result = cli.run("status", "--json")
+    status = json.loads(result.stdout)
+    assert result.exit_code == (not status["ok"]) == bool(status["problems"])
+    return " | ".join(status["problems"])
+
+
+def test_a_preview_matches_the_traffic_and_publishes_nothing(deployment, policy, cli):
+    past = fill_archive(deployment.settings, policy, ["travel", "grocery"])
+
+    preview = cli.json("thresholds", "preview", "*/*", "0.1")
+
+    before, after = preview["effect_before"], preview["effect_after"]
+    assert after["flag_rate"] == pytest.approx((past["fraud_probability"] >= 0.1).mean(), rel=0.1)
+    for figure in ("flags_per_day", "fraud_stopped_per_day", "false_positives_per_day"):
+        assert after[figure] > before[figure] > 0
+    assert after["cost_per_day"] < before["cost_per_day"]
+    assert "Net cost (estimate)" in cli.text("thresholds", "preview", "*/*", "0.1")
+    assert cli.json("thresholds", "show")["version"] == 1
+
+
+def test_a_preview_without_an_archive_still_shows_the_difference(policy, cli):
+    preview = cli.json("thresholds", "preview", "travel/0-10", "0.1")
+
+    assert len(preview["difference"]["moves"]) == 1
+    assert preview["effect_after"] is None
+    assert "cannot be estimated" in preview["caveat"]
+
+
+def test_explain_gives_the_policy_of_the_time_and_the_label(deployment, policy, cli):
+    past = fill_archive(deployment.settings, policy, ["travel"], rows=2000)
+    fraud = past.filter(pl.col("reported")).row(0, named=True)
+    deployment.publish(default=0.9, thresholds={}, author="cy", reason="later")
+
+    explanation = cli.json("explain", fraud["id"])
+
+    (decision,) = explanation["decisions"]
+    assert decision["fraud_probability"] == fraud["fraud_probability"]
+    assert (decision["threshold"], decision["segment"]) == (0.3, fraud["segment"])
+    assert decision["policy"]["rule"] == "the learned threshold of travel/*"
+    assert explanation["labels"][0]["is_fraud"]
+    assert "version 1, bo: start" in cli.text("explain", fraud["id"])
+    with pytest.raises(FraudgateError, match="no decision"):
+        cli.run("explain", "unknown")
+
+
+def test_an_accepted_proposal_keeps_later_overrides_and_closes(deployment, policy, cli):
+    run = record_run(deployment, policy)
+    cli.text("thresholds", "set", "travel", "0.1", "--reason", "attack")
+    assert "90 (90% interval 10 to 170)" in cli.text("proposals", "show")
+
+    cli.text("proposals", "accept", run.id[:8])
+
+    live = cli.json("thresholds", "show")
+    assert (live["default"], list(live["overrides"])) == (0.7, ["travel/*"])
+    assert cli.json("proposals", "show") is None
+
+
+def test_a_rejected_or_outdated_proposal_cannot_be_accepted(deployment, policy, cli):
+    rejected = record_run(deployment, policy)
+    cli.text("proposals", "reject", rejected.id, "--author", "bo", "--reason", "sale week")
+    with pytest.raises(FraudgateError, match=r"bo rejected it \(sale week\)"):
+        cli.run("proposals", "accept", rejected.id)
+
+    outdated = record_run(deployment, policy)
+    deployment.publish(default=0.4)
+    with pytest.raises(FraudgateError, match="changed since version 1"):
+        cli.run("proposals", "accept", outdated.id)
+
+
+def test_status_fails_for_each_thing_that_needs_attention(deployment, policy, cli, monkeypatch):
+    def problems(**report):
+        return status_with_screener(deployment, cli, **{"policy_version": 1, **report})
+
+    assert "no screener is running" in cli.run("status").stdout
+    assert problems() == ""
+    assert "stalled" in problems(stalled=True)
+    assert "lost to Kafka's retention" in problems(lost_to_retention=3)
+    deployment.send("transactions", [{}] * 2000)
+    assert "screen is behind, with 2,000" in problems()
+    assert problems(per_second=1000) == ""
+
+    run = record_run(deployment, policy, alerts=[Alert(kind="source_silent", message="bank")])
+    assert f"holding: bank | proposal {run.id[:8]} waits" in problems()
+    monkeypatch.setattr("fraudgate_stream.operations.status.ADOPTION_GRACE", datetime.resolution)
+    deployment.publish(default=0.4)
+    assert "runs version 1, not 2" in problems()
+    connect_redis(deployment.settings.redis).flushall()
+    assert "thresholds restore" in problems()
