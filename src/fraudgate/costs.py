@@ -50,6 +50,17 @@ def parse_cost(name: str, cost: Cost) -> Tariff:
     return Tariff(0.0, fee)
 
 
+def _checked(cells: Mapping[str, Cost]) -> dict[str, Cost]:
+    """Valid cells, with each flat cost as a float, so that equal costs compare equal."""
+    checked: dict[str, Cost] = {}
+    for name, cost in cells.items():
+        if name not in CELLS:
+            raise FraudgateError(f"there is no cost {name!r}; choose from {', '.join(CELLS)}")
+        rate, fee = parse_cost(name, cost)
+        checked[name] = cost if rate else fee
+    return checked
+
+
 @dataclass(frozen=True)
 class CostMatrix:
     """The cost of a missed fraud, a false alarm, a good payment allowed and a fraud stopped.
@@ -65,18 +76,13 @@ class CostMatrix:
     segments: Mapping[str, Mapping[str, Cost]] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
+        for cell, cost in _checked({cell: getattr(self, cell) for cell in CELLS}).items():
+            object.__setattr__(self, cell, cost)
         named = {
-            name if "/" in name else join_segment(name, ANY): dict(cells)
+            name if "/" in name else join_segment(name, ANY): _checked(cells)
             for name, cells in self.segments.items()
         }
         object.__setattr__(self, "segments", named)
-        for segment, cells in named.items():
-            for unknown in cells.keys() - CELLS:
-                raise FraudgateError(
-                    f"segment {segment!r} has no cost {unknown!r}; choose from {', '.join(CELLS)}"
-                )
-            self.tariffs(segment)
-        self.tariffs()
 
     def tariffs(self, segment: str = EVERYTHING) -> Tariffs:
         """The four costs in force in a segment."""

@@ -13,8 +13,9 @@ from fraudgate.files.table import read_table
 from fraudgate.files.writing import write_table
 from fraudgate.models.model import Model
 from fraudgate.models.shelf import find_model
-from fraudgate.policy import Policy, Threshold
-from fraudgate.policy_file import read_policy, write_policy
+from fraudgate.pairing import load_pair
+from fraudgate.policy import Threshold
+from fraudgate.policy_file import write_policy
 from fraudgate.report.thresholds import write_report
 from fraudgate.tuning.assessment import Assessment, assess
 from fraudgate.tuning.from_file import decisions_for, labelled_rows, lookalike_warnings, scores_of
@@ -62,7 +63,7 @@ def tune_file(
     step: Steps,
 ) -> Tuned:
     refuse_overwriting([file, settings.model.path], [out, report])
-    model = load_configured_model(settings.model, None, step)
+    model = load_configured_model(settings.model, step)
     step("Reading")
     table = read_table(file, settings.fields)
     step("Scoring" if model else "Checking")
@@ -86,7 +87,11 @@ def predict_file(
 ) -> Predicted:
     refuse_overwriting([file, thresholds, settings.model.path], [out])
     format_of(out)
-    policy, model = _policy_and_model(thresholds, settings, step)
+    if settings.model.path:
+        step("Loading the model")
+    policy, model = load_pair(
+        thresholds, settings.model.path, settings.blank_policy(), settings.model.optional_inputs
+    )
     segmentation = policy.segmentation
     if policy.segment_values and not segmentation.field:
         raise FraudgateError(
@@ -112,36 +117,13 @@ def predict_file(
     return Predicted(len(table), flagged, flagged / len(table), warnings)
 
 
-def _policy_and_model(
-    thresholds: Path, settings: Settings, step: Steps
-) -> tuple[Policy, Model | None]:
-    policy = read_policy(thresholds, settings.blank_policy())
-    model = load_configured_model(settings.model, policy.model, step)
-    if model is None:
-        if policy.model:
-            raise FraudgateError(
-                f"{thresholds} was tuned for model {policy.model}; give that model with --model"
-            )
-        return policy, None
-    # A short form binds to the model. A full file names its own, or none for ready scores.
-    policy = read_policy(thresholds, settings.blank_policy().replace(model=model.hash))
-    if policy.model != model.hash:
-        raise FraudgateError(
-            f"{thresholds} was tuned on ready scores, not for model {model.hash}; "
-            "tune with that model, or predict without one"
-        )
-    return policy, model
-
-
-def load_configured_model(
-    configured: ModelSettings, wanted: str | None, step: Steps
-) -> Model | None:
+def load_configured_model(configured: ModelSettings, step: Steps) -> Model | None:
     if configured.path is None:
         return None
     step("Loading the model")
     from fraudgate.models.load import load_model  # slow to import, and ready scores never need it
 
-    return load_model(find_model(configured.path, wanted), configured.optional_inputs)
+    return load_model(find_model(configured.path), configured.optional_inputs)
 
 
 def refuse_overwriting(inputs: list[Path | None], outputs: list[Path]) -> None:

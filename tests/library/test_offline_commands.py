@@ -78,7 +78,7 @@ def test_the_sweep_is_selectable_and_options_replace_configured_costs(history):
     best = optimal_threshold_by_cost(history["is_fraud"], history["score"], CostMatrix(80, 2))
     policy = read_policy("threshold.json")
     assert (policy.default, policy.thresholds, policy.model) == (best.threshold, {}, None)
-    assert policy.costs.tariffs() == CostMatrix(80, 2).tariffs()
+    assert policy.costs == CostMatrix(80, 2)
     assert f"flag {(history['score'] >= best.threshold).mean():.1%} of transactions" in output
 
 
@@ -124,7 +124,7 @@ def test_tune_warns_of_what_may_mislead_it(history):
 
     unlabelled, repeated, lookalike = run_json("tune", "odd.csv")["warnings"]
 
-    assert "no label: 1" in unlabelled
+    assert "no label: 1, the first at odd.csv, row 6002" in unlabelled
     assert "repeat an earlier id" in repeated
     assert "'Travel' and 'travel'" in lookalike
 

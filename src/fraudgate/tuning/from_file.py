@@ -49,7 +49,8 @@ def labelled_rows(
         raise FraudgateError(f"{table.path}: column {table.fields.label!r} holds no labels")
     warnings = []
     if blank := len(table) - int(is_labelled.sum()):
-        warnings.append(f"Rows left out for having no label: {blank:,}. Label good payments 0.")
+        first = table.place((~is_labelled).arg_true()[0])
+        warnings.append(f"Rows left out for having no label: {blank:,}, the first at {first}.")
         table = table.where(is_labelled)
     rows = Scored(
         table.labels().to_numpy(),
