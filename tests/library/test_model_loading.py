@@ -219,7 +219,7 @@ def test_tables_are_matched_by_name():
     assert model.score_frame(nested).values.tolist() == model.score_frame(flat).values.tolist()
     with pytest.raises(FraudgateError, match=r"lacks: card\.ratio"):
         model.score_frame(PAYMENTS)
-    with pytest.raises(FraudgateError, match="number in column 'amount', but row 2"):
+    with pytest.raises(FraudgateError, match="row 2, column 'amount' is not a number"):
         model.score_frame(pl.DataFrame({"amount": ["1", "lots"], "card.ratio": [1, 2]}))
 
 

@@ -1,15 +1,14 @@
 """A model's inputs, taken from a table by name."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
+from fraudgate.files.cells import BadCell, as_numbers, as_text
 from fraudgate.models.model import Input, Texts
 from fraudgate.schema import Floats
-
-SPELLED_NUMBERS = {"true": "1", "false": "0"} | dict.fromkeys(["", "na", "n/a", "null"], "nan")
 
 
 def read_inputs(
@@ -18,8 +17,8 @@ def read_inputs(
     columns = _match(frame, [*number_inputs, *text_inputs])
     numbers = np.empty((len(number_inputs), frame.height))
     for values, each in zip(numbers, number_inputs, strict=True):
-        values[:] = as_numbers(columns[each.name]).to_numpy()
-    texts = [as_text(columns[each.name]).to_list() for each in text_inputs]
+        values[:] = _convert(columns[each.name], as_numbers).to_numpy()
+    texts = [_convert(columns[each.name], as_text).to_list() for each in text_inputs]
     return np.ascontiguousarray(numbers.T), texts
 
 
@@ -32,29 +31,11 @@ def flat_columns(frame: pl.DataFrame, prefix: str = "") -> Iterator[pl.Series]:
             yield column.alias(prefix + column.name)
 
 
-def as_numbers(column: pl.Series) -> pl.Series:
-    if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Null):
-        return column.cast(pl.Float64)
-    numbers = as_text(column).cast(pl.Float64, strict=False)
-    if numbers.null_count() > column.null_count():
-        spelled = as_text(column).str.strip_chars().str.to_lowercase().replace(SPELLED_NUMBERS)
-        numbers = spelled.cast(pl.Float64, strict=False)
-    if numbers.null_count() > column.null_count():
-        row = (numbers.is_null() & column.is_not_null()).arg_true()[0]
-        raise FraudgateError(
-            f"the model needs a number in column {column.name!r}, "
-            f"but row {row + 1} holds something else"
-        )
-    return numbers
-
-
-def as_text(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested():
-        raise FraudgateError(f"column {column.name!r} holds lists, which a model cannot take")
-    if column.dtype.is_float():
-        # Gaps make pandas store a column of integer codes as floats.
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return column.cast(pl.String)
+def _convert(column: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    try:
+        return convert(column)
+    except BadCell as bad:
+        raise FraudgateError(f"row {bad.index + 1}, column {column.name!r} {bad.problem}") from None
 
 
 def _match(frame: pl.DataFrame, inputs: Sequence[Input]) -> dict[str, pl.Series]:

@@ -1,0 +1,1 @@
+"""fraudgate beside other Python stream processors, on one Apache Kafka broker."""

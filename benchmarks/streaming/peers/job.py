@@ -1,0 +1,95 @@
+"""The work that every peer does, written once and for speed. `sys.argv[1]` describes the job.
+
+Peers do less than fraudgate: they validate nothing, keep no metrics and never reread thresholds.
+"""
+
+import gc
+import sys
+import warnings
+from bisect import bisect_right
+from datetime import UTC, datetime
+from operator import itemgetter
+from pathlib import Path
+from types import SimpleNamespace
+
+import joblib
+import numpy as np
+import orjson
+import pandas as pd
+import sklearn
+
+job = SimpleNamespace(**orjson.loads(Path(sys.argv[1]).read_bytes()))
+model = joblib.load(job.model_path) if job.model_path else None
+numbers_of = itemgetter(*job.numbers) if model else None
+BATCH = 5000
+
+# `job.rate` is the arrival rate when latency is measured, and None when a backlog is drained.
+CONSUMER = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": 10}
+PRODUCER = {"acks": "all", "linger.ms": 0 if job.rate else 20, "socket.nagle.disable": True}
+
+sklearn.set_config(assume_finite=True)
+warnings.filterwarnings("ignore", "X does not have valid feature names")
+
+
+def relax_garbage_collection():
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def score(events):
+    if model is None:
+        return [event["score"] for event in events]
+    inputs = np.array([numbers_of(event) for event in events], np.float64)
+    if job.texts:  # otherwise the model can do without a data frame
+        words = pd.DataFrame({name: [event[name] for event in events] for name in job.texts})
+        inputs = pd.concat([pd.DataFrame(inputs, columns=job.numbers, copy=False), words], axis=1)
+    return model.predict_proba(inputs)[:, 1].tolist()
+
+
+def decide(events, threshold_of=job.thresholds.__getitem__):
+    """A decision for each event."""
+    now = datetime.now(UTC).isoformat()
+    amount_field, segment_field, bands, edges = job.amount, job.segment, job.bands, job.band_edges
+    version, model_name = job.policy_version, job.model
+    decisions = []
+    for event, probability in zip(events, score(events), strict=True):
+        amount = event[amount_field]
+        segment = f"{event[segment_field]}/{bands[bisect_right(edges, amount)]}"
+        threshold = threshold_of(segment)
+        is_fraud = threshold is not None and probability >= threshold
+        decisions.append(
+            {
+                "id": event["id"],
+                "time": event["time"],
+                "amount": amount,
+                "segment": segment,
+                "fraud_probability": probability,
+                "threshold": threshold,
+                "is_fraud": is_fraud,
+                "action": "block" if is_fraud else "allow",
+                "enforced": True,
+                "policy_version": version,
+                "model": model_name,
+                "decided_at": now,
+            }
+        )
+    return decisions
+
+
+def produce(producer, keys, decisions):
+    send, decisions_topic, flags_topic = producer.produce, job.decisions, job.flags
+    for key, decision in zip(keys, decisions, strict=True):
+        value = orjson.dumps(decision)
+        if decision["is_fraud"]:
+            send(flags_topic, value, key)
+        send(decisions_topic, value, key)
+
+
+def new_producer():
+    from confluent_kafka import Producer
+
+    def fail(error, _):
+        raise RuntimeError(error)
+
+    only_failures = {"delivery.report.only.error": True, "on_delivery": fail}
+    return Producer({"bootstrap.servers": job.brokers, **PRODUCER, **only_failures})

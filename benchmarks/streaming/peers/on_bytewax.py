@@ -1,0 +1,40 @@
+"""Bytewax, with its own Kafka source. Recovery is off, so it keeps no offsets at all."""
+
+import bytewax.operators as op
+import orjson
+from bytewax.connectors.kafka import KafkaSource
+from bytewax.dataflow import Dataflow
+from bytewax.outputs import DynamicSink, StatelessSinkPartition
+from bytewax.run import cli_main
+from job import BATCH, CONSUMER, decide, job, new_producer, produce, relax_garbage_collection
+
+
+class Writer(StatelessSinkPartition):
+    """Lighter than KafkaSink, which needs an object for each message and polls after each."""
+
+    def __init__(self):
+        self.producer = new_producer()
+
+    def write_batch(self, items):
+        for keys, decisions in items:
+            produce(self.producer, keys, decisions)
+        self.producer.flush()
+
+
+class Decisions(DynamicSink):
+    def build(self, step_id, worker_index, worker_count):
+        return Writer()
+
+
+def screen(messages):
+    if messages:
+        events = [orjson.loads(message.value) for message in messages]
+        yield [message.key for message in messages], decide(events)
+
+
+flow = Dataflow("screen")
+source = KafkaSource([job.brokers], [job.transactions], add_config=CONSUMER, batch_size=BATCH)
+decided = op.flat_map_batch("decide", op.input("read", flow, source), screen)
+op.output("write", decided, Decisions())
+relax_garbage_collection()
+cli_main(flow)

@@ -1,0 +1,161 @@
+"""The events, model and thresholds that every contender is given."""
+
+import itertools
+import math
+import subprocess
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+
+import joblib
+import numpy as np
+import polars as pl
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
+
+from fraudgate.models.load import load_model
+from fraudgate.models.shelf import hash_of
+from fraudgate.policy import Policy, as_threshold
+from fraudgate.policy_file import read_policy
+from fraudgate.segments import Segmentation
+from fraudgate.synthetic import START, transactions
+from fraudgate.tuning.scored import Scored
+from fraudgate.tuning.tune import tune
+from testbed.deployment import FRAUDGATE
+
+TITLES = {
+    "boosting": "100 boosted trees, 12 features",
+    "ieee": "IEEE-CIS, the model from train",
+    "forest": "Random forest, 100 full trees",
+    "logistic": "Logistic Pipeline",
+    "scored": "Ready-scored events",
+}
+DISTINCT_EVENTS = 50_000
+FEATURES = [
+    *["amount", "account_age_days", "distance_km", "minutes_since_last", "spend_ratio"],
+    *["merchant_risk", *(f"v{number}" for number in range(6))],
+]
+IEEE_CONFIG = """[fields]
+id = "TransactionID"
+time = "TransactionDT"
+amount = "TransactionAmt"
+segment = "ProductCD"
+label = "isFraud"
+"""
+
+
+@dataclass
+class Workload:
+    name: str
+    rows: pl.DataFrame  # event n is row n, counting round and round, under the id n
+    policy: Policy
+    model_path: Path | None
+
+    def events(self, count):
+        """Yield each event's key and value."""
+        tails = [line[1:].encode() for line in self.rows.write_ndjson().splitlines()]
+        for number, tail in zip(range(count), itertools.cycle(tails)):
+            key = b"%09d" % number
+            yield key, b'{"id":"%b",%b' % (key, tail)
+
+    @cached_property
+    def inputs(self):
+        model = load_model(self.model_path) if self.model_path else None
+        return {
+            "numbers": [each.name for each in model.number_inputs] if model else [],
+            "texts": [each.name for each in model.text_inputs] if model else [],
+        }
+
+    @cached_property
+    def thresholds(self):
+        segments, now = self._segments().unique(), datetime.now(UTC)
+        return {segment: as_threshold(self.policy.cut(segment, now)) for segment in segments}
+
+    @cached_property
+    def expected(self):
+        """Each row's decision, with the score from the model's own `predict_proba`."""
+        scores = self.rows.get_column("score", default=None)
+        if self.model_path:
+            model = joblib.load(self.model_path)
+            scores = model.predict_proba(self.rows[list(model.feature_names_in_)].to_pandas())[:, 1]
+        segments = self._segments()
+        decided = pl.DataFrame(
+            {
+                "time": self.rows["time"].str.to_datetime(time_zone="UTC"),
+                "amount": self.rows[self.policy.segmentation.amount_field],
+                "segment": segments,
+                "fraud_probability": scores,
+                "threshold": segments.replace_strict(self.thresholds, return_dtype=pl.Float64),
+            }
+        )
+        is_fraud = pl.col("fraud_probability") >= pl.col("threshold").fill_null(math.inf)
+        return decided.with_columns(
+            is_fraud=is_fraud,
+            action=pl.when(is_fraud).then(pl.lit("block")).otherwise(pl.lit("allow")),
+            enforced=True,
+            policy_version=1,
+            model=pl.lit(self.policy.model, pl.String),
+        )
+
+    def _segments(self):
+        by = self.policy.segmentation
+        bands = pl.Series(by.bands).gather(by.band_of(self.rows[by.amount_field].to_numpy()))
+        return self.rows[by.field] + "/" + bands
+
+
+def simulated(name, folder):
+    history, later = _payments(30_000, seed=0), _payments(DISTINCT_EVENTS, seed=1)
+    columns = FEATURES
+    if name == "boosting":
+        model = HistGradientBoostingClassifier(max_iter=100, early_stopping=False, random_state=0)
+    elif name == "forest":
+        model = RandomForestClassifier(100, random_state=0)
+    else:
+        columns = [*FEATURES, "category"]
+        encode = OneHotEncoder(handle_unknown="ignore", sparse_output=False), ["category"]
+        steps = make_column_transformer(encode, (StandardScaler(), FEATURES))
+        model = make_pipeline(steps, LogisticRegression())
+    model.fit(history[columns].to_pandas(), history["is_fraud"].to_numpy())
+    scores = model.predict_proba(later[columns].to_pandas())[:, 1]
+
+    rows, path = later.select(_iso("time"), "category", *FEATURES), None
+    if name == "scored":
+        rows = rows.select("time", "category", "amount", score=pl.Series(scores))
+    else:
+        joblib.dump(model, path := folder / f"{name}.joblib")
+    blank = Policy(
+        default=None, model=path and hash_of(path), segmentation=Segmentation(field="category")
+    )
+    scored = Scored(
+        later["is_fraud"].to_numpy(), scores, later["amount"].to_numpy(), later["category"]
+    )
+    return Workload(name, rows, tune(scored, blank), path)
+
+
+def ieee(file, folder, trained=None):
+    """The file's last rows, with the model and thresholds that `train` makes from the file."""
+    if trained is None:
+        trained, config = folder / "ieee", folder / "ieee.toml"
+        config.write_text(IEEE_CONFIG)
+        command = [*FRAUDGATE, "train", file, "--out", trained, "--config", config]
+        subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+    rows = pl.read_csv(file, infer_schema_length=100_000).tail(DISTINCT_EVENTS)
+    rows = rows.with_columns(time=START + pl.duration(seconds="TransactionDT"))
+    rows = rows.with_columns(_iso("time")).drop("TransactionID", "TransactionDT", "isFraud")
+    policy = read_policy(trained / "threshold.json")
+    return Workload("ieee", rows, policy, (trained / "model.joblib").resolve())
+
+
+def _payments(count, seed):
+    payments = transactions(count, seed=seed).with_columns(pl.col("distance_km").fill_null(0))
+    noise = np.random.default_rng([seed, 1]).normal(size=(6, count))
+    signals = (noise + 0.3 * payments["is_fraud"].to_numpy()).round(3)
+    return payments.with_columns(pl.Series(f"v{n}", values) for n, values in enumerate(signals))
+
+
+def _iso(name):
+    return pl.col(name).dt.truncate("1ms").dt.to_string("%Y-%m-%dT%H:%M:%S%.3fZ")
