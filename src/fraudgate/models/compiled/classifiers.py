@@ -131,7 +131,7 @@ class Compiler:
         return score
 
     def _trees(self, columns: list[Column], trees: Sequence[Tree], bias: float) -> Scorer:
-        used = np.unique(np.concatenate([tree.feature[tree.left >= 0] for tree in trees]))
+        used = np.unique(np.concatenate([tree.feature[tree.splits()] for tree in trees]))
         widths = {t.feature[at]: len(subset) for t in trees for at, subset in t.subsets.items()}
         for feature, width in widths.items():
             columns[feature] = columns[feature].then(Op.CATEGORY, width - 1)

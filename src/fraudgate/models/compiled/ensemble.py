@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from fraudgate.models.compiled import kernels
-from fraudgate.models.compiled.kernels import CUT, GAP_BIN, LANE, NODE, Records
+from fraudgate.models.compiled.kernels import CROWN, CUT, EXIT, GAP_BIN, LANE, NODE, Records
 from fraudgate.schema import Bools, Floats, Ints
 
-MAX_SWEPT_LEAVES = 256
+MAX_SWEPT_SPLITS = 255  # so that a byte can number the exits
+# Sweeping a split costs every row about a hundredth of what walking it costs one.
+LEAST_SWEPT_TRAFFIC = 0.01
 EDGES_A_LANE = GAP_BIN - 1
 # The sweep visits every split, whatever the rows, so the walk is quicker for only a few.
 MIN_SWEPT_ROWS = 20
@@ -26,8 +28,12 @@ class Tree:
     threshold: Floats
     gap_right: Bools
     value: Floats
+    traffic: Floats  # how much of the training data passed through
     # For the nodes that split by category instead: whether each category goes right.
     subsets: Mapping[int, Bools] = field(default_factory=dict)
+
+    def splits(self) -> Ints:
+        return np.flatnonzero(self.left >= 0)
 
     def edges(self) -> tuple[Ints, Floats]:
         numeric = self.left >= 0
@@ -48,26 +54,32 @@ class Ensemble:
         width = max(map(len, subsets))
         self._subsets = np.array([np.pad(subset, (0, width - len(subset))) for subset in subsets])
         self._sweep = None
-        if width <= GAP_BIN + 1 and max(map(len, packed)) < 2 * MAX_SWEPT_LEAVES:
-            self._sweep = (*_lay_out_sweep(self._roots, self._nodes), self._subsets, bias)
+        if width <= GAP_BIN + 1:
+            in_crown = np.concatenate([_crown(tree) for tree in trees])
+            self._sweep = _lay_out_sweep(self._roots, self._nodes, in_crown)
 
     def __call__(self, columns: Floats, totals: Floats) -> None:
         if self._sweep and len(totals) >= MIN_SWEPT_ROWS:
-            kernels.sweep(columns, *self._sweep, totals)
+            kernels.sweep(columns, *self._sweep, self._nodes, self._subsets, self._bias, totals)
         else:
             kernels.walk(columns, self._roots, self._nodes, self._subsets, self._bias, totals)
 
 
+def _places(tree: Tree) -> Ints:
+    """Each node's position once siblings are put side by side."""
+    splits, place = tree.splits(), np.zeros(len(tree.left), np.int64)
+    place[tree.left[splits]] = 1 + 2 * np.arange(len(splits))
+    place[tree.right[splits]] = place[tree.left[splits]] + 1
+    return place
+
+
 def _pack(tree: Tree, positions: Ints, root: int, subsets: list[kernels.Bytes]) -> Records:
-    splits = np.flatnonzero(tree.left >= 0)
-    first_child = 1 + 2 * np.arange(len(splits))
-    place = np.zeros(len(tree.left), np.int64)
-    place[tree.left[splits]], place[tree.right[splits]] = first_child, first_child + 1
+    splits, place = tree.splits(), _places(tree)
     reached = np.concatenate([[0], tree.left[splits], tree.right[splits]])
     nodes = np.zeros(len(reached), NODE)
     nodes["threshold"][place[reached]] = tree.value[reached]
     nodes["threshold"][place[splits]] = tree.threshold[splits]
-    nodes["left"][place[splits]] = root + first_child
+    nodes["left"][place[splits]] = root + place[tree.left[splits]]
     nodes["column"][place[splits]] = positions[tree.feature[splits]]
     nodes["gap_right"][place[splits]] = tree.gap_right[splits]
     for node, goes_right in tree.subsets.items():
@@ -79,26 +91,41 @@ def _pack(tree: Tree, positions: Ints, root: int, subsets: list[kernels.Bytes]) 
     return nodes
 
 
-def _lay_out_sweep(roots: Ints, nodes: Records) -> tuple[Records, Floats, Records, Ints, Floats]:
-    lanes, edges, lane_of, bin_of = _lay_out_lanes(nodes)
-    left, subset = nodes["left"].tolist(), nodes["subset"].tolist()
-    cuts: list[tuple[int, int, int, int, int]] = []
-    leaves, tree_ends = [], []
+def _crown(tree: Tree) -> Bools:
+    """Which packed nodes to sweep: all splits of a small tree, and the busiest of a large one."""
+    splits, place = tree.splits(), _places(tree)
+    in_crown = np.zeros(2 * len(splits) + 1, np.bool_)
+    if len(splits) > MAX_SWEPT_SPLITS:
+        splits = splits[np.argsort(-tree.traffic[splits], kind="stable")[:MAX_SWEPT_SPLITS]]
+        splits = splits[tree.traffic[splits] >= LEAST_SWEPT_TRAFFIC * tree.traffic[0]]
+    in_crown[place[splits]] = True
+    return in_crown
 
-    def visit(node: int, first_leaf: int) -> int:
-        """List a subtree's splits, parents first, and return the number of the leaf after it."""
-        if not left[node]:
-            leaves.append(node)
-            return first_leaf + 1
-        at = len(cuts)
-        right_leaf = visit(left[node], first_leaf)
-        cuts.insert(at, (lane_of[node], subset[node], bin_of[node], first_leaf, right_leaf))
-        return visit(left[node] + 1, right_leaf)
+
+def _lay_out_sweep(
+    roots: Ints, nodes: Records, in_crown: Bools
+) -> tuple[Records, Floats, Records, Records, Records]:
+    lanes, edges, lane_of, bin_of = _lay_out_lanes(nodes[in_crown])
+    splits = zip(lane_of, nodes["subset"][in_crown].tolist(), bin_of, strict=True)
+    split_at = dict(zip(np.flatnonzero(in_crown).tolist(), splits, strict=True))
+    left, value = nodes["left"], nodes["threshold"]
+    cuts: list[tuple[int, ...]] = []
+    exits, crowns = [], []
+
+    def visit(node: int, first_exit: int) -> int:
+        """List a subtree's splits, parents first, and return the number of the exit after it."""
+        if node not in split_at:
+            exits.append((value[node], node))
+            return first_exit + 1
+        at, child = len(cuts), int(left[node])
+        right_exit = visit(child, first_exit)
+        cuts.insert(at, (*split_at[node], first_exit, right_exit))
+        return visit(child + 1, right_exit)
 
     for root in roots.tolist():
-        visit(root, 0)
-        tree_ends.append(len(cuts))
-    return lanes, edges, np.array(cuts, CUT), np.array(tree_ends), nodes["threshold"][leaves]
+        count = visit(root, 0)
+        crowns.append((len(cuts), not any(left[node] for _, node in exits[-count:])))
+    return lanes, edges, np.array(cuts, CUT), np.array(crowns, CROWN), np.array(exits, EXIT)
 
 
 def _lay_out_lanes(nodes: Records) -> tuple[Records, Floats, list[int], list[int]]:
@@ -119,9 +146,9 @@ def _lay_out_lanes(nodes: Records) -> tuple[Records, Floats, list[int], list[int
         for level in reversed(range(depth)):
             edges.extend(padded[2**level :: 2 ** (level + 1)])
 
-    is_split, by_category = nodes["left"] != 0, nodes["subset"] != 0
-    for column in np.unique(nodes["column"][is_split]).tolist():
-        on_column = is_split & (nodes["column"] == column)
+    by_category = nodes["subset"] != 0
+    for column in np.unique(nodes["column"]).tolist():
+        on_column = nodes["column"] == column
         if (on_column & by_category).any():
             lane_of[on_column & by_category] = 2 * len(lanes)
             add_lane(column, np.arange(0.5, EDGES_A_LANE, dtype=np.float64))

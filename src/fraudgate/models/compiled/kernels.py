@@ -50,12 +50,15 @@ NODE = np.dtype(
 )
 LANE = np.dtype([("column", "u4"), ("edge_start", "u4"), ("depth", "u4")])
 CUT = np.dtype(
-    [("lane", "u4"), ("subset", "u4"), ("bin", "u1"), ("first_leaf", "u1"), ("right_leaf", "u1")],
+    [("lane", "u4"), ("subset", "u4"), ("bin", "u1"), ("first_exit", "u1"), ("right_exit", "u1")],
     align=True,
 )
+# The part of a tree that is swept. That is all of a small tree, whose exits are then its leaves.
+CROWN = np.dtype([("cut_end", "u4"), ("is_whole", "?")], align=True)
+EXIT = np.dtype([("value", "f8"), ("node", "u4")], align=True)
 GAP_BIN = 255
 VECTOR = 64  # bytes in the widest vector register
-WALKERS = 512  # (tree, row) pairs that descend together
+NODE_OF, ROW_OF, DESCENDING = range(3)  # the rows of an array of walkers
 
 
 def kernel(function: Function) -> Function:
@@ -149,38 +152,42 @@ def weigh(columns: Floats, used: Ints, weights: Floats, bias: float, totals: Flo
 def walk(
     columns: Floats, roots: Ints, nodes: Records, subsets: Bytes, bias: float, totals: Floats
 ) -> None:
-    """Follow each row down each tree. Many descend together, so none waits on a load or branch."""
+    """Follow each of a few rows down every tree."""
     rows = len(totals)
-    trees_abreast = min(max(WALKERS // rows, 1), len(roots))
-    state = np.empty((3, trees_abreast * rows), np.uint32)
-    node_of, row_of, descending = state[0], state[1], state[2]
+    walkers = np.empty((3, len(roots) * rows), np.uint32)
+    for tree in range(len(roots)):
+        for row in range(rows):
+            walkers[NODE_OF, tree * rows + row] = roots[tree]
+            walkers[ROW_OF, tree * rows + row] = row
+    _descend(columns, nodes, subsets, walkers)
     for row in range(rows):
-        totals[row] = bias
-    for first in range(0, len(roots), trees_abreast):
-        trees = min(trees_abreast, len(roots) - first)
-        count = np.uint64(0)
-        for tree in range(trees):
-            root = roots[first + tree]
-            for row in range(rows):
-                node_of[tree * rows + row], row_of[tree * rows + row] = root, row
-                descending[count] = tree * rows + row
-                count += np.uint64(nodes[root].left != 0)
-        while count:
-            kept = np.uint64(0)
-            for index in range(count):
-                walker = descending[index]
-                node = nodes[node_of[walker]]
-                x = columns[node.column, row_of[walker]]
-                right = (x > node.threshold) | (np.isnan(x) & node.gap_right)
-                if node.subset and not np.isnan(x):
-                    right = subsets[node.subset, np.uint32(x)] != 0
-                child = node.left + np.uint32(right)
-                node_of[walker], descending[kept] = child, walker
-                kept += np.uint64(nodes[child].left != 0)
-            count = kept
-        for tree in range(trees):
-            for row in range(rows):
-                totals[row] += nodes[node_of[tree * rows + row]].threshold
+        total = bias
+        for tree in range(len(roots)):
+            total += nodes[walkers[NODE_OF, tree * rows + row]].threshold
+        totals[row] = total
+
+
+@kernel
+def _descend(columns: Floats, nodes: Records, subsets: Bytes, walkers: Records) -> None:
+    """Take each walker to its leaf. They go in step, so that none waits on a load or a branch."""
+    node_of, row_of, descending = walkers[NODE_OF], walkers[ROW_OF], walkers[DESCENDING]
+    count = np.uint64(0)
+    for index in range(len(node_of)):
+        descending[count] = index
+        count += np.uint64(nodes[node_of[index]].left != 0)
+    while count:
+        kept = np.uint64(0)
+        for index in range(count):
+            walker = descending[index]
+            node = nodes[node_of[walker]]
+            x = columns[node.column, row_of[walker]]
+            right = (x > node.threshold) | (np.isnan(x) & node.gap_right)
+            if node.subset and not np.isnan(x):
+                right = subsets[node.subset, np.uint32(x)] != 0
+            child = node.left + np.uint32(right)
+            node_of[walker], descending[kept] = child, walker
+            kept += np.uint64(nodes[child].left != 0)
+        count = kept
 
 
 @kernel
@@ -189,43 +196,52 @@ def sweep(
     lanes: Records,
     edges: Floats,
     cuts: Records,
-    tree_ends: Ints,
-    leaves: Floats,
+    crowns: Records,
+    exits: Records,
+    nodes: Records,
     subsets: Bytes,
     bias: float,
     totals: Floats,
 ) -> None:
-    """Apply every split of every tree to all the rows, one byte a row, in vector instructions.
+    """Apply every split of each tree's crown to all the rows, a byte a row, in vector registers.
 
-    Leaves are numbered left to right and splits come parents first. A row holds the leftmost leaf
-    it may yet reach, so it is at a split exactly when it holds that split's first leaf.
+    Exits are numbered left to right and splits come parents first. A row holds the leftmost exit
+    it may yet reach, so it is at a split exactly when it holds that split's first exit.
     """
     rows = len(totals)
     width = -(-rows // VECTOR) * VECTOR
     bins = _rank(columns, lanes, edges, width)
     scratch = np.uint32(len(bins) - 1)
-    leaf_of = np.empty(width, np.uint8)
+    exit_of, walkers = np.empty(width, np.uint8), np.empty((3, rows), np.uint32)
     for row in range(rows):
+        walkers[ROW_OF, row] = row
         totals[row] = bias
     first_cut = 0
-    for tree in range(len(tree_ends)):
+    for tree in range(len(crowns)):
         for row in range(width):
-            leaf_of[row] = 0
-        for index in range(first_cut, tree_ends[tree]):
+            exit_of[row] = 0
+        for index in range(first_cut, crowns[tree].cut_end):
             cut = cuts[np.uint64(index)]
-            lane, limit, here, right = cut.lane, cut.bin, cut.first_leaf, cut.right_leaf
+            lane, limit, here, right = cut.lane, cut.bin, cut.first_exit, cut.right_exit
             subset = cut.subset
             if subset:
                 for row in range(rows):
                     bins[scratch, row] = subsets[subset, bins[lane, row]]
                 lane = scratch
             for row in range(width):
-                turns = (leaf_of[row] == here) & (bins[lane, row] > limit)
-                leaf_of[row] = right if turns else leaf_of[row]
-        values = leaves[first_cut + tree :]  # a tree has one more leaf than it has splits
-        for row in range(rows):
-            totals[row] += values[leaf_of[row]]
-        first_cut = tree_ends[tree]
+                turns = (exit_of[row] == here) & (bins[lane, row] > limit)
+                exit_of[row] = right if turns else exit_of[row]
+        own = exits[first_cut + tree :]  # a crown has one more exit than it has splits
+        if crowns[tree].is_whole:
+            for row in range(rows):
+                totals[row] += own[exit_of[row]].value
+        else:
+            for row in range(rows):
+                walkers[NODE_OF, row] = own[exit_of[row]].node
+            _descend(columns, nodes, subsets, walkers)
+            for row in range(rows):
+                totals[row] += nodes[walkers[NODE_OF, row]].threshold
+        first_cut = crowns[tree].cut_end
 
 
 @kernel

@@ -1,7 +1,4 @@
-"""scikit-learn's transformers, restated as column recipes.
-
-Types are matched exactly throughout, since a subclass may do anything.
-"""
+"""scikit-learn's transformers, restated as column recipes."""
 
 import math
 from collections.abc import Callable
@@ -10,37 +7,30 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from sklearn import feature_selection, preprocessing
-from sklearn.compose import ColumnTransformer
-from sklearn.frozen import FrozenEstimator
-from sklearn.impute import MissingIndicator, SimpleImputer
-from sklearn.pipeline import FeatureUnion, Pipeline
 from sklearn.utils import check_array
 
 from fraudgate.models.compiled.columns import Column, Feature, Text, Unsupported, numeric
 from fraudgate.models.compiled.encoders import encode
 from fraudgate.models.compiled.kernels import Op
-from fraudgate.models.structure import branches, is_skipped
+from fraudgate.models.structure import branches, is_skipped, library_name
 
 
 def transform(step: Any, features: list[Feature]) -> list[Feature]:
     if is_skipped(step):
         return features
-    rule = RULES.get(type(step))
+    rule = RULES.get(library_name(step))
     if rule is None:
         raise Unsupported(f"{type(step).__name__} has no compiled form")
     return list(rule(step, features))
 
 
-def _chain(pipeline: Pipeline, features: list[Feature]) -> list[Feature]:
+def _chain(pipeline: Any, features: list[Feature]) -> list[Feature]:
     for _, step in pipeline.steps:
         features = transform(step, features)
     return features
 
 
-def _side_by_side(
-    union: ColumnTransformer | FeatureUnion, features: list[Feature]
-) -> list[Feature]:
+def _side_by_side(union: Any, features: list[Feature]) -> list[Feature]:
     if union.transformer_weights:
         raise Unsupported("transformer_weights has no compiled form")
     return [
@@ -63,7 +53,7 @@ def _apply(step: Any, features: list[Feature]) -> list[Feature] | list[Column]:
     raise Unsupported("a FunctionTransformer has no compiled form")
 
 
-def _impute(imputer: SimpleImputer, features: list[Feature]) -> list[Feature]:
+def _impute(imputer: Any, features: list[Feature]) -> list[Feature]:
     if not pd.isna(imputer.missing_values):
         raise Unsupported("an imputer of values other than gaps has no compiled form")
     filled: list[Feature] = []
@@ -79,7 +69,7 @@ def _impute(imputer: SimpleImputer, features: list[Feature]) -> list[Feature]:
     return filled + (transform(imputer.indicator_, features) if imputer.add_indicator else [])
 
 
-def _mark_gaps(indicator: MissingIndicator, features: list[Feature]) -> list[Column]:
+def _mark_gaps(indicator: Any, features: list[Feature]) -> list[Column]:
     if indicator.error_on_new and indicator.features != "all":
         raise Unsupported("a MissingIndicator with error_on_new has no compiled form")
     if not pd.isna(indicator.missing_values):
@@ -112,23 +102,23 @@ def _max_abs(scaler: Any, features: list[Feature]) -> list[Column]:
     return _each(Op.CLIP, _each(Op.STANDARDISE, features, 0, scaler.scale_), -limit, limit)
 
 
-RULES: dict[type, Callable[[Any, list[Feature]], list[Feature] | list[Column]]] = {
-    Pipeline: _chain,
-    FrozenEstimator: lambda frozen, features: transform(frozen.estimator, features),
-    ColumnTransformer: _side_by_side,
-    FeatureUnion: _side_by_side,
-    SimpleImputer: _impute,
-    MissingIndicator: _mark_gaps,
-    preprocessing.FunctionTransformer: _apply,
-    preprocessing.StandardScaler: _standard,
-    preprocessing.RobustScaler: _robust,
-    preprocessing.MinMaxScaler: _min_max,
-    preprocessing.MaxAbsScaler: _max_abs,
-    preprocessing.OneHotEncoder: encode,
-    preprocessing.OrdinalEncoder: encode,
-    preprocessing.TargetEncoder: encode,
-    feature_selection.SelectFromModel: _select,
-    feature_selection.SelectKBest: _select,
-    feature_selection.SelectPercentile: _select,
-    feature_selection.VarianceThreshold: _select,
+RULES: dict[str | None, Callable[[Any, list[Feature]], list[Feature] | list[Column]]] = {
+    "Pipeline": _chain,
+    "FrozenEstimator": lambda frozen, features: transform(frozen.estimator, features),
+    "ColumnTransformer": _side_by_side,
+    "FeatureUnion": _side_by_side,
+    "SimpleImputer": _impute,
+    "MissingIndicator": _mark_gaps,
+    "FunctionTransformer": _apply,
+    "StandardScaler": _standard,
+    "RobustScaler": _robust,
+    "MinMaxScaler": _min_max,
+    "MaxAbsScaler": _max_abs,
+    "OneHotEncoder": encode,
+    "OrdinalEncoder": encode,
+    "TargetEncoder": encode,
+    "SelectFromModel": _select,
+    "SelectKBest": _select,
+    "SelectPercentile": _select,
+    "VarianceThreshold": _select,
 }

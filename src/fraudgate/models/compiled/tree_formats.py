@@ -13,9 +13,14 @@ from fraudgate.schema import Bools, Floats
 
 
 def from_sklearn(tree: Any, values: Floats) -> Tree:
-    gap_right = tree.missing_go_to_left == 0
     return Tree(
-        tree.children_left, tree.children_right, tree.feature, tree.threshold, gap_right, values
+        tree.children_left,
+        tree.children_right,
+        tree.feature,
+        tree.threshold,
+        tree.missing_go_to_left == 0,
+        values,
+        tree.n_node_samples,
     )
 
 
@@ -30,6 +35,7 @@ def from_histogram_boosting(predictor: Any) -> Tree:
         nodes["num_threshold"],
         nodes["missing_go_to_left"] == 0,
         nodes["value"],
+        nodes["count"].astype(np.float64),
         {at: goes_left[nodes["bitset_idx"][at], :255] == 0 for at in by_category.tolist()},
     )
 
@@ -56,6 +62,7 @@ def from_xgboost(model: Any) -> tuple[list[Tree], float]:
             np.nextafter(conditions, -math.inf),  # XGBoost sends a tie to the right
             np.array(dump["default_left"]) == 0,
             conditions,
+            np.array(dump["sum_hessian"]),
             {
                 at: _members(dump["categories"][start : start + size], width)
                 for at, start, size in zip(*spans, strict=True)
@@ -83,6 +90,7 @@ def from_lightgbm(model: Any) -> list[Tree]:
             np.array([node.get("threshold", 0) for node in nodes], np.float64),
             np.array([node.get("gap_right", False) for node in nodes]),
             np.array([node.get("leaf_value", 0) for node in nodes], np.float64),
+            np.array([node.get("internal_count", 0) for node in nodes]),
             {at: ~_members(n["members"], width) for at, n in enumerate(nodes) if "members" in n},
         )
         for nodes in listed
