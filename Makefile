@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint
+.PHONY: demo test lint bench faults install-check
 
 demo: .venv/.demo
 	@$(BIN)/fraudgate demo $(ARGS)
@@ -14,6 +14,15 @@ lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks.streaming $(ARGS)
+
+faults: .venv/.dev
+	$(BIN)/python -m faults $(ARGS)
+
+install-check: .venv/.dev
+	$(BIN)/python -m testbed.install $(ARGS)
 
 .venv/.demo .venv/.dev: .venv/.%: pyproject.toml constraints.txt
 	@echo "Installing fraudgate[$*] into .venv"

@@ -154,13 +154,14 @@ class Deployment:
 
     @cached_property
     def _admin(self):
-        return AdminClient({"bootstrap.servers": self.brokers})
+        return AdminClient({"bootstrap.servers": self.brokers, "log_level": 0})
 
     def _consumer(self, group):
         return Consumer(
             {
                 "bootstrap.servers": self.brokers,
                 "group.id": group,
+                "log_level": 0,
                 "enable.auto.commit": False,
                 "enable.partition.eof": True,
                 "fetch.wait.max.ms": 10,

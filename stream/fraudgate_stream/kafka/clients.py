@@ -10,7 +10,7 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.kafka.diagnosis import unavailable
 from fraudgate_stream.settings import KafkaSettings
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
@@ -70,6 +70,6 @@ async def connected(client: Client) -> AsyncIterator[Client]:
         await client.start()
         yield client
     except KafkaError as error:
-        raise Unavailable(f"cannot use Kafka: {error}") from error
+        raise unavailable(error) from error
     finally:
         await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())

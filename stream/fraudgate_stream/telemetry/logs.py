@@ -6,6 +6,7 @@ import traceback
 from datetime import UTC, datetime
 
 _STANDARD_ATTRIBUTES = {*vars(logging.makeLogRecord({})), "message", "asctime", "color_message"}
+REPEAT_SECONDS = 10
 _LIBRARIES = ("aiokafka", "faust", "mode", "numba", "uvicorn")
 
 
@@ -30,9 +31,27 @@ class JsonFormatter(logging.Formatter):
         return json.dumps(entry, default=str)
 
 
+class RepeatFilter(logging.Filter):
+    """During an outage a Kafka client says the same thing a hundred times a second."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._last_said: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        if record.name.partition(".")[0] not in _LIBRARIES:
+            return True
+        origin = record.pathname, record.lineno
+        if record.created - self._last_said.get(origin, 0) < REPEAT_SECONDS:
+            return False
+        self._last_said[origin] = record.created
+        return True
+
+
 def configure_logs(role: str, level: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(JsonFormatter(role))
+    handler.addFilter(RepeatFilter())
     logging.basicConfig(level=level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
     for library in _LIBRARIES:

@@ -25,7 +25,7 @@ from faust.app.base import BootStrategy
 from mode.utils.queues import ThrowableQueue
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.kafka.diagnosis import unavailable
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.members import Report, Role
 from fraudgate_stream.transport.consumer import BatchConsumer, BatchTransport, Fetch, Intake
@@ -143,7 +143,7 @@ class BatchAgent:
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, KafkaError):
-            error = Unavailable(f"cannot use Kafka: {error}")
+            error = unavailable(error)
         if not self._failure.done():
             self._failure.set_exception(error)
 

@@ -19,12 +19,13 @@ from fraudgate_stream.transport.ledger import Partition
 from fraudgate_stream.transport.records import Records
 from fraudgate_stream.transport.unpack import unpack_in_bulk
 
-log = logging.getLogger(__name__)
 MAX_FETCH_BYTES = 8 * 2**20
 
 
 class GroupMember(Service):
     """Stands where Faust expects its consumer thread."""
+
+    logger = logging.getLogger("faust.member")  # its life-cycle notes are Faust's, and as quiet
 
     def __init__(
         self, kafka: KafkaSettings, group: str, listener: ConsumerRebalanceListener, **options: Any
