@@ -6,6 +6,7 @@ import signal
 import time
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from fraudgate_stream.messages import Decision
@@ -14,6 +15,7 @@ from testbed.deployment import wait_until
 PARTITIONS = 6  # what `fraudgate init` creates
 WARM_UP_SECONDS = 0.4
 SAMPLE_SECONDS = 0.04
+LEAST_SAMPLES = 10
 CHECKED_DECISIONS = 100_000
 
 
@@ -39,17 +41,18 @@ def throughput(run, events, seconds):
     samples, steady = [], []
     for sample in watch(run, events):
         samples.append(sample)
-        if sample.seconds - samples[0].seconds >= WARM_UP_SECONDS and sample.decided < events:
+        is_warm = sample.seconds - samples[0].seconds >= WARM_UP_SECONDS and len(samples) > 3
+        if is_warm and sample.decided < events:
             steady.append(sample)
-            if sample.seconds - steady[0].seconds >= seconds:
+            if sample.seconds - steady[0].seconds >= seconds and len(steady) >= 2 * LEAST_SAMPLES:
                 break
-    if len(steady) < 5 and samples[-1].decided >= events:
+    if len(steady) < LEAST_SAMPLES:
         raise SystemExit("The backlog was gone too soon to measure; raise --events.")
-    first, last = steady[0], steady[-1]
-    decided = last.decided - first.decided
+    # Decisions appear in bursts, so a fitted slope is steadier than the two ends.
+    decided, wall, cpu, _ = np.array(steady).T
     return {
-        "per_cpu_second": decided / (last.cpu_seconds - first.cpu_seconds),
-        "per_wall_second": decided / (last.seconds - first.seconds),
+        "per_cpu_second": np.polyfit(cpu, decided, 1)[0],
+        "per_wall_second": np.polyfit(wall - wall[0], decided, 1)[0],
         "peak_mb": max(sample.megabytes for sample in samples),
     }
 

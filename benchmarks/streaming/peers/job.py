@@ -21,10 +21,14 @@ import sklearn
 job = SimpleNamespace(**orjson.loads(Path(sys.argv[1]).read_bytes()))
 model = joblib.load(job.model_path) if job.model_path else None
 numbers_of = itemgetter(*job.numbers) if model else None
-BATCH = 5000
+BATCH = 10_000
 
 # `job.rate` is the arrival rate when latency is measured, and None when a backlog is drained.
-CONSUMER = {"auto.offset.reset": "earliest", "fetch.queue.backoff.ms": 10}
+CONSUMER = {
+    "auto.offset.reset": "earliest",
+    "fetch.queue.backoff.ms": 10,
+    "queued.min.messages": 30_000,
+}
 PRODUCER = {"acks": "all", "linger.ms": 0 if job.rate else 20, "socket.nagle.disable": True}
 
 sklearn.set_config(assume_finite=True)

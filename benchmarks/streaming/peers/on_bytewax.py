@@ -33,7 +33,8 @@ def screen(messages):
 
 
 flow = Dataflow("screen")
-source = KafkaSource([job.brokers], [job.transactions], add_config=CONSUMER, batch_size=BATCH)
+# The batch size is for each partition.
+source = KafkaSource([job.brokers], [job.transactions], add_config=CONSUMER, batch_size=BATCH // 4)
 decided = op.flat_map_batch("decide", op.input("read", flow, source), screen)
 op.output("write", decided, Decisions())
 relax_garbage_collection()
