@@ -68,6 +68,22 @@ def test_retention_takes_old_days_with_their_labels_across_days_without_traffic(
     assert archive.lookup("10-0").decisions
 
 
+def test_a_write_survives_retention_that_commits_in_the_middle_of_it(tmp_path, monkeypatch):
+    settings = ArchiveSettings(path=str(tmp_path), retention_days=10)
+    archive = Archive(settings)
+    add(archive, traffic([0, 20]))
+    write = archive.decisions._write
+
+    def overtaken(*arguments, **options):
+        upkeep.expire(Archive(settings), MUCH_LATER)
+        return write(*arguments, **options)
+
+    monkeypatch.setattr(archive.decisions, "_write", overtaken)
+    add(archive, traffic([21]))
+
+    assert archive.summary().counts == Counts(decisions=40)
+
+
 @pytest.mark.parametrize("stray", [15, 4000, 60_000])
 def test_a_wrongly_dated_event_moves_nothing(tmp_path, stray):
     archive = Archive(ArchiveSettings(path=str(tmp_path), retention_days=10))

@@ -141,6 +141,18 @@ def test_an_unwritable_archive_loses_nothing_and_says_why(deployment):
     assert Archive(deployment.settings.archive).summary().counts == Counts(decisions=20)
 
 
+def test_readiness_fails_while_most_labels_are_dead_letters(deployment):
+    deployment.send("decisions", decisions(range(500)))
+    deployment.send("labels", [{"id": n, "fraud": 1} for n in range(60)], partition=0)
+    deployment.start("collect")
+    expected = f"most of topic {deployment.topic('labels')} is becoming dead letters"
+    wait_until(lambda: expected in str(deployment.members("collect")))
+
+    deployment.send("labels", encoded(*map(label, range(200))), partition=0)
+
+    wait_until(lambda: [m for m in deployment.members("collect") if not m.problems])
+
+
 def test_two_collectors_share_an_archive_on_s3_and_one_is_killed(deployment, tmp_path):
     with S3Server(tmp_path / "s3") as s3:
         deployment.configure(

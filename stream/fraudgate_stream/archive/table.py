@@ -5,13 +5,14 @@ import json
 import time
 import uuid
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from datetime import datetime
 from typing import NamedTuple
 from urllib.parse import unquote
 
 import polars as pl
 from deltalake import CommitProperties, DeltaTable, Schema
-from deltalake.exceptions import DeltaError, TableNotFoundError
+from deltalake.exceptions import CommitFailedError, DeltaError, TableNotFoundError
 from deltalake.transaction import AddAction, RemoveAction
 
 from fraudgate.errors import FraudgateError
@@ -27,6 +28,7 @@ PROPERTIES = {
     "delta.deletedFileRetentionDuration": "interval 6 hours",
 }
 COMMIT_ATTEMPTS = 100
+CONFLICTS_TO_OUTLAST = 10
 ROW_GROUPS_PER_FILE = 32
 SMALLEST_ROW_GROUP = 8192
 
@@ -93,8 +95,8 @@ class Table:
                 commit_properties=CommitProperties(max_commit_retries=0),
             )
         except DeltaError:
-            if log := self._open():  # another process was quicker
-                return log
+            if made_by_another := self._open():
+                return made_by_another
             raise
         self._make_durable(0)
         return log
@@ -102,7 +104,13 @@ class Table:
     def append(self, rows: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
         """Add rows durably. Trying again under the same `batch` leaves no litter behind."""
         log = self.create()
-        self._commit(log, [self._write(rows, batch or uuid.uuid4(), data_change=True)])
+        added = self._write(rows, batch or uuid.uuid4(), data_change=True)
+        # Delta calls it a conflict when retention commits first, though an append reads nothing.
+        for _ in range(CONFLICTS_TO_OUTLAST):
+            with suppress(CommitFailedError):
+                return self._commit(log, [added])
+            log = self.create()
+        return self._commit(log, [added])
 
     def replace(self, files: Collection[File], rows: pl.DataFrame) -> bool:
         """Swap files for one that holds `rows`, unless another process has replaced any of them.

@@ -18,6 +18,7 @@ from fraudgate_stream.telemetry.presence import Presence
 from fraudgate_stream.transport.agent import BatchAgent
 
 RECENT_SECONDS = 10
+MOSTLY_REJECTED = "most of topic {} is becoming dead letters; see `fraudgate dead-letters list`"
 
 
 class CollectProcess:
@@ -65,7 +66,9 @@ class CollectProcess:
             report.problems.insert(0, problem)
         if warning := self._keeper.warning:
             report.warnings.append(warning)
-        report.processed = self._collector.processed if self._collector else 0
+        if collector := self._collector:
+            report.processed = collector.processed
+            report.problems += map(MOSTLY_REJECTED.format, sorted(collector.mostly_rejected))
         report.per_second = self._rate(report.processed)
         report.dead_letters = dict(self._dead_letters.counts)
         return report
