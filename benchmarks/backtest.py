@@ -36,13 +36,14 @@ SCENARIOS = {
     "One segment -2": lambda base: base.drift(-2, one_segment(base)),
     "Gradual +2": lambda base: base.gradual_drift(2),
     "Gradual -2": lambda base: base.gradual_drift(-2),
-    "Logits halved": lambda base: base.stretched_scores(0.5),
+    "Logits halved": lambda base: base.rescored(lambda logit: logit / 2),
     "Fraud tripled": lambda base: base.more_fraud(3),
     "Five-day attack": lambda base: base.attack(),
     "Median delay 30 days": lambda base: base.slower_reports(3),
     "Median delay 45 days": lambda base: base.slower_reports(4.5),
     "80% of reports lost": lambda base: base.lost_reports(0.8),
     "30-day stall": lambda base: base.stall(30),
+    "Stall, slow catch-up": lambda base: base.stall(30, catch_up_days=10),
     "Early good labels": lambda base: base.early_good_labels(),
 }
 

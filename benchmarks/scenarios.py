@@ -34,25 +34,16 @@ class Scenario:
     def _chance(self):
         return pl.lit(np.random.default_rng(1).random(len(self.rows)))
 
-    def _rescored(self, change, where=True):
+    def rescored(self, change, where=True):
         logit = (SCORE / (1 - SCORE)).log()
         changed = 1 / (1 + (-change(logit)).exp())
         return self._with(score=pl.when(self.middle <= TIME, where).then(changed).otherwise(SCORE))
 
     def drift(self, logits, where=True):
-        return self._rescored(lambda logit: logit + logits, where)
+        return self.rescored(lambda logit: logit + logits, where)
 
     def gradual_drift(self, logits):
         return self.drift(logits * (TIME - self.middle) / (self.end - self.middle))
-
-    def stretched_scores(self, factor):
-        return self._rescored(lambda logit: logit * factor)
-
-    def inverted_scores(self):
-        return self._rescored(lambda logit: -logit)
-
-    def constant_scores(self):
-        return self._rescored(lambda logit: 0 * logit)
 
     def more_fraud(self, times):
         """Each later fraud is repeated, score and all."""
@@ -74,12 +65,10 @@ class Scenario:
         return self._with(label_time=pl.when(self._chance() >= share).then(REPORTED))
 
     def stall(self, days, after_days=20, catch_up_days=0):
-        """Reports stop. Those held up then arrive over `catch_up_days`, or never if it is None."""
+        """Reports stop. Those held up then arrive over `catch_up_days`."""
         since = self.start + timedelta(after_days)
         until = since + timedelta(days)
         stalled = REPORTED.is_between(since, until)
-        if catch_up_days is None:
-            return self._with(label_time=pl.when(~stalled).then(REPORTED))
         late = until + (REPORTED - since) * (catch_up_days / days)
         return self._with(label_time=pl.when(stalled).then(late).otherwise(REPORTED))
 

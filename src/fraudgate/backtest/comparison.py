@@ -10,6 +10,7 @@ import polars as pl
 
 from fraudgate.backtest.loop import decide_rows, replay
 from fraudgate.backtest.rows import labels_of
+from fraudgate.decide import Decider
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.run import Run, Status
 from fraudgate.learning.settings import Limits, RecalibrateSettings
@@ -69,7 +70,8 @@ def backtest(
         "Threshold 0.5": blank.replace(default=0.5),
     }
     flags = {LOOP: replayed.blocked}
-    flags |= {name: decide_rows(later, policy, start)[0] for name, policy in rivals.items()}
+    for name, policy in rivals.items():
+        flags[name] = decide_rows(later, Decider(policy, start), start).is_fraud
 
     truth = _scored(later)
     prices = price(truth.is_fraud, blank.costs, truth.details(blank))

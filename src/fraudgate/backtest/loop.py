@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fraudgate.decide import Decider
+from fraudgate.decide import Decider, Decisions
 from fraudgate.learning.clock import in_days
 from fraudgate.learning.outcomes import Outcomes, count_outcomes
 from fraudgate.learning.recalibration import recalibrate
@@ -27,11 +27,9 @@ class Replay(NamedTuple):
     runs: list[Run]
 
 
-def decide_rows(rows: pl.DataFrame, policy: Policy, now: datetime) -> tuple[Bools, Floats]:
+def decide_rows(rows: pl.DataFrame, decider: Decider, now: datetime) -> Decisions:
     scores, amounts = rows["score"].to_numpy(), rows["amount"].to_numpy()
-    values = rows["value"].to_list() if policy.segment_values else None
-    decisions = Decider(policy, now).decide(scores, amounts, values, now)
-    return decisions.is_fraud, decisions.threshold
+    return decider.decide(scores, amounts, rows["value"].to_list(), now)
 
 
 def replay(
@@ -53,7 +51,7 @@ def replay(
 
     days = rows.with_row_index("row").group_by(day=(pl.col("time") - start).dt.total_days())
     schedule = days.agg("row").sort("day")
-    unlabelled = transactions.clear()
+    decider, unlabelled = Decider(policy, start), transactions.clear()
     for done, (day, today) in enumerate(zip(schedule["day"], schedule["row"], strict=True)):
         morning = start + day * _DAY
         if done:
@@ -66,9 +64,10 @@ def replay(
             result.runs.append(run := recalibrate(outcomes, policy, settings, limits, at=morning))
             if published := run.policy_to_publish:
                 policy = published.replace(version=policy.version + 1)
-        blocked, result.threshold[today] = decide_rows(transactions[today], policy, morning)
-        result.blocked[today] = blocked
-        unlabelled = transactions[today].with_columns(blocked=blocked)
+                decider = Decider(policy, morning)
+        decided = decide_rows(transactions[today], decider, morning)
+        result.blocked[today], result.threshold[today] = decided.is_fraud, decided.threshold
+        unlabelled = transactions[today].with_columns(blocked=decided.is_fraud)
         if on_progress:
             on_progress(done + 1, len(schedule))
     return result

@@ -14,7 +14,6 @@ from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.soundness import CLEAR_SIGNAL, are_constant, signal
 from fraudgate.learning.traffic import dot
 from fraudgate.learning.window import Window
-from fraudgate.schema import Floats
 
 _LEAST_ROWS = 50
 _LATELY_DAYS = 10
@@ -62,7 +61,7 @@ def open_reports(window: Window, curve: Curve) -> Reports:
     """Fraud reported on the transactions that are not settled history."""
     seen = window.observed
     unsettled = seen.settled < seen.count
-    expected = _risk(window, curve) * window.trials
+    expected = curve.probability(seen.segment, seen.logit) * window.trials
     return Reports(dot(seen.fraud, unsettled), dot(expected, unsettled))
 
 
@@ -81,19 +80,14 @@ def silence_alerts(window: Window, curve: Curve, settings: RecalibrateSettings) 
             )
 
 
-def _risk(window: Window, curve: Curve) -> Floats:
-    """The lower of two readings, since a fall in the scores may be a real fall in fraud."""
-    seen = window.observed
-    return curve.probability(seen.segment, seen.logit + np.minimum(window.observed_drift, 0))
-
-
 def _reports_by_source(
     window: Window, curve: Curve, settings: RecalibrateSettings
 ) -> dict[str | None, Reports]:
     """Each source's recent reports, against its earlier share of the fraud that is expected."""
     since = int(window.horizon) - settings.silence_days
-    at_risk = _risk(window, curve) * (window.observed.count - window.observed.settled)
-    earlier_ages = since - (np.unique(window.reports["day"].to_numpy()) + 0.5)
+    seen = window.observed
+    at_risk = curve.probability(seen.segment, seen.logit) * (seen.count - seen.settled)
+    elapsed = since - np.unique(window.reports["day"].to_numpy())
     # A report with no time is taken to have come after the usual delay.
     arrival = pl.col("reported").fill_null(pl.col("day") + round(window.delay.median_days))
     in_window = pl.col("model").eq_missing(window.model) & (pl.col("day") >= window.first_day)
@@ -101,7 +95,7 @@ def _reports_by_source(
     per_day, received, due = {}, {}, {}
     for source, reports in _busiest_sources(window.reports):
         delay = Delay.estimate(reports, since, settings.report_delay_days)
-        days_reported = max(delay.share_reported(earlier_ages).sum(), 1)
+        days_reported = max(delay.share_reported(elapsed).sum(), 1)
         per_day[source] = _total(reports.filter(arrival < since)) / days_reported
         received[source] = _total(reports.filter(in_window, arrival >= since))
         arriving = window.share_reported(delay) - window.share_reported(delay, by=since)

@@ -18,9 +18,9 @@ _DECISIVE = 8  # log likelihood
 
 
 class Cohorts(NamedTuple):
-    """The fraud reported so far on transactions of each age, and their relative risk."""
+    """The fraud reported so far on each day's transactions, and their relative risk."""
 
-    ages: Floats
+    elapsed: Floats
     reported: Floats
     risk: Floats
     risk_is_calibrated: bool
@@ -51,10 +51,14 @@ class Delay:
         blends = np.linspace(0, 1, 9)
         shorter = [(self._towards(configured, share), 0) for share in blends]
         imported = [(self._towards(at_once, share), _DECISIVE) for share in blends[2:]]
+        if not cohorts.risk_is_calibrated:
+            # With no calibration to go by, a young archive must prove its delay.
+            imported.append((at_once, -_DECISIVE // 2))
         return max(shorter + imported, key=lambda pair: pair[0]._fit(cohorts) - pair[1])[0]
 
-    def share_reported(self, ages: Floats) -> Floats:
-        return np.interp(ages, _AGES, self.shares)
+    def share_reported(self, elapsed: Floats) -> Floats:
+        """Of a day's frauds, given the days elapsed since that day began."""
+        return np.interp(elapsed, np.arange(len(_AGES)), self.shares)
 
     @property
     def median_days(self) -> float:
@@ -84,7 +88,7 @@ class Delay:
 
     def _fit(self, cohorts: Cohorts) -> float:
         """The log likelihood of the reports' spread over ages, and of their number."""
-        expected = cohorts.risk * self.share_reported(cohorts.ages) + 1e-9
+        expected = cohorts.risk * self.share_reported(cohorts.elapsed) + 1e-9
         fit = float(cohorts.reported @ np.log(expected / expected.sum()))
         if cohorts.risk_is_calibrated and (reported := cohorts.reported.sum()):
             fit -= np.log(reported / expected.sum()) ** 2 / (_RATE_SPREAD**2 + 1 / reported) / 2

@@ -26,13 +26,12 @@ class Penalties(NamedTuple):
     bend: float = 30
     band: float = 4
     value: float = 4
-    segment: float = 30
     week: float = 50
     shift: float = 10
 
 
 _FROM_SCRATCH = Penalties()
-_FROM_PRIOR = Penalties(height=0.5, bend=100, band=10, value=10, segment=50)
+_FROM_PRIOR = Penalties(height=0.5, bend=100, band=10, value=10)
 
 
 class DegenerateFitError(FraudgateError):
@@ -77,7 +76,7 @@ class Fit:
         week = np.zeros_like(segment)
         design = _design(self.grid, self.curve.knots, segment, logits, week, self.shifts[segment])
         gradient = design.T @ (weights * p * (1 - p))
-        return float(np.sqrt(gradient @ spsolve(self.precision, gradient)))
+        return float(np.sqrt(gradient @ _solve(self.precision, gradient)))
 
 
 def choose_knots(traffic: Traffic) -> Floats:
@@ -105,8 +104,9 @@ def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats)
     change, precision = _minimise(
         design, prior_log_odds, sample, _penalty(grid, knots, penalties), np.diff(prior.heights)
     )
-    segments = np.arange(len(grid))
-    now = _design(grid, knots, segments, knots[0] + 0 * shifts, 0 * segments, shifts)
+    # What is left at the first knot, once that knot's own change is taken off, is the offset's.
+    at_first_knot, this_week = np.full(len(grid), knots[0]), np.zeros(len(grid), np.int64)
+    now = _design(grid, knots, np.arange(len(grid)), at_first_knot, this_week, shifts)
     heights = prior.heights + change[: len(knots)]
     heights = heights[0] + np.r_[0, np.maximum(np.diff(heights), _LEAST_RISE).cumsum()]
     offsets = prior.offsets + now @ change - change[0]
@@ -116,19 +116,15 @@ def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats)
 def _design(
     grid: Grid, knots: Floats, segment: Ints, logits: Floats, week: Ints, shift: Floats
 ) -> sparse.csr_array:
-    """Columns: knots, bands, values, segments, weeks and the shift."""
+    """Columns: knots, bands, values, weeks and the shift."""
     interval, along = locate(knots, logits)
-    bands, values, segments, weeks, last = np.cumsum(
-        [len(knots), grid.band_count, len(grid.values), len(grid), WEEKS]
-    )
+    bands, values, weeks, last = np.cumsum([len(knots), grid.band_count, len(grid.values), WEEKS])
     value = grid.value_of[segment]
-    named = value > 0  # the pooled values stand for any value, so they get no offsets
     entries = [
         (interval, 1 - along),
         (interval + 1, along),
         (bands + grid.band_of[segment], 1.0),
-        (values + value, named),
-        (segments + segment, named),
+        (values + value, value > 0),  # the pooled values stand for any, so they get no offset
         (weeks + week, 1.0),
         (last, shift),
     ]
@@ -147,7 +143,6 @@ def _penalty(grid: Grid, knots: Floats, penalties: Penalties) -> sparse.csc_arra
         penalties.height * np.eye(len(knots)) + penalties.bend * bends.T @ bends,
         penalties.band * sparse.eye_array(grid.band_count),
         penalties.value * sparse.eye_array(len(grid.values)),
-        penalties.segment * sparse.eye_array(len(grid)),
         penalties.week * weekly_steps.T @ weekly_steps,
         penalties.shift * sparse.eye_array(1),
     ]
@@ -186,7 +181,7 @@ def _minimise(
         falling = rises[np.flatnonzero(falls)]
         precision = transposed @ _scaled(design, trials * p * (1 - p)) + penalty
         precision = (precision + stiffness * (falling.T @ falling)).tocsc()
-        step = spsolve(precision, gradient)
+        step = _solve(precision, gradient)
         if gradient @ step < 1e-4:
             return change - step, precision
         before = loss(change)
@@ -199,3 +194,8 @@ def _minimise(
 def _scaled(rows: sparse.csr_array, factors: Floats) -> sparse.csr_array:
     weights = rows.data * np.repeat(factors, np.diff(rows.indptr))
     return sparse.csr_array((weights, rows.indices, rows.indptr), shape=rows.shape)
+
+
+def _solve(matrix: sparse.csc_array, vector: Floats) -> Floats:
+    solution: Floats = spsolve(matrix, vector, permc_spec="MMD_AT_PLUS_A")  # suits a symmetric one
+    return solution

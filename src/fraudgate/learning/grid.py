@@ -10,7 +10,7 @@ import numpy as np
 
 from fraudgate.learning.outcomes import MAX_LOGIT
 from fraudgate.schema import Floats, Ints
-from fraudgate.segments import ANY, Segmentation, join_segment, patterns_matching
+from fraudgate.segments import ANY, EVERYTHING, Segmentation, join_segment
 
 T = TypeVar("T")
 
@@ -66,19 +66,20 @@ class Grid:
 
     def read(self, table: Mapping[str, T], default: T) -> list[T]:
         """Each segment's most specific entry."""
-        return [
-            next(
-                (table[pattern] for pattern in patterns_matching(name) if pattern in table), default
-            )
-            for name in self.names
-        ]
+        entries = [table.get(EVERYTHING, default)] * self.band_count
+        by_band = [table.get(*pair) for pair in zip(self.names, entries, strict=False)]
+        for value in self.values[1:]:
+            whole = join_segment(value, ANY)
+            entries += [table[whole]] * self.band_count if whole in table else by_band
+        return [table.get(*pair) for pair in zip(self.names, entries, strict=True)]
 
     def write(self, entries: list[T]) -> dict[str, T]:
         """The reverse of `read`. An entry that repeats its band's is left out."""
+        bands = self.band_count
         return {
             name: entry
-            for name, entry, band in zip(self.names, entries, self.band_of, strict=True)
-            if name.startswith(f"{ANY}/") or entry != entries[band]
+            for at, (name, entry) in enumerate(zip(self.names, entries, strict=True))
+            if at < bands or entry != entries[at % bands]
         }
 
     def read_cuts(self, table: Mapping[str, float | None], default: float | None) -> Floats:

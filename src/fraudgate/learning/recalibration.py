@@ -105,24 +105,26 @@ class _Recalibration:
         approved = moves.approved_part(best, self._settings)
         step = moves.step_towards(approved, self._settings, self._limits)
         proposal = _weigh(forecast, moves, best, moves.as_proposal(best))
-        move = _weigh(forecast, moves, step, moves.as_move(step))
+        saving = forecast.saving(moves.current, step)
         cost = abs(forecast.effect_of_cuts(moves.current).cost_per_day or 0)
 
         def is_worth(saving: Saving, share: float) -> bool:
-            return saving.low > 0 and saving.per_day > share * cost
+            # Half the interval's margin leaves about four chances in five of a gain.
+            return saving.per_day > max(share * cost, (saving.per_day - saving.low) / 2)
 
         if moves.costs_changed:
             why = "the costs changed"
         elif not moves.meet(self._limits, moves.current):
             why = "the thresholds broke a limit"
-        elif is_worth(move.saving, _WORTH_PUBLISHING):
-            why = f"expected to save {_describe(move.saving)}"
+        elif is_worth(saving, _WORTH_PUBLISHING):
+            why = f"expected to save {_describe(saving)}"
         else:
             why = None
         ask = is_worth(forecast.saving(approved, best), _WORTH_ASKING)
         if (obstacle := self._why_not_publish()) and (why or ask):
             reason = f"{obstacle}; the proposal would save {_describe(proposal.saving)}"
         elif why:
+            move = _weigh(forecast, moves, step, moves.as_move(step))
             return self._publish(move, why, proposal=proposal, needs_operator=ask)
         elif ask:
             reason = (
@@ -130,7 +132,7 @@ class _Recalibration:
                 f"the proposal would save {_describe(proposal.saving)}"
             )
         else:
-            reason = f"no clear gain from the move now allowed: {_describe(move.saving)}"
+            reason = f"no clear gain from the move now allowed: {_describe(saving)}"
             return self._record("unchanged", reason, proposal=proposal)
         return self._record("waiting", reason, proposal=proposal, needs_operator=True)
 

@@ -20,8 +20,10 @@ _LEVELS = np.array([0.1, 0.25, 0.5, 0.75])
 _LEAST_ROWS = 20
 _LEAST_PROFILE_ROWS = 200
 _MAX_PATTERNS = 300
-_ORDINARY_WOBBLE = 0.25  # logits; smaller moves are left to the labels
+_ORDINARY_WOBBLE = 0.07  # of the spread; smaller moves are left to the labels
 _ORDINARY_SURGE = 1.25  # times the usual volume; traffic beyond it may all be an attack
+_MOST_UNEVEN = 4  # times the smallest move of a quantile
+_RESOLUTION = 0.1  # logits, of a quantile taken from binned scores
 _NOISE = 2.5  # about three standard errors of a quantile, in units of spread / sqrt(rows)
 
 
@@ -50,9 +52,11 @@ def daily_shifts(traffic: Traffic, profile: Profile, share_of_last_day: float) -
     for names, group_of in _groupings(traffic.grid):
         unknown = (np.nan,) * len(_LEVELS)
         reference = np.array([profile.get(name, unknown) for name in names])
-        remaining = traffic.shifted(-shifts[day, traffic.segment])
-        group = day * len(names) + group_of[traffic.segment]
-        shifts += _moves(remaining, group, reference, elapsed)[:, group_of]
+        known = ~np.isnan(reference[group_of, 0])[traffic.segment]
+        if known.any():
+            remaining = traffic.shifted(-shifts[day, traffic.segment]).where(known)
+            group = day[known] * len(names) + group_of[remaining.segment]
+            shifts += _moves(remaining, group, reference, elapsed)[:, group_of]
     return shifts[told_by]
 
 
@@ -68,7 +72,7 @@ def _groupings(grid: Grid) -> Iterator[tuple[list[str], Ints]]:
 
 
 def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) -> Floats:
-    """The move that all quantiles share, by day and group, where it stands out from noise."""
+    """By day and group, wherever every quantile has moved the same way by more than noise."""
     shape = (len(elapsed), len(reference))
     rows = sums(group, traffic.count, shape[0] * shape[1]).reshape(shape)
     distributions = _Distributions(traffic, group, rows.ravel())
@@ -77,12 +81,19 @@ def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) ->
         return distributions.at(lowest.reshape(-1, 1) * _LEVELS).reshape(*shape, -1) - reference
 
     usual = np.median(rows[rows.any(axis=1)], axis=0) * elapsed[:, None]
-    rise = moves_among_lowest(np.minimum(rows, _ORDINARY_SURGE * usual)).min(axis=2)
-    fall = moves_among_lowest(rows).max(axis=2)
+    rises = moves_among_lowest(np.minimum(rows, _ORDINARY_SURGE * usual))
+    falls = -moves_among_lowest(rows)
     spread = reference[:, -1] - reference[:, 0]
-    noise = _ORDINARY_WOBBLE + _NOISE * spread / np.sqrt(np.maximum(rows, 1))
-    moves = np.where(rise > noise, rise, np.where(fall < -noise, fall, 0.0))
-    return np.where(rows >= _LEAST_ROWS, moves, 0.0)
+    noise = spread * (_ORDINARY_WOBBLE + _NOISE / np.sqrt(np.maximum(rows, 1))) + _RESOLUTION
+    return np.where(rows >= _LEAST_ROWS, _shared(rises, noise) - _shared(falls, noise), 0.0)
+
+
+def _shared(moves: Floats, noise: Floats) -> Floats:
+    """Models squeeze their lowest scores together, so the upper half gives the size of a move."""
+    least = moves.min(axis=2)
+    return np.where(
+        least > noise, np.minimum(moves[..., _LEVELS >= 0.5].mean(axis=2), _MOST_UNEVEN * least), 0
+    )
 
 
 class _Distributions:

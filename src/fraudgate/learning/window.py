@@ -58,7 +58,8 @@ class Window:
         calibration = self.basis.calibration
         self.prior = Curve.read(calibration, self.grid) if calibration else None
         self.reports = outcomes.reports.filter(pl.col("day") <= self.today)
-        self.horizon = label_horizon(self.reports, in_days(self.now))
+        in_window = self.reports.filter(pl.col("day") >= self.first_day)
+        self.horizon = label_horizon(in_window, in_days(self.now))
         estimated = Delay.estimate(self.reports, self.horizon, settings.report_delay_days)
         self.delay = estimated.checked(self._cohorts(), Delay.around(settings.report_delay_days))
         # A transaction with no final label counts as far as a report on it would be in by now.
@@ -67,7 +68,8 @@ class Window:
 
     def share_reported(self, delay: Delay, by: float | None = None) -> Floats:
         """Of each observed cell's fraud, by a given day or else by the horizon."""
-        return delay.share_reported((self.horizon if by is None else by) - self.observed.day - 0.5)
+        elapsed = (by or self.horizon) - np.arange(self.first_day, self.today + 1.0)
+        return delay.share_reported(elapsed)[self.observed.day - self.first_day]
 
     def _align(self, traffic: Traffic) -> None:
         first, last = self.first_day, traffic.day.max()
@@ -98,7 +100,7 @@ class Window:
         risk = self.prior.probability(seen.segment, seen.logit) if self.prior else 1.0
         days, cohort = np.unique(seen.day, return_inverse=True)
         return Cohorts(
-            ages=self.horizon - (days + 0.5),
+            elapsed=self.horizon - days,
             reported=sums(cohort, seen.fraud),
             risk=sums(cohort, risk * seen.count),
             risk_is_calibrated=self.prior is not None,

@@ -1,0 +1,164 @@
+from datetime import UTC, datetime
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from benchmarks.scenarios import generated
+from fraudgate.backtest.loop import decide_rows
+from fraudgate.costs import CostMatrix
+from fraudgate.decide import Decider
+from fraudgate.errors import FraudgateError
+from fraudgate.learning.settings import Limits
+from fraudgate.learning.traffic import MAX_VALUES
+from fraudgate.learning.tuning import calibrated_policy, calibrated_probability
+from fraudgate.policy import Policy
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
+DAYS = 20
+ROWS = generated(history_days=0, days=DAYS).rows
+
+
+def tuned(rows=ROWS, costs=None, **options):
+    blank = Policy(default=None, costs=costs or CostMatrix(cost_fn="amount"))
+    options = {"values": rows["value"], "times": rows["time"], **options}
+    return calibrated_policy(rows["label"], rows["score"], rows["amount"], blank, **options)
+
+
+def flagged(policy, rows=ROWS):
+    return rows.filter(decide_rows(rows, Decider(policy, NOW), NOW).is_fraud)
+
+
+def cost(rows, flags):
+    return (
+        rows.filter("label")["amount"].sum()
+        + flags.select(pl.when("label").then(-pl.col("amount")).otherwise(5).sum()).item()
+    )
+
+
+def test_the_probability_recovers_a_bent_curve():
+    random = np.random.default_rng(0)
+    logits = random.normal(-1, 2, 200_000)
+    truth = 0.005 + 0.9 / (1 + np.exp(4 - 1.5 * logits))
+    scores, amounts = 1 / (1 + np.exp(-logits)), np.full(len(logits), 40.0)
+    policy = calibrated_policy(
+        random.random(len(truth)) < truth, scores, amounts, Policy(default=0.5)
+    )
+    error = np.log(calibrated_probability(policy, scores, amounts) / truth)
+    assert np.quantile(np.abs(error), 0.9) < 0.15
+
+
+@pytest.mark.parametrize(
+    ("costs", "break_even"),
+    [
+        (CostMatrix(120, 5), 5 / 125),
+        (CostMatrix(120, 5, cost_tn=-3, cost_tp=20), 8 / 108),
+        (CostMatrix("2 * amount + 20", "0.1 * amount"), 4 / 104),
+        (CostMatrix(120, 5, segments={"travel": {"cost_fp": 30}}), 30 / 150),
+    ],
+)
+def test_a_threshold_sits_where_a_flag_breaks_even(costs, break_even):
+    policy = tuned(ROWS.with_columns(amount=40.0), costs)
+    at_threshold = calibrated_probability(
+        policy, [policy.cut("travel/25-50", NOW)], [40], ["travel"]
+    )
+    assert at_threshold[0] == pytest.approx(break_even, rel=1e-3)
+
+
+def test_flags_that_are_free_or_useless_go_on_everything_or_nothing():
+    assert len(flagged(tuned(costs=CostMatrix(120, 0)))) == len(ROWS)
+    assert set(tuned(costs=CostMatrix(0, 5)).thresholds.values()) == {None}
+
+
+def test_the_table_beats_the_best_single_threshold_on_new_rows():
+    fresh = generated(history_days=0, days=DAYS, seed=5).rows
+    singles = (fresh.filter(pl.col("score") >= cut) for cut in np.linspace(0.05, 0.95, 19))
+    assert cost(fresh, flagged(tuned(), fresh)) < 0.9 * min(cost(fresh, each) for each in singles)
+
+
+def test_an_unseen_value_gets_the_threshold_of_its_band():
+    policy = tuned()
+    assert policy.cut("new/100-250", NOW) == policy.thresholds["*/100-250"]
+    assert policy.cut("new/100-250", NOW) < policy.cut("new/10-25", NOW)
+
+
+@settings(max_examples=20)
+@given(
+    rate=st.none() | st.floats(0.002, 0.2),
+    per_day=st.none() | st.floats(1, 300),
+    precision=st.none() | st.floats(0.05, 0.7),
+    digits=st.sampled_from([1, 2, 9]),
+)
+def test_the_rows_tuned_on_meet_the_limits(rate, per_day, precision, digits):
+    rows = ROWS.gather_every(5).with_columns(pl.col("score").round(digits))
+    limits = Limits(
+        max_flag_rate=rate, max_false_positives_per_day=per_day, min_precision=precision
+    )
+    try:
+        flags = flagged(tuned(rows, limits=limits), rows)
+    except FraudgateError as error:
+        assert "set min_precision to" in str(error)
+        return
+    assert len(flags) <= (rate or 1) * len(rows)
+    assert (~flags["label"]).sum() <= (per_day or np.inf) * DAYS
+    assert flags["label"].sum() >= (precision or 0) * len(flags) - 1e-9
+
+
+def test_a_budget_is_spent_in_full_and_where_it_saves_most():
+    flags = flagged(tuned(limits=Limits(max_flag_rate=0.02)))
+    assert len(flags) == pytest.approx(0.02 * len(ROWS), abs=2)
+    assert cost(ROWS, flags) < 0.85 * cost(ROWS, ROWS.top_k(len(flags), by="score"))
+
+
+def test_an_unreachable_precision_names_one_that_can_be_reached():
+    rows = ROWS.with_columns(pl.col("score").clip(upper_bound=0.8), amount=40.0, value=None)
+    with pytest.raises(FraudgateError, match="set min_precision to") as refusal:
+        tuned(rows, limits=Limits(min_precision=0.9))
+    reachable = float(str(refusal.value).split()[-3])
+    assert (
+        flagged(tuned(rows, limits=Limits(min_precision=reachable)), rows)["label"].mean()
+        >= reachable
+    )
+
+
+def test_a_weight_counts_as_that_many_rows():
+    weights = np.where(ROWS["label"], 1, 2)
+    repeated = tuned(pl.concat([ROWS, ROWS.filter(~pl.col("label"))])).thresholds
+    assert tuned(weights=weights).thresholds == pytest.approx(repeated, rel=1e-3)
+
+
+def test_thousands_of_values_make_a_bounded_table():
+    policy = tuned(values=np.arange(len(ROWS)) % 5000)
+    assert len(policy.segment_values) <= MAX_VALUES
+
+
+@pytest.mark.parametrize(
+    "rescore",
+    [
+        lambda score: 0.5 + (score - 0.5) / 100,
+        lambda score: score**8,
+        lambda score: pl.when(score < 0.1).then(0.0).when(score > 0.97).then(1.0).otherwise(score),
+    ],
+    ids=["narrow", "tiny", "saturated"],
+)
+def test_the_scale_of_the_scores_hardly_matters(rescore):
+    rows = ROWS.with_columns(score=rescore(pl.col("score")))
+    assert cost(rows, flagged(tuned(rows), rows)) < 1.05 * cost(ROWS, flagged(tuned()))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"label": False}, "both fraud and good"),
+        ({"score": 0.3}, "every score is the same"),
+        ({"score": 1 - pl.col("score")}, "fraud has lower scores"),
+        ({"score": 2 * pl.col("score")}, "between 0 and 1"),
+        ({"score": float("nan")}, "NaN"),
+        ({"amount": -1.0}, "negative"),
+    ],
+)
+def test_rows_that_teach_nothing_are_refused(change, cause):
+    with pytest.raises(FraudgateError, match=cause):
+        tuned(ROWS.with_columns(**change))
