@@ -1,6 +1,8 @@
 import random
 import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 from confluent_kafka import Consumer, TopicPartition
@@ -12,7 +14,7 @@ from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.lag import Lag, group_lag
 from fraudgate_stream.store import live
 from fraudgate_stream.store.errors import Conflict, CorruptPolicy, NeedsRestore
-from fraudgate_stream.store.journal import latest_journalled
+from fraudgate_stream.store.journal import Journal, latest_journalled
 from fraudgate_stream.store.policies import PolicyStore
 
 
@@ -53,6 +55,33 @@ def test_a_writer_that_died_after_the_journal_blocks_nobody(store, deployment):
 
     assert store.current().reason == "killed"
     assert store.commit(Policy(default=0.5), based_on=2).version == 3
+
+
+@pytest.mark.parametrize("paused_before", ["journal", "redis"])
+def test_a_writer_that_wakes_up_late_undoes_nothing(store, deployment, monkeypatch, paused_before):
+    commit_several(store, 1)
+    paused, woken = threading.Event(), threading.Event()
+    owner, name = (Journal, "append") if paused_before == "journal" else (PolicyStore, "_install")
+    step = getattr(owner, name)
+
+    def step_after_a_pause(*arguments):
+        if not paused.is_set():
+            paused.set()
+            woken.wait(20)
+        return step(*arguments)
+
+    monkeypatch.setattr(owner, name, step_after_a_pause)
+    with ThreadPoolExecutor() as pool:
+        late = pool.submit(store.commit, Policy(default=0.9, author="late"), 1)
+        paused.wait(20)
+        for based_on in (1, 2):
+            with suppress(Conflict):
+                store.commit(Policy(default=0.1, author="prompt"), based_on)
+        woken.set()
+
+    is_acknowledged = not isinstance(late.exception(), Conflict)
+    assert is_acknowledged == (store.get(2).author == "late") == (paused_before == "redis")
+    assert store.current() == store.get(3) == latest_journalled(deployment.settings)
 
 
 def test_every_reader_passes_over_void_and_foreign_records(store, deployment):

@@ -1,11 +1,10 @@
 """How far a consumer group is behind, and what retention took before the group read it."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from fraudgate_stream.kafka.clients import connected
-from fraudgate_stream.kafka.reading import new_reader, partitions_of, within_deadline
+from fraudgate_stream.kafka.reading import new_reader, partitions_of, run_blocking, within_deadline
 from fraudgate_stream.settings import KafkaSettings
 
 
@@ -17,7 +16,7 @@ class Lag(NamedTuple):
 
 def group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:
     """The lag of the "screen" or "collect" group in each topic. This blocks."""
-    return asyncio.run(_group_lag(kafka, role, topics))
+    return run_blocking(_group_lag(kafka, role, topics))
 
 
 async def _group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:

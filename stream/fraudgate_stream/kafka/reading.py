@@ -1,9 +1,10 @@
 """Reading a known stretch of a topic, outside any consumer group."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
-from typing import Any
+from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
@@ -12,7 +13,20 @@ from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_consumer
 from fraudgate_stream.settings import KafkaSettings
 
+Result = TypeVar("Result")
 DEADLINE_SECONDS = 30
+
+
+def run_blocking(job: Coroutine[Any, Any, Result]) -> Result:
+    """`asyncio.run`, also for a thread that has a loop already, as a notebook's does."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        pass
+    else:
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(asyncio.run, job).result()
+    return asyncio.run(job)
 
 
 def new_reader(kafka: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
@@ -76,4 +90,4 @@ def last_records(kafka: KafkaSettings, topic: str, count: int) -> list[ConsumerR
                 async for record in read_range(reader, partition, max(start, end - count), end)
             ]
 
-    return asyncio.run(read())
+    return run_blocking(read())

@@ -21,9 +21,10 @@ from fraudgate_stream.settings import Settings
 
 FRESH_SECONDS = 5
 RECENT_DAYS = 2
+DRIFT_MIN_DECISIONS = 50  # the mean of fewer moves by chance
 ESTIMATES = (
-    "Flags are counted on recent traffic. The other figures are estimates, because a blocked "
-    "payment has no outcome and fraud reports arrive late."
+    "Fraud money, good customers and cost are estimates, because a blocked payment has no outcome "
+    "and fraud reports arrive late."
 )
 
 
@@ -79,7 +80,8 @@ class Analysis:
             return Preview(**dict(change), caveat=f"The effect cannot be estimated: {error}")
         return Preview(
             **dict(change),
-            effect_before=forecast.effect(before, now),
+            # Both at the same prices, or a change of costs would pass for a saving.
+            effect_before=forecast.effect(before.replace(costs=after.costs), now),
             effect_after=forecast.effect(after, now),
             caveat=ESTIMATES,
         )
@@ -95,11 +97,14 @@ class Analysis:
     def activity(self, policy: Policy) -> list[Activity]:
         days = series.by_segment(self._summary(policy))
         days = days.with_columns(recent=pl.col("day").rank("dense", descending=True) <= RECENT_DAYS)
-        recent = pl.col("recent")
+        recent, decisions = pl.col("recent"), pl.col("decisions")
+        fewest = pl.min_horizontal(decisions.filter(recent).sum(), decisions.filter(~recent).sum())
         figures = days.group_by("segment").agg(
-            per_day=pl.col("decisions").sum() / max(1, days["day"].n_unique()),
+            per_day=decisions.sum() / max(1, days["day"].n_unique()),
             flag_rate=_mean("flag_rate", recent),
-            drift=_mean("mean_logit", recent) - _mean("mean_logit", ~recent),
+            drift=pl.when(fewest >= DRIFT_MIN_DECISIONS).then(
+                _mean("mean_logit", recent) - _mean("mean_logit", ~recent)
+            ),
         )
         return [Activity(**row) for row in figures.to_dicts()]
 

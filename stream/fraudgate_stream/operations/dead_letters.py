@@ -22,6 +22,7 @@ from fraudgate_stream.kafka.reading import (
     extents,
     new_reader,
     read_range,
+    run_blocking,
     within_deadline,
 )
 from fraudgate_stream.messages import DeadLetter
@@ -62,7 +63,7 @@ class DeadLetterQueue:
         self._marks_key = settings.redis.key("resent")
 
     def latest(self, limit: int = 50) -> Letters:
-        return asyncio.run(self._latest(limit))
+        return run_blocking(self._latest(limit))
 
     def resend(self) -> Resent:
         """Send every waiting letter back to the topic that it came from."""
@@ -72,7 +73,7 @@ class DeadLetterQueue:
             if not self._lock.acquire(blocking=False):
                 raise FraudgateError("dead letters are being sent already; try again in a minute")
             try:
-                return asyncio.run(self._resend())
+                return run_blocking(self._resend())
             finally:
                 self._lock.release()
 

@@ -9,6 +9,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.policy import Policy
 from fraudgate.segments import patterns_matching
 from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.messages import Decision
 from fraudgate_stream.operations.difference import describe_override
 from fraudgate_stream.operations.history import Headline
@@ -37,15 +38,17 @@ class Explanation(BaseModel):
 
 
 def explain(settings: Settings, store: PolicyStore, archive: Archive, id: str) -> Explanation:
-    decisions, labels = archive.lookup(id)
-    notes = []
+    notes, outage = [], None
+    try:
+        decisions, labels = archive.lookup(id)
+    except Unavailable as error:
+        decisions, labels, outage = [], [], error
     if not decisions:
-        decisions = [d for d in latest_decisions(settings, UNARCHIVED_DECISIONS) if d.id == id][
-            ::-1
-        ]
-        notes.append("This decision has not reached the archive yet.")
+        latest = latest_decisions(settings, UNARCHIVED_DECISIONS)
+        decisions = [decision for decision in reversed(latest) if decision.id == id]
+        notes.append(f"This comes from Kafka: {outage or 'the archive does not have it yet'}.")
     if not decisions:
-        raise NotFound(
+        raise outage or NotFound(
             f"{id!r} has {'a label but ' if labels else ''}no decision in the archive or among the "
             "latest ones; it may be a dead letter, or the collector may be behind"
         )

@@ -9,7 +9,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.models.shelf import find_model, hash_of, shelve
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.store.policies import PolicyStore
-from fraudgate_stream.telemetry.members import Roll
+from fraudgate_stream.telemetry.members import Member, Roll
 
 LOAD_SECONDS = 120
 POLL_SECONDS = 0.05
@@ -57,9 +57,9 @@ def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None)
         raise ModelRefused("those thresholds are for ready scores, but the screeners run a model")
     with store.staging(model, 2 * LOAD_SECONDS):
         if not screeners:
-            _check_here(settings, model)
+            check_model(settings, model)
         deadline = time.monotonic() + LOAD_SECONDS
-        while waiting := _still_loading(roll, model):
+        while waiting := _still_loading(roll, model, screeners):
             if store.staged_model() != model:
                 raise FraudgateError("another model swap interrupted this one; try again")
             if time.monotonic() > deadline:
@@ -68,15 +68,18 @@ def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None)
         yield
 
 
-def _still_loading(roll: Roll, model: str) -> list[str]:
-    screeners = roll.members("screen")
-    for screener in screeners:
-        if reason := screener.refused_models.get(model):
+def _still_loading(roll: Roll, model: str, earlier: list[Member]) -> list[str]:
+    waiting = []
+    for screener in roll.members("screen"):
+        is_news = screener not in earlier  # an older heartbeat may speak of an earlier attempt
+        if is_news and (reason := screener.refused_models.get(model)):
             raise ModelRefused(f"{screener.name} refused model {model}: {reason}")
-    return [screener.name for screener in screeners if model not in screener.loaded_models]
+        if not (is_news and model in screener.loaded_models):
+            waiting.append(screener.name)
+    return waiting
 
 
-def _check_here(settings: Settings, model: str) -> None:
+def check_model(settings: Settings, model: str) -> None:
     """With no screener to ask, make the check that the next one to start will make."""
     from fraudgate.models.load import load_model  # scikit-learn takes a second to import
 

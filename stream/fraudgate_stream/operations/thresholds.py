@@ -15,7 +15,7 @@ from fraudgate.policy_file import read_policy
 from fraudgate.segments import ANY, EVERYTHING, split_segment
 from fraudgate_stream.operations import overrides, tables
 from fraudgate_stream.operations.editor import Change, Editor, existing, live_policy
-from fraudgate_stream.operations.swap import shelved
+from fraudgate_stream.operations.swap import check_model, shelved
 from fraudgate_stream.operations.traffic import latest_decisions
 
 OverrideChoice: TypeAlias = Literal["keep", "drop"]
@@ -99,8 +99,10 @@ class Thresholds(Editor):
                 "a swap needs a [model] path, and thresholds that name their model"
             )
         find_model(self.settings.model.path, table.model)
-        reason = reason or f"Switch to model {table.model}"
-        return self._publish(table, reason, choice, live_policy(self.store))
+        live = live_policy(self.store)
+        if live is None and not self.dry_run:
+            check_model(self.settings, table.model)  # screeners load nothing before a policy
+        return self._publish(table, reason or f"Switch to model {table.model}", choice, live)
 
     def publish_folder(
         self, folder: Path, reason: str = "", choice: OverrideChoice | None = None

@@ -17,4 +17,4 @@ def latest_decisions(settings: Settings, limit: int) -> list[Decision]:
     for record in last_records(settings.kafka, settings.topics.decisions, limit):
         with suppress(msgspec.DecodeError):  # the collector reports those
             decisions.append(_decode(record.value or b""))
-    return sorted(decisions, key=lambda decision: decision.decided_at, reverse=True)[:limit]
+    return sorted(decisions, key=lambda decision: decision.decided_at)[::-1][:limit]

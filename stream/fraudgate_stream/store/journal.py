@@ -4,7 +4,6 @@ The first record of a version wins, and any later one is void. Each record names
 winner that it was based on, so a reader can start anywhere and never needs the whole topic.
 """
 
-import asyncio
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple, TypeVar
 
@@ -16,7 +15,13 @@ from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.policy import Policy
 from fraudgate.policy_file import MAX_FILE_BYTES
 from fraudgate_stream.kafka.clients import connected, new_producer
-from fraudgate_stream.kafka.reading import extents, new_reader, read_range, within_deadline
+from fraudgate_stream.kafka.reading import (
+    extents,
+    new_reader,
+    read_range,
+    run_blocking,
+    within_deadline,
+)
 from fraudgate_stream.settings import Settings
 
 Result = TypeVar("Result")
@@ -131,7 +136,7 @@ def with_journal(settings: Settings, use: Callable[[Journal], Awaitable[Result]]
             await journal.open()
             return await use(journal)
 
-    return asyncio.run(run())
+    return run_blocking(run())
 
 
 def latest_journalled(settings: Settings) -> Policy | None:

@@ -22,9 +22,11 @@ export async function call(method, path, body) {
     Authorization: `Bearer ${encodeURIComponent(session.token)}`,
     "Content-Type": "application/json",
   };
-  const response = await fetch(`api/${path}`, { method, headers, body: JSON.stringify(body) }).catch(
-    () => Promise.reject(new Error("the console cannot be reached")),
-  );
+  const response = await fetch(`api/${path}`, {
+    method,
+    headers,
+    body: JSON.stringify(body),
+  }).catch(() => Promise.reject(new Error("the console cannot be reached")));
   if (response.status === 401 && session.holder) session.end();
   const answer = await response.json().catch(() => null);
   if (response.ok) return answer;

@@ -13,8 +13,12 @@ const date = (options) => {
 export const count = number({ maximumFractionDigits: 0 });
 export const amount = number({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
 export const compact = number({ notation: "compact", maximumSignificantDigits: 3 });
-export const percent = number({ style: "percent", maximumSignificantDigits: 2 });
-export const signed = number({ signDisplay: "exceptZero", maximumFractionDigits: 2 });
+export const percent = number({ style: "percent", maximumSignificantDigits: 3 });
+export const signed = number({
+  signDisplay: "exceptZero",
+  minimumFractionDigits: 2,
+  maximumFractionDigits: 2,
+});
 export const rough = (value) => (Math.abs(value) < 10 ? compact(value) : count(value));
 export const plural = (n, noun) => `${count(n)} ${noun}${n === 1 ? "" : "s"}`;
 

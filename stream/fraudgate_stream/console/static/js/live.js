@@ -52,7 +52,8 @@ export function reloadAll() {
 
 /** The system's status, fetched once for all the parts that ask at about the same time. */
 export function pulse() {
-  if (Date.now() > latestPulse.until) latestPulse = { answer: get("pulse"), until: Date.now() + 900 };
+  if (Date.now() > latestPulse.until)
+    latestPulse = { answer: get("pulse"), until: Date.now() + 900 };
   return latestPulse.answer;
 }
 

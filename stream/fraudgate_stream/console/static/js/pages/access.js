@@ -7,11 +7,17 @@ import { live } from "../live.js";
 import { badge, button, card, choice, empty, field, notice, table } from "../parts/basics.js";
 import { confirm } from "../parts/dialog.js";
 
-const ROLES = [["viewer", "Viewer: can look and preview"], ["operator", "Operator: can change"]];
+const ROLES = [
+  ["viewer", "Viewer: can look and preview"],
+  ["operator", "Operator: can change"],
+];
 
 export function access() {
   if (session.isOperator) return live(() => get("tokens"), listing, 30);
-  return h(".card", empty("For operators only", "your token can look and preview, but not change anything."));
+  return h(
+    ".card",
+    empty("For operators only", "your token can look and preview, but not change anything."),
+  );
 }
 
 function listing(holders) {
@@ -23,20 +29,35 @@ function listing(holders) {
     ["", (holder) => button("Revoke…", () => revoke(holder), "small"), "number"],
   ];
   const tools = button("New token…", create, "primary");
-  return card({ title: "Tokens", hint: "A token's name goes into the history", tools }, table(holders, columns));
+  return card(
+    { title: "Tokens", hint: "A token's name goes into the history", tools },
+    table(holders, columns),
+  );
 }
 
 function create() {
-  const fields = h(".row", field("Name", { name: "name", required: true }), choice("Role", "role", ROLES));
+  const fields = h(
+    ".row",
+    field("Name", { name: "name", required: true }),
+    choice("Role", "role", ROLES),
+  );
   confirm("New token", fields, "Create", async (body) => {
     const { token } = await post("tokens", body);
     const value = new URL(`#token=${token}`, location.href);
     const onfocus = (event) => event.target.select();
-    return [notice("good", "Copy this now. It is not shown again."), field("Sign-in link", { value, readonly: true, onfocus })];
+    return [
+      notice("good", "Copy this now. It is not shown again."),
+      field("Sign-in link", { value, readonly: true, onfocus }),
+    ];
   });
 }
 
 function revoke({ name }) {
-  const effect = name === session.holder.name ? "This is your own token, so you will be signed out." : "It stops working at once.";
-  confirm(`Revoke the token of ${name}`, h("p", effect), "Revoke", () => call("DELETE", `tokens/${encodeURIComponent(name)}`));
+  const effect =
+    name === session.holder.name
+      ? "This is your own token, so you will be signed out."
+      : "It stops working at once.";
+  confirm(`Revoke the token of ${name}`, h("p", effect), "Revoke", () =>
+    call("DELETE", `tokens/${encodeURIComponent(name)}`),
+  );
 }

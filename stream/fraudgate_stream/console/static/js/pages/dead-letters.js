@@ -12,9 +12,15 @@ const TONES = { waiting: "warn", sent: "good" };
 export const deadLetters = () => live(() => get("dead-letters"), listing, 5);
 
 function listing({ pending, letters }) {
-  if (!letters.length) return h(".card", empty("No dead letters", "a message that cannot be used is set aside here, with the reason."));
+  if (!letters.length)
+    return h(
+      ".card",
+      empty("No dead letters", "a message that cannot be used is set aside here, with the reason."),
+    );
   const inspect = (letter) =>
-    openDialog("The start of the message")(done(notice("", letter.reason), h("pre", letter.excerpt || "(empty)")));
+    openDialog("The start of the message")(
+      done(notice("", letter.reason), h("pre", letter.excerpt || "(empty)")),
+    );
   const columns = [
     ["Time", (letter) => moment(letter.time)],
     ["Cause", (letter) => letter.cause.replaceAll("_", " ")],
@@ -29,7 +35,7 @@ function listing({ pending, letters }) {
       hint: `The newest ${count(letters.length)} are listed`,
       tools: pending > 0 && button("Send again…", resend, "primary"),
     },
-    table(letters, columns),
+    table(letters, columns, "folding"),
   );
 }
 

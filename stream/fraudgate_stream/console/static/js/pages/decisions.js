@@ -10,7 +10,8 @@ function verdict({ action, enforced }) {
   if (action === "allow") return badge("allowed", "good");
   return enforced ? badge("blocked", "bad") : badge("flagged, not enforced", "warn");
 }
-const scoreOf = (decision) => (decision.fraud_probability == null ? "–" : score(decision.fraud_probability));
+const scoreOf = (decision) =>
+  decision.fraud_probability == null ? "–" : score(decision.fraud_probability);
 
 export function decisions(query) {
   const id = query.get("id");
@@ -40,7 +41,9 @@ function latest() {
   const draw = () =>
     card(
       { title: "Latest decisions", hint: "The list holds still while you point at it" },
-      rows.length ? table(rows, columns) : empty("No decisions yet", "they appear as soon as a screener makes them."),
+      rows.length
+        ? table(rows, columns)
+        : empty("No decisions yet", "they appear as soon as a screener makes them."),
     );
   const element = live(load, draw, 2);
   return element;
@@ -58,7 +61,9 @@ function explanation({ id, decisions, labels, notes }) {
     decisions.map((decision, index) => decisionCard(id, decision, index > 0)),
     card(
       { title: "Labels", hint: labels.length > 1 && "The first one counts" },
-      labels.length ? table(labels, labelColumns) : empty("No label yet", "fraud reports take days, and most good payments never get one."),
+      labels.length
+        ? table(labels, labelColumns)
+        : empty("No label yet", "fraud reports take days, and most good payments never get one."),
     ),
   ];
 }
@@ -66,14 +71,26 @@ function explanation({ id, decisions, labels, notes }) {
 function decisionCard(id, decision, isRepeat) {
   const { policy, segment } = decision;
   return card(
-    { title: id, hint: isRepeat && "Decided again after a redelivery. The first decision counts.", tools: verdict(decision) },
+    {
+      title: id,
+      hint: isRepeat && "Decided again after a redelivery. The first decision counts.",
+      tools: verdict(decision),
+    },
     h(
       ".stack",
-      h(".columns.figures", figure("Score", scoreOf(decision)), figure("Threshold", score(decision.threshold)), figure("Amount", amount(decision.amount))),
+      h(
+        ".columns.figures",
+        figure("Score", scoreOf(decision)),
+        figure("Threshold", score(decision.threshold)),
+        figure("Amount", amount(decision.amount)),
+      ),
       facts({
         Segment: segment && link("thresholds", { segment }, segment),
         "Threshold from": policy?.rule,
-        Policy: [`version ${decision.policy_version}`, policy && `, by ${policy.author}: ${policy.reason}`],
+        Policy: [
+          `version ${decision.policy_version}`,
+          policy && `, by ${policy.author}: ${policy.reason}`,
+        ],
         Model: decision.model ?? "the score came with the event",
         "Transaction time": exactly(decision.time),
         Decided: exactly(decision.decided_at),

@@ -18,15 +18,22 @@ export function versions(query) {
 }
 
 function listing(rows, before) {
-  if (!rows.length) return h(".card", empty("No versions yet", "each change of the policy will be listed here."));
+  if (!rows.length)
+    return h(".card", empty("No versions yet", "each change of the policy will be listed here."));
   const isNewest = (row) => !before && row === rows[0];
-  const rollBack = ({ version }) => review(`Roll back to version ${version}`, { kind: "rollback", version });
+  const rollBack = ({ version }) =>
+    review(`Roll back to version ${version}`, { kind: "rollback", version });
   const summary = ({ amendments }) =>
-    amendments.slice(0, 3).map(({ name, after }) => `${name}: ${after ?? "none"}`).join(" · ");
+    amendments
+      .slice(0, 3)
+      .map(({ name, after }) => `${name}: ${after ?? "none"}`)
+      .join(" · ");
   const buttons = (row) =>
     h(
       ".row.actions",
-      isNewest(row) ? badge("in force", "good") : button(`Roll back to v${row.version}…`, () => rollBack(row), "small"),
+      isNewest(row)
+        ? badge("in force", "good")
+        : button(`Roll back to v${row.version}…`, () => rollBack(row), "small"),
       button("Diff", () => showDifference(row), "small"),
     );
   const columns = [
@@ -42,9 +49,12 @@ function listing(rows, before) {
     {
       title: "Versions",
       hint: "A rollback is a new version, and pauses the worker until it is resumed",
-      tools: [before && link("history", {}, "Newest"), oldest > 1 && link("history", { before: oldest }, "Older")],
+      tools: [
+        before && link("history", {}, "Newest"),
+        oldest > 1 && link("history", { before: oldest }, "Older"),
+      ],
     },
-    table(rows, columns),
+    table(rows, columns, "folding"),
   );
 }
 

@@ -20,7 +20,11 @@ export function overview() {
   return [
     live(problems, problemsView, 2),
     live(quietly(pulse), (now) => now && tiles(now.samples), 2),
-    live(quietly(() => get("trends")), trends, 15),
+    live(
+      quietly(() => get("trends")),
+      trends,
+      15,
+    ),
     live(quietly(pulse), (now) => now && processes(now.status), 2),
   ];
 }
@@ -29,7 +33,15 @@ function tiles(samples) {
   const x = samples.map((sample) => Date.parse(sample.at));
   function tile(label, key, formatY) {
     const values = samples.map((sample) => sample[key]);
-    const trend = chart({ label, x, series: [{ label, values }], formatX: clock, formatY, bare: true, height: 52 });
+    const trend = chart({
+      label,
+      x,
+      series: [{ label, values }],
+      formatX: clock,
+      formatY,
+      bare: true,
+      height: 52,
+    });
     return h(".card", figure(label, formatY(values.at(-1))), trend);
   }
   return h(
@@ -43,12 +55,18 @@ function tiles(samples) {
 
 function trends(answer) {
   if (!answer?.daily.length) {
-    return h(".card", empty("No daily figures", "they appear once `fraudgate collect` has archived decisions."));
+    return h(
+      ".card",
+      empty("No daily figures", "they appear once `fraudgate collect` has archived decisions."),
+    );
   }
   const { daily, label_delays, counts } = answer;
   const days = { x: daily.map((row) => Date.parse(row.day)), formatX: day };
   const column = (label, key, tone) => ({ label, tone, values: daily.map((row) => row[key]) });
-  const costs = [column("False alarms", "cost_of_flags", "accent"), column("Missed fraud", "cost_of_misses", "bad")];
+  const costs = [
+    column("False alarms", "cost_of_flags", "accent"),
+    column("Missed fraud", "cost_of_misses", "bad"),
+  ];
   return [
     card(
       {
@@ -56,16 +74,31 @@ function trends(answer) {
         hint: "Missed fraud grows as reports arrive. A block not known to be fraud is costed as a false alarm.",
         tools: costs.map(({ label, tone }) => h(`small.key.${tone}`, label)),
       },
-      chart({ label: "Realised cost by day", ...days, series: costs, bars: true, formatY: compact }),
+      chart({
+        label: "Realised cost by day",
+        ...days,
+        series: costs,
+        bars: true,
+        formatY: compact,
+      }),
     ),
     h(
       ".columns",
       card(
         { title: "Flag rate by day", hint: `${plural(counts.decisions, "decision")} archived` },
-        chart({ label: "Flag rate by day", ...days, series: [column("Flag rate", "flag_rate")], formatY: percent, height: 140 }),
+        chart({
+          label: "Flag rate by day",
+          ...days,
+          series: [column("Flag rate", "flag_rate")],
+          formatY: percent,
+          height: 140,
+        }),
       ),
       card(
-        { title: "Days until a fraud is reported", hint: `${plural(counts.frauds, "fraud")} known, ${plural(counts.unmatched_labels, "label")} with no decision yet` },
+        {
+          title: "Days until a fraud is reported",
+          hint: `${plural(counts.frauds, "fraud")} known, ${plural(counts.unmatched_labels, "label")} with no decision yet`,
+        },
         label_delays.length ? delayChart(label_delays) : empty("No fraud reports yet"),
       ),
     ),
@@ -77,7 +110,15 @@ function delayChart(delays) {
   for (const { days, reports } of delays) values[Math.min(days, LONGEST_DELAY_DAYS)] += reports;
   const formatX = (days) => `${days}${days === LONGEST_DELAY_DAYS ? "+" : ""} d`;
   const series = [{ label: "Reports", values }];
-  return chart({ label: "Label delay", x: [...values.keys()], series, bars: true, formatX, formatY: compact, height: 140 });
+  return chart({
+    label: "Label delay",
+    x: [...values.keys()],
+    series,
+    bars: true,
+    formatX,
+    formatY: compact,
+    height: 140,
+  });
 }
 
 function processes({ members, policy, notes, lag }) {
@@ -85,11 +126,14 @@ function processes({ members, policy, notes, lag }) {
     if (stalled || problems.length) return badge(stalled ? "stalled" : "not ready", "bad");
     return warnings.length ? badge("warning", "warn") : badge("ready", "good");
   }
-  const version = ({ policy_version: held }) => held && badge(`v${held}`, held < policy?.version ? "warn" : "");
+  const version = ({ policy_version: held }) =>
+    held && badge(`v${held}`, held < policy?.version ? "warn" : "");
   const streaming = (cellOf) => (member) => member.role in lag && cellOf(member);
   const screening = (cellOf) => (member) => member.role === "screen" && cellOf(member);
   const causes = ({ dead_letters }) =>
-    Object.entries(dead_letters).map(([cause, n]) => `${cause.replaceAll("_", " ")} ${count(n)}`).join(", ");
+    Object.entries(dead_letters)
+      .map(([cause, n]) => `${cause.replaceAll("_", " ")} ${count(n)}`)
+      .join(", ");
   const columns = [
     ["Process", (member) => member.name, "mono"],
     ["State", state],
@@ -101,6 +145,10 @@ function processes({ members, policy, notes, lag }) {
   ];
   return card(
     { title: "Processes" },
-    h(".stack.tight", members.length ? table(members, columns) : empty("No process has been heard from"), notes.map((note) => h("small", prose(`${note}.`)))),
+    h(
+      ".stack.tight",
+      members.length ? table(members, columns) : empty("No process has been heard from"),
+      notes.map((note) => h("small", prose(`${note}.`))),
+    ),
   );
 }

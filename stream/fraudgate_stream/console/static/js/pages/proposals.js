@@ -10,17 +10,31 @@ import { review } from "../parts/review.js";
 
 const TONES = { published: "good", waiting: "accent", held: "bad" };
 
-export const proposals = () => [live(() => get("proposal"), waiting, 5), live(() => get("runs"), runs)];
+export const proposals = () => [
+  live(() => get("proposal"), waiting, 5),
+  live(() => get("runs"), runs),
+];
 
 function waiting(run) {
   if (!run) {
-    return h(".card", empty("No proposal waits for you", "the worker asks when it finds a saving that its guardrails do not let it publish."));
+    return h(
+      ".card",
+      empty(
+        "No proposal waits for you",
+        "the worker asks when it finds a saving that its guardrails do not let it publish.",
+      ),
+    );
   }
   const { evidence, proposal, id } = run;
   const { saving } = proposal;
   const accept = () => review("Accept the proposal", { kind: "accept", proposal: id });
   const reject = () =>
-    confirm("Reject the proposal", field("Reason (optional)", { name: "reason" }), "Reject", (body) => post(`proposals/${id}/reject`, body));
+    confirm(
+      "Reject the proposal",
+      field("Reason (optional)", { name: "reason" }),
+      "Reject",
+      (body) => post(`proposals/${id}/reject`, body),
+    );
   const delay = evidence.report_delay_days;
   return card(
     {
@@ -33,10 +47,22 @@ function waiting(run) {
       h("p", prose(run.reason)),
       h(
         ".columns.figures",
-        figure("Saving a day (est.)", rough(saving.per_day), `${rough(saving.low)} to ${rough(saving.high)} at 90%`),
+        figure(
+          "Saving a day (est.)",
+          rough(saving.per_day),
+          `${rough(saving.low)} to ${rough(saving.high)} at 90%`,
+        ),
         figure("Flag rate", percent(proposal.flag_rate), "on recent traffic"),
-        figure("Fraud labels", count(evidence.fraud_labels), `in ${count(evidence.transactions)} transactions`),
-        figure("Recent reports", count(evidence.reports), `${count(evidence.expected_reports)} expected`),
+        figure(
+          "Fraud labels",
+          count(evidence.fraud_labels),
+          `in ${count(evidence.transactions)} transactions`,
+        ),
+        figure(
+          "Recent reports",
+          count(evidence.reports),
+          `${count(evidence.expected_reports)} expected`,
+        ),
         figure("Report delay", delay ? `${rough(delay)} days` : "–", "the median"),
       ),
     ),
@@ -45,7 +71,10 @@ function waiting(run) {
 
 function runs(rows) {
   const outcome = (run) =>
-    badge(run.published_version ? `published v${run.published_version}` : run.status.replace("_", " "), TONES[run.status]);
+    badge(
+      run.published_version ? `published v${run.published_version}` : run.status.replace("_", " "),
+      TONES[run.status],
+    );
   const columns = [
     ["Time", (run) => moment(run.at)],
     ["Outcome", outcome],
@@ -55,6 +84,8 @@ function runs(rows) {
   ];
   return card(
     { title: "The worker's runs" },
-    rows.length ? table(rows, columns) : empty("No runs yet", "`fraudgate recalibrate` records each run here."),
+    rows.length
+      ? table(rows, columns)
+      : empty("No runs yet", "`fraudgate recalibrate` records each run here."),
   );
 }

@@ -17,8 +17,7 @@ export const link = (page, query, text) =>
   h("a", { href: `#/${page}?${new URLSearchParams(query)}`, "data-key": text }, text);
 
 export function failure(error, ...actions) {
-  const tone = error.kind === "NoPolicy" ? "accent" : "bad";
-  return h("div", { role: "alert" }, notice(tone, prose(error.message), ...actions));
+  return h("div", { role: "alert" }, notice("bad", prose(error.message), ...actions));
 }
 
 export function card({ title, hint, tools }, ...body) {
@@ -31,7 +30,10 @@ export const figure = (label, value, note, tone = "") =>
 
 export function facts(entries) {
   const given = Object.entries(entries).filter(([, value]) => value != null);
-  return h("dl.facts", given.map(([name, value]) => [h("dt", name), h("dd", value)]));
+  return h(
+    "dl.facts",
+    given.map(([name, value]) => [h("dt", name), h("dd", value)]),
+  );
 }
 
 /** Each column is `[heading, cellOf(row), class]`. */

@@ -2,11 +2,12 @@
 
 import { h, show, svg } from "../dom.js";
 
-const TICK_ROOM = 84;
+const CHARACTER_WIDTH = 7;
 
 /**
  * `x` rises, and each of `series` is `{ label, values, tone }`, with null for a gap.
- * `marks` are `{ x, label, tone }`. A `bare` chart has no axes.
+ * `marks` are `{ x, tone }`. `labelled` are the places that may get an axis label. A `bare` chart
+ * has no axes.
  */
 export function chart(options) {
   const { height = 180, label } = options;
@@ -25,7 +26,7 @@ function roundTicks(low, high) {
   const step = unit * [1, 2, 5, 10].find((factor) => unit * factor >= rawStep);
   const first = Math.floor(low / step);
   const length = Math.max(2, Math.ceil(high / step) - first + 1);
-  return Array.from({ length }, (_, index) => (first + index) * step);
+  return Array.from({ length }, (_, index) => Number(((first + index) * step).toPrecision(12)));
 }
 
 const scale = (from, to, start, end) => (value) =>
@@ -48,9 +49,9 @@ function draw(element, width, height, options) {
   const picture = svg(
     "svg",
     { width, height },
-    bare ? gridLine(plot, ticks[0]) : axes(plot, ticks),
+    bare ? gridLine(plot, ticks[0]) : axes(plot, ticks, options.labelled ?? x),
     bars ? stackedBars(plot, series, step) : series.map((each) => line(plot, each, fromZero)),
-    marks.map((mark, index) => marker(plot, mark, index)),
+    marks.map((mark) => marker(plot, mark)),
   );
   show(element, picture);
   if (x.length) followPointer(element, picture, plot, series);
@@ -59,28 +60,38 @@ function draw(element, width, height, options) {
 const gridLine = ({ box, toY }, tick) =>
   svg("line", { class: "grid", x1: box.left, x2: box.right, y1: toY(tick), y2: toY(tick) });
 
-function axes(plot, ticks) {
-  const { x, box, toX, toY, formatX, formatY } = plot;
-  let free = box.left + 14;
-  const spaced = x.filter((value) => {
+function axes(plot, ticks, labelled) {
+  const { box, toX, toY, formatX, formatY } = plot;
+  let free = box.left + 6;
+  const spaced = labelled.filter((value) => {
     const fits = toX(value) >= free && toX(value) < box.right - 16;
-    if (fits) free = toX(value) + TICK_ROOM;
+    if (fits) free = toX(value) + 16 + formatX(value).length * CHARACTER_WIDTH;
     return fits;
   });
-  const text = (left, top, anchor, words) => svg("text", { x: left, y: top, "text-anchor": anchor }, words);
+  const text = (left, top, anchor, words) =>
+    svg("text", { x: left, y: top, "text-anchor": anchor }, words);
   return [
-    ticks.map((tick) => [gridLine(plot, tick), text(box.left - 7, toY(tick) + 4, "end", formatY(tick))]),
+    ticks.map((tick) => [
+      gridLine(plot, tick),
+      text(box.left - 7, toY(tick) + 4, "end", formatY(tick)),
+    ]),
     spaced.map((value) => text(toX(value), box.bottom + 17, "middle", formatX(value))),
   ];
 }
 
 function line({ x, box, toX, toY }, { values, tone = "accent" }, isFilled) {
   const runs = [[]];
-  values.forEach((value, i) => (value == null ? runs.push([]) : runs.at(-1).push([toX(x[i]), toY(value)])));
+  values.forEach((value, i) =>
+    value == null ? runs.push([]) : runs.at(-1).push([toX(x[i]), toY(value)]),
+  );
   const shapes = runs
     .filter((run) => run.length)
     .map((run) => [
-      isFilled && svg("path", { class: "area", d: `M${run[0][0]},${box.bottom} ${run.join(" ")} V${box.bottom}` }),
+      isFilled &&
+        svg("path", {
+          class: "area",
+          d: `M${run[0][0]},${box.bottom} ${run.join(" ")} V${box.bottom}`,
+        }),
       svg("path", { class: "line", d: `M${run.join(" ")} h0` }),
     ]);
   return svg("g", { class: tone }, shapes);
@@ -93,16 +104,20 @@ function stackedBars({ x, toX, toY }, series, step) {
     values.map((value, i) => {
       const height = Math.max(0, toY(0) - toY(value));
       tops[i] += value;
-      return svg("rect", { class: `bar ${tone}`, x: toX(x[i]) - width / 2, y: toY(tops[i]), width, height });
+      return svg("rect", {
+        class: `bar ${tone}`,
+        x: toX(x[i]) - width / 2,
+        y: toY(tops[i]),
+        width,
+        height,
+      });
     }),
   );
 }
 
-function marker({ box, toX }, { x, label, tone }, index) {
+function marker({ box, toX }, { x, tone }) {
   const at = Math.max(box.left, Math.min(box.right, toX(x)));
-  const side = at > (box.left + box.right) / 2 ? -1 : 1;
-  const place = { x: at + 5 * side, y: box.top + 10 + 14 * index, "text-anchor": side > 0 ? "start" : "end" };
-  return svg("g", { class: `mark ${tone}` }, svg("line", { x1: at, x2: at, y1: box.top, y2: box.bottom }), svg("text", place, label));
+  return svg("path", { class: `mark ${tone}`, d: `M${at},${box.top} V${box.bottom}` });
 }
 
 function followPointer(element, picture, { x, box, toX, formatX, formatY }, series) {
@@ -113,7 +128,11 @@ function followPointer(element, picture, { x, box, toX, formatX, formatY }, seri
     const distances = x.map((value) => Math.abs(toX(value) - pointer));
     const i = distances.indexOf(Math.min(...distances));
     const at = toX(x[i]);
-    show(tip, formatX(x[i]), series.map(({ label, values }) => `\n${label}: ${formatY(values[i])}`));
+    show(
+      tip,
+      formatX(x[i]),
+      series.map(({ label, values }) => `\n${label}: ${formatY(values[i])}`),
+    );
     cursor.setAttribute("d", `M${at},${box.top} V${box.bottom}`);
     picture.append(cursor);
     element.append(tip);

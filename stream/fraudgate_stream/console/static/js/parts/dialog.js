@@ -21,7 +21,10 @@ export function openDialog(title) {
   };
 }
 
-export const done = (...content) => [content, h(".row.end", button("Done", closeDialog, "primary"))];
+export const done = (...content) => [
+  content,
+  h(".row.end", button("Done", closeDialog, "primary")),
+];
 
 /** Ask before doing something. `act` gets the form's fields, and returns what to show after. */
 export function confirm(title, question, verb, act) {

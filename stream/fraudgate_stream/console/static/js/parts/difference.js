@@ -19,8 +19,8 @@ export function differenceView({ amendments, moves }) {
   const tighter = moves.filter(tightens).length;
   const settings = [
     ["Setting", (change) => change.name, "text"],
-    ["Before", (change) => change.before ?? "none", "number"],
-    ["After", (change) => h("strong", change.after ?? "none"), "number"],
+    ["Before", (change) => change.before ?? "none", "number.text"],
+    ["After", (change) => h("strong", change.after ?? "none"), "number.text"],
   ];
   const segments = [
     ["Segment", (move) => move.segment, "text"],
@@ -28,7 +28,9 @@ export function differenceView({ amendments, moves }) {
     ["Before", (move) => score(move.before), "number"],
     ["After", (move) => h("strong", score(move.after)), "number"],
   ];
-  const heading = moves.length ? `Changes ${plural(moves.length, "segment")}` : "Changes no segment";
+  const heading = moves.length
+    ? `Changes ${plural(moves.length, "segment")}`
+    : "Changes no segment";
   return h(
     ".stack.tight",
     amendments.length > 0 && table(amendments, settings, "short"),
@@ -44,7 +46,9 @@ export function effectView({ effect_before: before, effect_after: after, caveat 
     if (after[key] == null) return figure(label, "–", "too few labels");
     const rise = after[key] - before[key];
     const tone = { 1: "good", "-1": "bad" }[Math.sign(rise * better)];
-    const note = rise ? `${rise > 0 ? "+" : "−"}${rough(Math.abs(rise))} from ${rough(before[key])}` : "no change";
+    const note = rise
+      ? `${rise > 0 ? "+" : "−"}${rough(Math.abs(rise))} from ${rough(before[key])}`
+      : "no change";
     return figure(label, rough(after[key]), note, tone);
   }
   if (!after) return h("small", prose(caveat));
@@ -55,10 +59,10 @@ export function effectView({ effect_before: before, effect_after: after, caveat 
     h(
       ".columns.figures",
       change("Flags", "flags_per_day", 0),
-      change("Fraud stopped (est.)", "fraud_stopped_per_day", 1),
-      change("Customers hit (est.)", "false_positives_per_day", -1),
-      change("Net cost (est.)", "cost_per_day", -1),
+      change("Fraud money stopped*", "fraud_stopped_per_day", 1),
+      change("Good customers hit*", "false_positives_per_day", -1),
+      change("Net cost*", "cost_per_day", -1),
     ),
-    h("small", `${rates} ${caveat}`),
+    h("small", `${rates} * ${caveat}`),
   );
 }

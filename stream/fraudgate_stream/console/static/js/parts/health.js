@@ -23,7 +23,11 @@ export function health() {
     let state = badge("● Healthy", "good");
     if (problems) state = badge(`● ${plural(problems, "thing")} to look at`, "bad");
     if (isStale) state = badge("● No recent status", "bad");
-    return h(".row", version && badge(`Policy v${version}`), h("a", { href: "#/overview" }, state));
+    return h(
+      ".row",
+      version && badge(`Policy v${version}`),
+      h("a.row", { href: "#/overview" }, state),
+    );
   }
   const element = live(load, draw, 2);
   element.setAttribute("aria-live", "polite");
@@ -34,7 +38,13 @@ export function problemsView({ problems, needs_restore, proposal }) {
   if (!problems.length) return null;
   return notice(
     "bad",
-    [h("strong", "Needs attention"), h("ul", problems.map((problem) => h("li", prose(problem))))],
+    [
+      h("strong", "Needs attention"),
+      h(
+        "ul",
+        problems.map((problem) => h("li", prose(problem))),
+      ),
+    ],
     proposal && link("proposals", {}, "Review the proposal"),
     needs_restore && button("Restore…", restore),
   );

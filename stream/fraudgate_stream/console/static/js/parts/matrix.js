@@ -21,10 +21,10 @@ const MEASURES = {
     rank: (cell) => cell.flag_rate * cell.per_day,
   },
   "Score drift": {
-    hint: "Mean score logit of the last two days, less that of the days before. Surest first.",
+    hint: "Mean score logit of the last two days, less that of the days before. Quiet segments show none.",
     text: (cell) => signed(cell.drift),
-    heat: (cell) => driftSurety(cell) / 20,
-    rank: driftSurety,
+    heat: (cell) => Math.abs(cell.drift ?? 0) / 1.5,
+    rank: (cell) => Math.abs(cell.drift),
     tone: (cell) => (cell.drift > 0 ? "bad" : "good"),
   },
   Volume: {
@@ -34,24 +34,26 @@ const MEASURES = {
   },
 };
 
-// A quiet segment's mean jumps about by chance, so its drift counts for less.
-function driftSurety({ drift, per_day }) {
-  return Math.abs(drift ?? 0) * Math.sqrt(Math.min(per_day ?? 0, 400));
-}
-
 const total = (cells, of) => cells.reduce((sum, cell) => sum + (of(cell) || 0), 0);
 
 /** The policy's rows, and one for each further value in the traffic. */
 function rowsOf({ bands, rows }, activity) {
   const named = new Map(Object.entries(rows));
   const figures = new Map(activity.map((entry) => [entry.segment, entry]));
-  const values = new Set([...named.keys(), ...activity.map(({ segment }) => segment.replace(/\/[^/]*$/, ""))]);
+  const values = new Set([
+    ...named.keys(),
+    ...activity.map(({ segment }) => segment.replace(/\/[^/]*$/, "")),
+  ]);
   return [...values].map((value) => {
     const cells = (named.get(value) ?? named.get("*")).map((cell, column) => {
       const segment = `${value}/${bands[column]}`;
       return { ...cell, ...figures.get(segment), segment };
     });
-    return { value, cells, volume: value === "*" ? Infinity : total(cells, (cell) => cell.per_day) };
+    return {
+      value,
+      cells,
+      volume: value === "*" ? Infinity : total(cells, (cell) => cell.per_day),
+    };
   });
 }
 
@@ -60,14 +62,23 @@ export function matrix(onSelect) {
   let selected = "*/*";
   let bands = [];
   let rows = [];
-  const filter = h("input.filter", { type: "search", placeholder: "Filter  /", "aria-label": "Filter segments", oninput: draw });
+  const filter = h("input.filter", {
+    type: "search",
+    placeholder: "Filter  /",
+    "aria-label": "Filter segments",
+    oninput: draw,
+  });
   const measures = h(".switch");
   const grid = h(".scroll.matrix", { onkeydown: moveFocus });
   const legend = h("small");
 
   function pick(segment, text, attributes) {
     const onclick = () => onSelect(segment);
-    return h("button", { onclick, "data-key": segment, title: segment, tabindex: -1, ...attributes }, text);
+    return h(
+      "button",
+      { onclick, "data-key": segment, title: segment, tabindex: -1, ...attributes },
+      text,
+    );
   }
 
   function draw() {
@@ -79,14 +90,34 @@ export function matrix(onSelect) {
       .sort((a, b) => b.rank - a.rank || b.volume - a.volume);
     const cell = (data) => {
       const looks = `${tone?.(data) ?? ""} ${data.overridden ? "overridden" : ""}`;
-      return h("td", pick(data.segment, text(data), { class: looks, "--heat": Math.max(0, Math.min(1, heat(data))) }));
+      return h(
+        "td",
+        pick(data.segment, text(data), {
+          class: looks,
+          "--heat": Math.max(0, Math.min(1, heat(data))),
+        }),
+      );
     };
     const line = ({ value, cells }) =>
-      h("tr", h("th", pick(`${value}/*`, value === "*" ? "Any other" : value)), cells.map(cell));
-    const head = h("tr", h("th", pick("*/*", "Everything")), bands.map((band) => h("th", pick(`*/${band}`, band))));
+      h(
+        "tr",
+        h("th", pick(`${value}/*`, value === "*" && rows.length > 1 ? "* any other" : value)),
+        cells.map(cell),
+      );
+    const head = h(
+      "tr",
+      h("th", pick("*/*", "Everything")),
+      bands.map((band) => h("th", pick(`*/${band}`, band))),
+    );
     const shown = matching.slice(0, ROWS_SHOWN);
-    show(grid, shown.length ? h("table", h("thead", head), h("tbody", shown.map(line))) : empty("No segment matches"));
-    show(legend, `${hint} An orange corner marks an override. Rows: ${count(shown.length)} of ${count(rows.length)}.`);
+    show(
+      grid,
+      shown.length
+        ? h("table", h("thead", head), h("tbody", shown.map(line)))
+        : empty("No segment matches"),
+    );
+    const rowCount = `Rows: ${count(shown.length)} of ${count(rows.length)}.`;
+    show(legend, `${hint} An orange corner marks an override. ${rowCount}`);
     show(measures, Object.keys(MEASURES).map(measureButton));
     select(selected);
   }
@@ -103,9 +134,13 @@ export function matrix(onSelect) {
   /** The whole grid is one stop for the Tab key: the selected cell. */
   function select(segment) {
     selected = segment;
-    for (const stop of grid.querySelectorAll("[tabindex='0']")) Object.assign(stop, { tabIndex: -1, ariaPressed: null });
+    for (const stop of grid.querySelectorAll("[tabindex='0']"))
+      Object.assign(stop, { tabIndex: -1, ariaPressed: null });
     const chosen = grid.querySelector(`[data-key="${CSS.escape(segment)}"]`);
-    Object.assign(chosen ?? grid.querySelector("button") ?? {}, { tabIndex: 0, ariaPressed: Boolean(chosen) });
+    Object.assign(chosen ?? grid.querySelector("button") ?? {}, {
+      tabIndex: 0,
+      ariaPressed: Boolean(chosen),
+    });
   }
 
   return {
@@ -118,7 +153,9 @@ export function matrix(onSelect) {
     },
     cellsOf(segment) {
       const [, value, band] = /^(.*)\/([^/]*)$/.exec(segment) ?? [];
-      const cells = rows.filter((row) => [row.value, "*"].includes(value)).flatMap((row) => row.cells);
+      const cells = rows
+        .filter((row) => [row.value, "*"].includes(value))
+        .flatMap((row) => row.cells);
       return cells.filter((cell) => band === "*" || cell.segment.endsWith(`/${band}`));
     },
   };

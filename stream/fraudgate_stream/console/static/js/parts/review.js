@@ -27,10 +27,14 @@ export function review(title, firstRequest) {
   }
 
   function askMode(request) {
-    const choose = (text, mode, variant) => button(text, () => preview({ ...request, mode }), variant);
+    const choose = (text, mode, variant) =>
+      button(text, () => preview({ ...request, mode }), variant);
     return [
-      notice("warn", "This blocks more in some segments, but lets more through in others."),
-      actions(choose("Set exactly", "exact"), choose("Only tighten", "at_most", "primary")),
+      notice(
+        "warn",
+        "This blocks more in some segments, but lets more through in others. As a ceiling, it leaves stricter learned thresholds alone.",
+      ),
+      actions(choose("Set exactly", "exact"), choose("Use as a ceiling", "at_most", "primary")),
     ];
   }
 
@@ -50,7 +54,13 @@ export function review(title, firstRequest) {
     fill(h("p.muted", "Publishing…"), h(".loading"));
     try {
       const change = await post("changes", { ...request, reason, based_on });
-      fill(done(notice("good", `Version ${change.version} is published.`), adoption(change), notes(change)));
+      fill(
+        done(
+          notice("good", `Version ${change.version} is published.`),
+          adoption(change),
+          notes(change),
+        ),
+      );
     } catch (error) {
       fill(failure(error), actions(button("Preview again", () => preview(request), "primary")));
     }
@@ -73,11 +83,15 @@ function adoption({ version, screeners }) {
     const { members } = (await pulse()).status;
     return screeners.map((known) => {
       const now = members.find(({ name }) => name === known.screener);
-      return now?.policy_version >= version ? { ...known, ...now, version: now.policy_version } : known;
+      return now?.policy_version >= version
+        ? { ...known, ...now, version: now.policy_version }
+        : known;
     });
   }
   const state = (row) =>
-    row.version >= version ? badge(`adopted in ${milliseconds(row.adoption_ms)}`, "good") : badge("waiting", "warn");
+    row.version >= version
+      ? badge(`adopted in ${milliseconds(row.adoption_ms)}`, "good")
+      : badge("waiting", "warn");
   const columns = [
     ["Screener", (row) => row.screener, "text"],
     ["Version", (row) => row.version, "number"],

@@ -1,0 +1,146 @@
+"""The console in Chromium."""
+
+import os
+import re
+
+import httpx
+import pytest
+from playwright.sync_api import expect
+
+from fraudgate_stream.demo.redis_server import free_port, wait_for_port
+from fraudgate_stream.store.policies import PolicyStore
+from testbed.browser import find_chromium, open_page
+from testbed.deployment import wait_until
+from testbed.operator import CommandLine, fill_archive, served_api
+
+MARKUP = "<img src=x onerror=alert(1)><b>bold"
+PAGES = ("Overview", "Thresholds", "Decisions", "History", "Proposals", "Dead letters", "Access")
+
+
+@pytest.fixture
+def page():
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+    with open_page() as page:
+        yield page
+
+
+def go_to(page, name):
+    page.get_by_role("navigation").get_by_role("link", name=name).click()
+    expect(page.get_by_role("heading", level=1)).to_have_text(name)
+    expect(page.locator(".loading:visible")).to_have_count(0)
+
+
+def click(page, name):
+    page.get_by_role("button", name=name).click()
+
+
+def test_an_analyst_previews_publishes_explains_and_rolls_back(deployment, page):
+    console = {"port": free_port(), "tokens_path": deployment.folder / "tokens"}
+    deployment.configure(fields={"segment": "category"}, console=console)
+    policy = deployment.publish(default=0.5, thresholds={"travel/*": 0.4})
+    deployment.start("screen")
+    server = deployment.start("console")
+    fill_archive(deployment.settings, policy, ["travel", "grocery"])
+    link = CommandLine(deployment).json("tokens", "create", "ana", "--role", "operator")["link"]
+    wait_for_port(console["port"], server, server.log_path)
+
+    def decision_shown_for(id):
+        event = {"id": id, "amount": 120, "category": "travel", "score": 0.2}
+        deployment.send("transactions", [event])
+        go_to(page, "Decisions")
+        return page.get_by_role("row", name=id)
+
+    def publish(version):
+        click(page, f"Publish as version {version}")
+        expect(page.get_by_role("dialog")).to_contain_text("adopted in")
+        click(page, "Done")
+
+    page.goto(link)
+    expect(decision_shown_for("before")).to_contain_text("allowed")
+    assert "token" not in page.url
+    wait_until(lambda: deployment.members("screen"))
+
+    go_to(page, "Thresholds")
+    page.get_by_title("travel/100-250").click()
+    expect(page.get_by_text("In force 0.400")).to_be_visible()
+    page.keyboard.type("0.1\n")
+    expect(page.get_by_role("dialog")).to_contain_text(re.compile(r"Net cost\*[\d,]+−"))  # noqa: RUF001
+    expect(page.get_by_role("row", name="travel/100-250 more 0.400 0.100")).to_be_visible()
+    page.get_by_label("Reason").fill("Card testing")
+    publish(2)
+
+    expect(decision_shown_for("during")).to_contain_text("blocked")
+    page.get_by_role("link", name="during").click()
+    expect(page.get_by_text("version 2, by ana: Card testing")).to_be_visible()
+    expect(page.get_by_text("the override of travel/100-250")).to_be_visible()
+
+    go_to(page, "History")
+    click(page, "Roll back to v1")
+    publish(3)
+    expect(decision_shown_for("after")).to_contain_text("allowed")
+    go_to(page, "Thresholds")
+    expect(page.get_by_text("The worker is paused")).to_be_visible()
+
+    assert httpx.get(link.replace("#", "readyz#")).json() == {"ok": True}
+    page.goto("about:blank")
+    assert server.stop() == 0
+    assert link.partition("=")[2] not in server.log()
+
+
+def test_users_text_stays_text_and_nothing_loads_from_outside(deployment, page):
+    deployment.configure(fields={"segment": "category"})
+    override = {"threshold": 0.1, "author": MARKUP, "reason": MARKUP}
+    policy = deployment.publish(default=0.5, overrides={f"{MARKUP}/*": override}, reason=MARKUP)
+    fill_archive(deployment.settings, policy, [MARKUP, "__proto__"], rows=500)
+    requested = []
+    page.on("request", lambda request: requested.append(request.url))
+
+    with served_api(deployment) as api:
+        page.goto(f"{api.base_url}/#token={api.token}")
+        for name in PAGES:
+            go_to(page, name)
+            expect(page.locator("main img, main b, [role=alert]")).to_have_count(0)
+            if name in ("Thresholds", "History"):
+                expect(page.locator("main")).to_contain_text(MARKUP)
+
+    assert all(url.startswith(str(api.base_url)) for url in requested)
+
+
+def test_a_slip_and_a_lost_race_are_explained_and_a_viewer_cannot_publish(deployment, page):
+    deployment.configure(fields={"segment": "category"})
+    deployment.publish(default=0.5, thresholds={"travel/*": 0.2})
+    dialog = page.get_by_role("dialog")
+
+    def preview(segment):
+        page.get_by_label("Segment", exact=True).fill(segment)
+        page.get_by_role("spinbutton").fill("0.3")
+        click(page, "Preview")
+
+    with served_api(deployment) as api:
+        page.goto(f"{api.base_url}/#/thresholds")
+        page.get_by_label("Access token").fill("fg_wrong")
+        click(page, "Sign in")
+        expect(page.get_by_role("alert")).to_have_text("That token is not valid")
+        page.get_by_label("Access token").fill(api.token)
+        click(page, "Sign in")
+
+        preview("travle")
+        expect(dialog).to_contain_text("did you mean 'travel/*'")
+        click(page, "Cancel")
+        preview("*/*")
+        click(page, "Use as a ceiling")
+        page.get_by_label("Reason").fill("attack")
+        deployment.publish(default=0.6, author="bo")
+        click(page, "Publish as version 2")
+        expect(dialog).to_contain_text("*/0-10: 0.500 -> 0.600")
+        click(page, "Preview again")
+        click(page, "Publish as version 3")
+        click(page, "Done")
+        assert PolicyStore(deployment.settings).current().overrides["*/*"].at_most
+
+        page.goto(f"{api.base_url}/#token={api.viewer_token}")
+        expect(page.get_by_role("complementary")).to_contain_text("viewer")
+        go_to(page, "Thresholds")
+        preview("travel")
+        expect(dialog.get_by_role("button", name="Publish")).to_be_disabled()

@@ -1,0 +1,152 @@
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import joblib
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from fraudgate.errors import FraudgateError
+from fraudgate.models.shelf import hash_of
+from fraudgate.policy_file import write_policy
+from testbed.deployment import wait_until
+from testbed.operator import CommandLine, served_api
+
+BURST = 2000
+
+
+class Release:
+    """A folder as `train` writes it. With no slope, its model is junk."""
+
+    def __init__(self, deployment, threshold, slope=None):
+        self.folder, self.threshold = deployment.folder / f"release-{threshold}", threshold
+        self.folder.mkdir()
+        self.model = "not a model"
+        if slope:
+            rows = pd.DataFrame({"risk": np.linspace(-3, 3, 50)})
+            self.model = LogisticRegression().fit(rows, slope * rows["risk"] > 0)
+        joblib.dump(self.model, self.folder / "model.joblib")
+        self.hash = hash_of(self.folder / "model.joblib")
+        self.policy = deployment.settings.blank_policy().replace(default=threshold, model=self.hash)
+        write_policy(self.policy, self.folder / "threshold.json")
+
+
+@pytest.fixture
+def cli(deployment):
+    deployment.configure(model={"path": deployment.folder / "models"})
+    return CommandLine(deployment)
+
+
+def shelf(deployment):
+    return {file.stem for file in deployment.settings.model.path.iterdir()}
+
+
+@contextmanager
+def traffic(deployment):
+    """Keeps sending, and gives the list of what was sent."""
+    sent, stopping = [], threading.Event()
+
+    def send():
+        while not stopping.wait(0.1):
+            numbers = range(len(sent), len(sent) + BURST)
+            events = [{"id": str(n), "amount": 20, "risk": n % 601 / 100 - 3} for n in numbers]
+            half = BURST // 2
+            deployment.send("transactions", events[:half], partition=0)
+            deployment.send("transactions", events[half:], partition=1)
+            sent.extend(events)
+
+    with ThreadPoolExecutor(1) as pool:
+        sender = pool.submit(send)
+        try:
+            yield sent
+        finally:
+            stopping.set()
+    sender.result()
+
+
+def test_a_swap_under_load_loses_nothing_and_never_mixes_a_pair(deployment, cli):
+    old, new, junk = (
+        Release(deployment, 0.3, 1),
+        Release(deployment, 0.8, -1),
+        Release(deployment, 0.5),
+    )
+    cli.text("model", "publish", old.folder)
+    for _ in range(2):
+        deployment.start("screen")
+
+    def wait_for_decisions_under(version):
+        def on_version():
+            members = deployment.members("screen")
+            return {m.name: m.processed for m in members if m.policy_version == version}
+
+        counts = wait_until(lambda: len(on_version()) == 2 and on_version())
+        wait_until(lambda: all(on_version().get(name, 0) > n for name, n in counts.items()))
+
+    wait_until(lambda: [m.policy_version for m in deployment.members("screen")] == [1, 1])
+    with traffic(deployment) as sent:
+        wait_for_decisions_under(1)
+        with pytest.raises(FraudgateError, match=f"screen@.* refused model {junk.hash}"):
+            cli.run("model", "publish", junk.folder)
+        assert cli.json("model", "publish", new.folder)["version"] == 2
+        wait_for_decisions_under(2)
+        cli.text("thresholds", "rollback")
+        wait_for_decisions_under(3)
+    wait_until(lambda: deployment.lag("screen", "transactions") == 0)
+
+    decisions = pd.DataFrame(deployment.read("decisions"))
+    decisions = decisions.merge(pd.DataFrame(sent), on="id")
+    assert decisions["id"].nunique() == len(sent)
+    for version, release in zip(itertools.count(1), (old, new, old)):
+        made = decisions[decisions["policy_version"] == version]
+        assert set(zip(made["model"], made["threshold"], strict=True)) == {
+            (release.hash, release.threshold)
+        }
+        scores = release.model.predict_proba(made[["risk"]])[:, 1]
+        assert np.allclose(made["fraud_probability"], scores)
+        assert made["is_fraud"].tolist() == (scores >= release.threshold).tolist()
+    assert shelf(deployment) == {old.hash, new.hash}
+
+
+def test_a_bad_model_is_refused_even_with_no_screener_to_ask(deployment, cli):
+    good, junk = Release(deployment, 0.3, 1), Release(deployment, 0.5)
+
+    for _ in ("as the first policy", "as a later one"):
+        with pytest.raises(FraudgateError, match="stay as they are"):
+            cli.run("model", "publish", junk.folder)
+        cli.text("model", "publish", good.folder)
+
+    assert {version["model"] for version in cli.json("thresholds", "history")} == {good.hash}
+
+
+def test_a_swap_needs_its_own_thresholds_and_a_choice_about_overrides(deployment, cli):
+    old, new = Release(deployment, 0.3, 1), Release(deployment, 0.8, -1)
+    cli.text("model", "publish", old.folder)
+    cli.text("thresholds", "set", "1000+", "0.1", "--reason", "attack")
+
+    with pytest.raises(FraudgateError, match="model publish"):
+        cli.run("thresholds", "publish", new.folder / "threshold.json")
+    with pytest.raises(FraudgateError, match="--keep-overrides or --drop-overrides"):
+        cli.run("model", "publish", new.folder)
+    cli.text("model", "publish", new.folder, "--keep-overrides")
+    assert list(cli.json("thresholds", "show")["overrides"]) == ["*/1000+"]
+    cli.text("model", "publish", old.folder, "--drop-overrides")
+    assert cli.json("thresholds", "show")["overrides"] == {}
+
+    write_policy(old.policy, new.folder / "threshold.json")
+    with pytest.raises(FraudgateError, match="not tuned for"):
+        cli.run("model", "publish", new.folder)
+
+
+def test_the_api_can_name_only_models_in_the_configured_folder(deployment, cli):
+    old, new = Release(deployment, 0.3, 1), Release(deployment, 0.8, -1)
+    cli.text("model", "publish", old.folder)
+    table = new.policy.model_dump(mode="json")
+
+    with served_api(deployment) as api:
+        for model in (new.hash, str(new.folder / "model.joblib"), f"../{new.folder.name}/model"):
+            assert api.change("model", thresholds=table | {"model": model}).status_code == 422
+        (new.folder / "model.joblib").rename(deployment.settings.model.path / "new.joblib")
+        assert api.change("model", thresholds=table).json()["version"] == 2
