@@ -177,7 +177,7 @@ def expire_input(system):
     system.expired = read_topic(deployment, "transactions", partition=0)
     lost = system.lost_to_retention = range(committed, system.expired["offset"].max())
     deployment.expire("transactions", 0, before=lost.stop)
-    system.require_status_to_say(f"retention deleted {len(lost):,} ")
+    system.require_status_to_say(f"{len(lost):,} messages of ")
     _scale(system, "screen", usual)
     system.require_status_to_say(f"{len(lost):,} messages were lost to Kafka's retention")
 
