@@ -162,3 +162,11 @@ def test_the_scale_of_the_scores_hardly_matters(rescore):
 def test_rows_that_teach_nothing_are_refused(change, cause):
     with pytest.raises(FraudgateError, match=cause):
         tuned(ROWS.with_columns(**change))
+
+
+def test_a_damaged_calibration_is_refused():
+    policy = tuned()
+    basis = policy.basis.model_dump()
+    basis["calibration"]["heights"] = basis["calibration"]["heights"][::-1]
+    with pytest.raises(FraudgateError, match="must rise"):
+        policy.replace(basis=basis)

@@ -104,6 +104,12 @@ def test_an_attack_that_raises_the_median_score_loosens_nothing():
     assert run.evidence.score_shifts == {}
 
 
+def test_a_busy_day_does_not_undo_a_shift_that_was_already_there():
+    rows = drifted(2)
+    busy = pl.concat([rows, *[rows.filter(NOW - timedelta(1) < TIME)] * 2])
+    assert run_on(archived(busy)).evidence.score_shifts[SEGMENT] == pytest.approx(2, abs=0.2)
+
+
 def test_a_rise_in_scores_that_is_a_real_rise_in_fraud_is_not_followed():
     rows = drifted(1.5)
     truth = 1 / (1 + (1 - SCORE) / SCORE * 39)

@@ -43,7 +43,7 @@ def daily_shifts(traffic: Traffic, profile: Profile, share_of_last_day: float) -
     """One row per day from the first day of the traffic to the last, one column per segment."""
     day = traffic.day - traffic.day.min()
     volumes = sums(day, traffic.count)
-    usual = np.full(len(volumes), np.median(volumes[volumes > 0]))
+    usual = np.median(volumes[volumes > 0])
     # A day that has barely begun, or was quiet, says too little and repeats the day before.
     told_by = np.maximum.accumulate(np.where(volumes >= usual / 3, np.arange(len(volumes)), 0))
     elapsed = np.r_[np.ones(len(volumes) - 1), share_of_last_day]
@@ -77,23 +77,27 @@ def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) ->
     rows = sums(group, traffic.count, shape[0] * shape[1]).reshape(shape)
     distributions = _Distributions(traffic, group, rows.ravel())
 
-    def moves_among_lowest(lowest: Floats) -> Floats:
-        return distributions.at(lowest.reshape(-1, 1) * _LEVELS).reshape(*shape, -1) - reference
-
-    usual = np.median(rows[rows.any(axis=1)], axis=0) * elapsed[:, None]
-    rises = moves_among_lowest(np.minimum(rows, _ORDINARY_SURGE * usual))
-    falls = -moves_among_lowest(rows)
     spread = reference[:, -1] - reference[:, 0]
     noise = spread * (_ORDINARY_WOBBLE + _NOISE / np.sqrt(np.maximum(rows, 1))) + _RESOLUTION
-    return np.where(rows >= _LEAST_ROWS, _shared(rises, noise) - _shared(falls, noise), 0.0)
+
+    def move_among(lowest: Floats) -> Floats:
+        quantiles = distributions.at(lowest.reshape(-1, 1) * _LEVELS).reshape(*shape, -1)
+        rises = quantiles - reference
+        return np.where(rows >= _LEAST_ROWS, _shared(rises, noise) - _shared(-rises, noise), 0.0)
+
+    usual = np.median(rows[rows.any(axis=1)], axis=0) * elapsed[:, None]
+    moves, without_surge = move_among(rows), move_among(np.minimum(rows, _ORDINARY_SURGE * usual))
+    # A surge in volume can keep up yesterday's rise, but cannot add to it.
+    yesterday = np.zeros(len(reference))
+    for today, sure in zip(moves, without_surge, strict=True):
+        yesterday = np.minimum(today, np.maximum(sure, yesterday.clip(min=0)), out=today)
+    return moves
 
 
-def _shared(moves: Floats, noise: Floats) -> Floats:
-    """Models squeeze their lowest scores together, so the upper half gives the size of a move."""
-    least = moves.min(axis=2)
-    return np.where(
-        least > noise, np.minimum(moves[..., _LEVELS >= 0.5].mean(axis=2), _MOST_UNEVEN * least), 0
-    )
+def _shared(rises: Floats, noise: Floats) -> Floats:
+    """Models squeeze their lowest scores together, so the upper half gives the size of a rise."""
+    least, upper = rises.min(axis=2), rises[..., _LEVELS >= 0.5].mean(axis=2)
+    return np.where(least > noise, np.minimum(upper, _MOST_UNEVEN * least), 0)
 
 
 class _Distributions:

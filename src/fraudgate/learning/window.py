@@ -68,7 +68,8 @@ class Window:
 
     def share_reported(self, delay: Delay, by: float | None = None) -> Floats:
         """Of each observed cell's fraud, by a given day or else by the horizon."""
-        elapsed = (by or self.horizon) - np.arange(self.first_day, self.today + 1.0)
+        days = np.arange(self.first_day, self.today + 1.0)
+        elapsed = (self.horizon if by is None else by) - days
         return delay.share_reported(elapsed)[self.observed.day - self.first_day]
 
     def _align(self, traffic: Traffic) -> None:
@@ -100,7 +101,7 @@ class Window:
         risk = self.prior.probability(seen.segment, seen.logit) if self.prior else 1.0
         days, cohort = np.unique(seen.day, return_inverse=True)
         return Cohorts(
-            elapsed=self.horizon - days,
+            elapsed=self.horizon - days.astype(float),
             reported=sums(cohort, seen.fraud),
             risk=sums(cohort, risk * seen.count),
             risk_is_calibrated=self.prior is not None,
