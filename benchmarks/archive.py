@@ -116,8 +116,8 @@ def run(deployment, total, ids, options):
     measure(deployment, "explain", "explain", some_id)
     measure(deployment, "preview", *preview)
     # Just short of what makes a collector store a new summary, with labels all over the archive.
-    archive.add_decisions(make_batch(total, 150_000, total, options, ids)[0])
-    archive.add_labels(late_labels.head(45_000))
+    archive.add_decisions(make_batch(total, 40_000, total, options, ids)[0])
+    archive.add_labels(late_labels.head(9_000))
     measure(deployment, "preview, with the most rows not summarised", *preview)
 
 

@@ -16,7 +16,7 @@ from fraudgate_stream.archive.tally import Tables, count_afresh, count_changes, 
 from fraudgate_stream.errors import Unavailable
 
 STORED_SUMMARY = "summary.cache"
-WORTH_STORING = 200_000  # rows that the stored summary lacks
+WORTH_STORING = 50_000  # rows that the stored summary lacks
 
 
 class Summariser:
