@@ -61,6 +61,7 @@ class Load:
         finally:
             stopped.set()
             sender.join()
+            self._producer.flush(30)
 
     def arrivals(self):
         """Yield each decision with the time at which it was read, until none comes."""
@@ -90,7 +91,7 @@ def latency(run, workload, rate, seconds, repeats):
 def adoption(run, workload, rate, publications):
     """From calling for a new threshold, journalling included, to reading a decision under it."""
     load, store = Load(run, workload), PolicyStore(run.deployment.settings)
-    decode, called_at, first_seen = msgspec.json.Decoder(Versioned).decode, {}, {}
+    decode, calls, first_seen = msgspec.json.Decoder(Versioned).decode, {}, {}
 
     def publish():
         time.sleep(WARM_UP_SECONDS)
@@ -98,7 +99,7 @@ def adoption(run, workload, rate, publications):
         for number in range(publications):
             changed, now = policy.replace(default=0.1 + number % 2 / 10), time.monotonic()
             policy = store.commit(changed, policy.version)
-            called_at[policy.version] = now
+            calls[policy.version] = now, time.monotonic()
             time.sleep(0.05)
 
     publisher = threading.Thread(target=publish)
@@ -110,11 +111,10 @@ def adoption(run, workload, rate, publications):
                 break
         publisher.join()
     # A version can be overtaken by the next before any event meets it.
-    delays = [
-        min(seen for newer, seen in first_seen.items() if newer >= version) - called
-        for version, called in called_at.items()
-    ]
-    return {"rate": rate, "publications": publications} | _percentiles(1000 * np.array(delays))
+    seen = [min(at for newer, at in first_seen.items() if newer >= version) for version in calls]
+    from_call, from_answer = 1000 * (seen - np.array(list(calls.values())).T)
+    figures = {"rate": rate, "publications": publications, **_percentiles(from_call)}
+    return figures | {"after_acknowledgement": _percentiles(from_answer)}
 
 
 def _percentiles(milliseconds):

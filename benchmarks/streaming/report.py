@@ -53,7 +53,10 @@ def tables(results):
     if adoption := results.get("adoption"):
         blocks.append(
             "From publishing a threshold to the first decision under it, {publications} times at "
-            "{rate:,} events/s: p50 {p50_ms:.1f} ms, p99 {p99_ms:.1f} ms".format(**adoption)
+            "{rate:,} events/s: p50 {p50_ms:.1f} ms, p99 {p99_ms:.1f} ms "
+            "(p99 {after_acknowledgement[p99_ms]:.1f} ms from when it was acknowledged)".format(
+                **adoption
+            )
         )
     if memory := results.get("memory"):
         peaks = ", ".join(f"{peak:.0f}" for peak in memory["mb_by_tenth"])

@@ -11,6 +11,7 @@ import pytest
 import sklearn.base
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.naive_bayes import GaussianNB
@@ -30,6 +31,7 @@ PAYMENTS = transactions(1500).with_columns(
     time=pl.col("time").dt.to_string("%Y-%m-%dT%H:%M:%SZ"),
 )
 TABLE, LABELS = PAYMENTS.to_pandas(), PAYMENTS["is_fraud"].to_numpy()
+CHANNEL_RISK = {"store": 1, "app": 2, "web": 3}
 TWO = ["amount", "spend_ratio"]
 
 
@@ -52,7 +54,7 @@ class AddHour(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, frame):
-        hour = pd.to_datetime(frame["time"], format="ISO8601").dt.hour
+        hour = pd.to_datetime(frame.time, format="ISO8601").dt.hour
         return frame.assign(hour=hour, amount=np.sqrt(frame["amount"])).drop(columns="time")
 
 
@@ -138,6 +140,7 @@ def test_the_score_is_the_probability_of_fraud_wherever_that_class_sorts(kind):
         (lambda x: x.assign(channel=x.channel.str.len()), {"channel": "text"}),
         (lambda x: x.assign(channel=x.channel == "web"), {"channel": "text"}),
         (lambda x: x.assign(channel=x.channel.map({"web": 1}).fillna(0)), {"channel": "text"}),
+        (lambda x: x.assign(channel=x.channel.map(CHANNEL_RISK)), {"channel": "text"}),
         (lambda x: x.assign(mcc=x.mcc.isin([7995])), {"mcc": "number"}),
         (lambda x: x.assign(mcc=x.mcc.astype(str) == "7995"), {"mcc": "text"}),
         (lambda x: x.apply(pd.to_numeric, errors="coerce").fillna(0), {"spend_ratio": "number"}),
@@ -186,11 +189,28 @@ def test_only_an_input_that_takes_gaps_can_be_optional():
     assert model.score_frame(PAYMENTS[["amount"]]).failures == {}
 
 
-def test_a_gap_reaches_the_model_as_none_if_that_is_how_it_was_trained():
-    table = pd.DataFrame({"device": pd.Series(PAYMENTS["device"].to_list(), dtype=object)})
+@pytest.mark.parametrize("gap", [None, np.nan])
+@pytest.mark.parametrize("column", [pl.col("device"), pl.col("device") == "ios"])
+def test_gaps_among_words_and_booleans_reach_the_model_as_it_was_trained(column, gap):
+    live = PAYMENTS.select(column)
+    table = pd.DataFrame(
+        {"device": [gap if x is None else x for x in live["device"]]}, dtype=object
+    )
     estimator = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
     expected = estimator.fit(table, LABELS).predict_proba(table)[:, 1]
-    np.testing.assert_allclose(admit(estimator, "hash").score_frame(PAYMENTS).values, expected)
+    model = admit(estimator, "hash")
+    assert model.compiled
+    np.testing.assert_allclose(model.score_frame(live).values, expected)
+
+
+def test_a_text_vectoriser_after_a_skipped_step():
+    words = make_column_transformer((TfidfVectorizer(), "category"), remainder=StandardScaler())
+    table = TABLE[["amount", "category"]]
+    estimator = make_pipeline("passthrough", words, LogisticRegression()).fit(table, LABELS)
+    model = admit(estimator, "hash")
+    assert kinds(model) == {"amount": "number", "category": "text"}
+    scores = model.score_frame(PAYMENTS).values
+    np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
 
 
 def test_bad_rows_are_isolated_at_bounded_cost():

@@ -26,12 +26,13 @@ class Hints:
         self.categories: dict[str, list[Any]] = {}
         self.usual: dict[str, list[Any]] = defaultdict(list)
         self.categoricals: dict[str, list[Any]] = {}  # these need a pandas categorical
+        self.objects: set[str] = set()  # and these the object dtype, even if they are numbers
         self.custom_code: list[object] = []
         self._gap_is_none: set[str] = set()
         self._visit(estimator, self.columns)
 
     def gap_in(self, name: str) -> float | None:
-        """A gap in a text column as the model met it. scikit-learn tells None from NaN."""
+        """A gap in a column as the model met it. scikit-learn tells None from NaN."""
         return None if name in self._gap_is_none else math.nan
 
     def values(self, name: str) -> list[Any]:
@@ -81,6 +82,8 @@ class Hints:
         for at, categories in (known or dict(enumerate(held.get("categories_", ())))).items():
             present = [x for x in categories.tolist() if not pd.isna(x)]
             self.categories.setdefault(names[at], present)
+            if categories.dtype == object:
+                self.objects.add(names[at])
             if None in categories.tolist():
                 self._gap_is_none.add(names[at])
         for at, categories in pandas_categories(step).items():

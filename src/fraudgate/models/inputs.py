@@ -20,7 +20,8 @@ from fraudgate.schema import Floats
 
 A_DATE = "2026-03-14T15:09:26Z"
 EPOCH_TIMES = [1.7e9, 1.71234e9, 1.7e12, 1.71234e12]
-MAX_GUESSES = 400
+MAX_GUESSES = 600
+MAX_KEYS = 20
 GIVE_AN_EXAMPLE = (
     'before saving it, set model.fraudgate_ = {"format": 1, "example": ROW}, where ROW is a dict '
     "of every column it was fitted with, in order, and an ordinary value for each"
@@ -36,7 +37,7 @@ def find_inputs(
         row = trial.first_working(iter([{name: example[name] for name in names}]))
     else:
         row = trial.first_working(islice(_guesses(hints, names), MAX_GUESSES))
-        if hints.custom_code:
+        if hints.custom_code or row != next(_guesses(hints, names)):
             for name in names:
                 if name not in hints.categories:
                     row[name] = trial.settle_kind(row, name)
@@ -65,12 +66,14 @@ def _guesses(hints: Hints, names: list[str]) -> Iterator[dict[str, Any]]:
     """Rows to try, likeliest first: what the hints say, then with more and more of it doubted."""
     hinted = {name: (hints.values(name) or [1.0])[0] for name in names}
     yield hinted
-    if not hints.custom_code:
-        return
     unknown = [name for name in names if name not in hints.categories]
     yield hinted | dict.fromkeys(unknown, "1")
     words = [constant for constant in hints.custom_constants() if isinstance(constant, str)]
     doubted = sorted(names, key=lambda name: name not in words)  # first those the code names
+    # A mapping may turn any word but its own keys into a gap that the model refuses.
+    keys = [word for word in words if word not in names][:MAX_KEYS]
+    guesses = (hinted | {name: key} for name in doubted if name in words for key in keys)
+    yield from islice(guesses, MAX_GUESSES // 2)
     for count in range(1, len(names) + 1):
         for flipped in combinations(doubted, count):
             yield hinted | {
@@ -114,9 +117,9 @@ class _Trial:
         numbers = [*ANY_SIZE, *EPOCH_TIMES, *held] * 8
         varied = self._vary(row, name, numbers)
         fixed = self._vary(row, name, [UNSEEN_NUMBER] * len(numbers))
-        if varied is None or (fixed is not None and np.array_equal(varied, fixed)):
+        if varied is None:
             return word or row[name]
-        return 1.0
+        return word if word and fixed is not None and np.array_equal(varied, fixed) else 1.0
 
     def _vary(self, row: dict[str, Any], name: str, values: list[Any]) -> Floats | None:
         """The scores with these values in one column, among assorted others; None if it raises."""

@@ -9,7 +9,7 @@ import pandas as pd
 from fraudgate.errors import FraudgateError
 from fraudgate.models.hints import Hints
 from fraudgate.models.inputs import A_DATE, GIVE_AN_EXAMPLE
-from fraudgate.models.structure import library_name, wrapped
+from fraudgate.models.structure import is_skipped, library_name, wrapped
 
 MAX_NAMES_LEARNED = 200
 
@@ -48,7 +48,7 @@ def _behind_custom_steps(pipeline: Any) -> list[str]:
         try:
             with warnings.catch_warnings(action="ignore"):
                 for _, step in pipeline.steps[:first]:
-                    frame = step.transform(frame)
+                    frame = frame if is_skipped(step) else step.transform(frame)
             return [str(frame[name].iloc[0]) for name in names]
         except Exception as error:
             return error
@@ -57,9 +57,9 @@ def _behind_custom_steps(pipeline: Any) -> list[str]:
     for _ in range(MAX_NAMES_LEARNED):
         if not isinstance(result := outcome(row), Exception):
             break
-        missing = re.findall(r"'([^']+)'", str(result))
-        if isinstance(result, KeyError) and missing and missing[0] not in row:
-            row[missing[0]] = 1.0
+        quoted = r"'([^']+)'" if isinstance(result, KeyError) else r"^'DataFrame' .* '([^']+)'$"
+        if (missing := re.search(quoted, str(result))) and missing[1] not in row:
+            row[missing[1]] = 1.0
         elif not (row := _with_one_more_word(row, str(result), outcome)):
             return []
     for name in names:

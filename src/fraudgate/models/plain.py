@@ -67,14 +67,20 @@ class PlainScorer:
     def frame(self, numbers: Floats, texts: Texts) -> pd.DataFrame:
         columns: dict[str, Any] = dict(zip(self._names("number"), numbers.T, strict=True))
         for name, words in zip(self._names("text"), texts, strict=True):
-            gap = self.hints.gap_in(name)
-            columns[name] = pd.Series([gap if x is None else x for x in words], dtype=object)
+            columns[name] = self._as_objects(name, words)
         if not self.hints.custom_code:
+            for name in self.hints.objects.intersection(self._names("number")):
+                columns[name] = self._as_objects(name, columns[name])
             for name in self.hints.categoricals.keys() & columns.keys():
                 known = pd.Index(self.hints.categoricals[name])
                 columns[name] = pd.Categorical.from_codes(known.get_indexer(columns[name]), known)
         dropped = np.full(len(numbers), math.nan)
         return pd.DataFrame({name: columns.get(name, dropped) for name in self.hints.columns})
+
+    def _as_objects(self, name: str, values: Any) -> pd.Series:
+        objects = np.array(values, object)
+        objects[pd.isna(objects)] = self.hints.gap_in(name)
+        return pd.Series(objects, dtype=object)
 
     def _names(self, kind: str) -> list[str]:
         return [each.name for each in self.inputs if each.kind == kind]

@@ -26,13 +26,14 @@ def encode(encoder: Any, features: list[Feature]) -> list[Column]:
     columns = []
     for at, feature in enumerate(features):
         known = [value for value in encoder.categories_[at].tolist() if not pd.isna(value)]
-        gap, unseen = (
-            (feature.filler, UNSEEN_WORD)
-            if isinstance(feature, Text)
-            else (math.nan, UNSEEN_NUMBER)
-        )
+        unseen: Sequence[object]
+        if isinstance(feature, Text):
+            gap, unseen = feature.filler, [UNSEEN_WORD]
+        else:
+            gap = None if None in encoder.categories_[at].tolist() else math.nan
+            unseen = [UNSEEN_NUMBER]
         table = dict(zip(known, _ask(encoder, at, known), strict=True))
-        encoded = look_up(feature, table, *_ask(encoder, at, [unseen]), *_ask(encoder, at, [gap]))
+        encoded = look_up(feature, table, *_ask(encoder, at, unseen), *_ask(encoder, at, [gap]))
         if one_hot:
             columns += [encoded.then(Op.EQUALS, hot) for hot in range(encoder._n_features_outs[at])]
         else:
