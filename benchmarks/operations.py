@@ -20,12 +20,15 @@ REPEATS = 5
 
 
 def time_call(name, call):
-    seconds = []
+    """The first call, and the median of those that follow and may find its work cached."""
+    seconds, cpu = [], []
     for _ in range(REPEATS):
-        started = time.perf_counter()
+        started, cpu_before = time.perf_counter(), time.process_time()
         answer = call().raise_for_status().json()
         seconds.append(time.perf_counter() - started)
-    print(f"  {name:44} {seconds[0]:6.2f} s first {statistics.median(seconds[1:]):6.2f} s after")
+        cpu.append(time.process_time() - cpu_before)
+    later = statistics.median(seconds[1:])
+    print(f"  {name:44} {seconds[0]:6.2f} s {cpu[0]:6.2f} CPU-s, then {later:.2f} s")
     return answer
 
 
@@ -41,7 +44,7 @@ def run(deployment, options):
     print(f"{options.decisions:,} decisions, {len(table):,} segments, {options.versions} versions")
 
     print("Command line")
-    measure(deployment, "thresholds set", "thresholds", "set", "shop2", "0.01", "--reason", "x")
+    measure(deployment, "thresholds set", "thresholds", "set", "shop2", "0", "--reason", "x")
     measure(deployment, "thresholds preview", "thresholds", "preview", "shop1", "0.1")
     measure(deployment, "thresholds history", "thresholds", "history")
     measure(deployment, "explain", "explain", some_id)

@@ -77,6 +77,15 @@ def test_a_preview_matches_the_traffic_and_publishes_nothing(deployment, policy,
     assert cli.json("thresholds", "show")["version"] == 1
 
 
+def test_a_preview_does_not_pass_other_costs_off_as_a_saving(deployment, policy, cli):
+    fill_archive(deployment.settings, policy, ["travel"])
+    cli.text("thresholds", "costs", "--cost-fp", 50)
+
+    preview = cli.json("thresholds", "preview", "--rollback", 1)
+
+    assert preview["effect_after"]["cost_per_day"] == preview["effect_before"]["cost_per_day"] > 0
+
+
 def test_a_preview_without_an_archive_still_shows_the_difference(policy, cli):
     preview = cli.json("thresholds", "preview", "travel/0-10", "0.1")
 

@@ -144,6 +144,8 @@ def test_numbering_goes_on_when_kafka_lost_the_journal(store, deployment):
 
     with pytest.raises(NeedsRestore):
         store.commit(Policy(default=0.5), 3)
+    with pytest.raises(NeedsRestore, match="journal lacks version 3"):
+        store.verified()
 
     assert store.restore() == last
     assert store.commit(Policy(default=0.5), based_on=3).version == 4

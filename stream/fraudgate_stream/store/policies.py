@@ -79,7 +79,11 @@ class PolicyStore(LiveState):
 
     def verified(self) -> Policy | None:
         """Like `current`, but raises `NeedsRestore` unless the journal bears it out."""
-        return self._in_step_with(with_journal(self._settings, Journal.head))
+        earlier = self.current()
+        head = with_journal(self._settings, Journal.head)
+        if earlier and earlier.version > (head.version if head else 0):
+            raise NeedsRestore(f"the journal lacks version {earlier.version}")
+        return self._in_step_with(head)
 
     def restore(self) -> Policy:
         """Bring Redis up to the journal, or the journal up to Redis if Kafka lost its data."""

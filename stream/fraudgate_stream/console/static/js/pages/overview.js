@@ -16,16 +16,12 @@ export function overview() {
     return { problems, needs_restore, proposal };
   };
   // The problems above say why a part is missing, so the parts need not repeat it.
-  const quietly = (load) => () => load().catch(() => null);
+  const pulseIfAny = () => pulse().catch(() => null);
   return [
     live(problems, problemsView, 2),
-    live(quietly(pulse), (now) => now && tiles(now.samples), 2),
-    live(
-      quietly(() => get("trends")),
-      trends,
-      15,
-    ),
-    live(quietly(pulse), (now) => now && processes(now.status), 2),
+    live(pulseIfAny, (now) => now && tiles(now.samples), 2),
+    live(() => get("trends").catch((error) => ({ cause: error.message })), trends, 15),
+    live(pulseIfAny, (now) => now && processes(now.status), 2),
   ];
 }
 
@@ -53,14 +49,16 @@ function tiles(samples) {
   );
 }
 
-function trends(answer) {
-  if (!answer?.daily.length) {
+function trends({ daily, label_delays, counts, cause }) {
+  if (!daily?.length) {
     return h(
       ".card",
-      empty("No daily figures", "they appear once `fraudgate collect` has archived decisions."),
+      empty(
+        "No daily figures",
+        cause ?? "they appear once `fraudgate collect` has archived decisions.",
+      ),
     );
   }
-  const { daily, label_delays, counts } = answer;
   const days = { x: daily.map((row) => Date.parse(row.day)), formatX: day };
   const column = (label, key, tone) => ({ label, tone, values: daily.map((row) => row[key]) });
   const costs = [
