@@ -100,8 +100,11 @@ def test_loosening_that_no_shift_explains_waits_for_an_operator():
 
 def test_an_attack_that_raises_the_median_score_loosens_nothing():
     rows = BASE.attack().rows.filter(BASE.start <= TIME)
-    run = run_on(archived(rows, until=BASE.middle + timedelta(3)))
-    assert run.evidence.score_shifts == {}
+    # The ordinary traffic also dips, so part of the attack hides within the usual volume.
+    dips = (BASE.middle < TIME) & ~pl.col("label") & (pl.int_range(pl.len()) % 6 == 0)
+    run = run_on(archived(rows.filter(~dips), until=BASE.middle + timedelta(4)))
+    assert run.evidence.score_shifts == {} and run.evidence.report_delay_days > 2
+    assert moved(TUNED, run.policy_to_publish or TUNED) <= 0.151
 
 
 def test_a_busy_day_does_not_undo_a_shift_that_was_already_there():

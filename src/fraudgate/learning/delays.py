@@ -24,6 +24,7 @@ class Cohorts(NamedTuple):
     reported: Floats
     risk: Floats
     risk_is_calibrated: bool
+    may_be_imported: bool
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,8 @@ class Delay:
         if not cohorts.risk_is_calibrated:
             # With no calibration to go by, a young archive must prove its delay.
             imported.append((at_once, -_DECISIVE // 2))
-        return max(shorter + imported, key=lambda pair: pair[0]._fit(cohorts) - pair[1])[0]
+        candidates = shorter + imported if cohorts.may_be_imported else shorter
+        return max(candidates, key=lambda pair: pair[0]._fit(cohorts) - pair[1])[0]
 
     def share_reported(self, elapsed: Floats) -> Floats:
         """Of a day's frauds, given the days elapsed since that day began."""
@@ -93,6 +95,12 @@ class Delay:
         if cohorts.risk_is_calibrated and (reported := cohorts.reported.sum()):
             fit -= np.log(reported / expected.sum()) ** 2 / (_RATE_SPREAD**2 + 1 / reported) / 2
         return fit
+
+
+def came_in_bulk(reports: pl.DataFrame) -> bool:
+    """Whether most of the reports have no time, or share a day."""
+    heaps = reports.group_by("reported").agg(pl.sum("count"))["count"].to_numpy()
+    return bool(heaps.max(initial=0) >= heaps.sum() / 2)
 
 
 def label_horizon(reports: pl.DataFrame, now: float) -> float:

@@ -15,7 +15,7 @@ from fraudgate.schema import Floats, Ints
 
 _KNOTS = 13
 _LEAST_RISE = 0.01  # of the log odds from knot to knot, so that the curve can be inverted
-_FIT_BINS = 100
+_FIT_BINS = 50
 WEEKS = 4
 
 

@@ -21,7 +21,7 @@ _LEAST_ROWS = 20
 _LEAST_PROFILE_ROWS = 200
 _MAX_PATTERNS = 300
 _ORDINARY_WOBBLE = 0.07  # of the spread; smaller moves are left to the labels
-_ORDINARY_SURGE = 1.25  # times the usual volume; traffic beyond it may all be an attack
+_QUIET_DAY = 0.25  # quantile of the daily volumes
 _MOST_UNEVEN = 4  # times the smallest move of a quantile
 _RESOLUTION = 0.1  # logits, of a quantile taken from binned scores
 _NOISE = 2.5  # about three standard errors of a quantile, in units of spread / sqrt(rows)
@@ -76,18 +76,19 @@ def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) ->
     shape = (len(elapsed), len(reference))
     rows = sums(group, traffic.count, shape[0] * shape[1]).reshape(shape)
     distributions = _Distributions(traffic, group, rows.ravel())
-
     spread = reference[:, -1] - reference[:, 0]
-    noise = spread * (_ORDINARY_WOBBLE + _NOISE / np.sqrt(np.maximum(rows, 1))) + _RESOLUTION
 
     def move_among(lowest: Floats) -> Floats:
         quantiles = distributions.at(lowest.reshape(-1, 1) * _LEVELS).reshape(*shape, -1)
         rises = quantiles - reference
+        noise = spread * (_ORDINARY_WOBBLE + _NOISE / np.sqrt(lowest + 1)) + _RESOLUTION
         return np.where(rows >= _LEAST_ROWS, _shared(rises, noise) - _shared(-rises, noise), 0.0)
 
-    usual = np.median(rows[rows.any(axis=1)], axis=0) * elapsed[:, None]
-    moves, without_surge = move_among(rows), move_among(np.minimum(rows, _ORDINARY_SURGE * usual))
-    # A surge in volume can keep up yesterday's rise, but cannot add to it.
+    # Whatever exceeds a quiet day's volume may be an attack, so it can keep up yesterday's rise
+    # but cannot add to it.
+    share = np.maximum(elapsed, 1e-3)[:, None]
+    quiet = np.quantile((rows / share)[rows.any(axis=1)], _QUIET_DAY, axis=0) * share
+    moves, without_surge = move_among(rows), move_among(np.minimum(rows, quiet))
     yesterday = np.zeros(len(reference))
     for today, sure in zip(moves, without_surge, strict=True):
         yesterday = np.minimum(today, np.maximum(sure, yesterday.clip(min=0)), out=today)

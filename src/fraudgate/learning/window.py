@@ -10,7 +10,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.learning.basis import Basis
 from fraudgate.learning.clock import in_days
 from fraudgate.learning.curve import Curve
-from fraudgate.learning.delays import Cohorts, Delay, label_horizon
+from fraudgate.learning.delays import Cohorts, Delay, came_in_bulk, label_horizon
 from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.shifts import daily_shifts, profile_of
@@ -61,7 +61,8 @@ class Window:
         in_window = self.reports.filter(pl.col("day") >= self.first_day)
         self.horizon = label_horizon(in_window, in_days(self.now))
         estimated = Delay.estimate(self.reports, self.horizon, settings.report_delay_days)
-        self.delay = estimated.checked(self._cohorts(), Delay.around(settings.report_delay_days))
+        configured = Delay.around(settings.report_delay_days)
+        self.delay = estimated.checked(self._cohorts(in_window), configured)
         # A transaction with no final label counts as far as a report on it would be in by now.
         seen = self.observed
         self.trials = seen.settled + (seen.count - seen.settled) * self.share_reported(self.delay)
@@ -96,7 +97,7 @@ class Window:
         days = max(min(in_days(self.now), last + 1) - start, 1 / 24)
         self.recent_days = float(days * recent.count.sum() / hours["count"].sum())
 
-    def _cohorts(self) -> Cohorts:
+    def _cohorts(self, reports: pl.DataFrame) -> Cohorts:
         seen = self.observed.where(self.observed.settled < self.observed.count)
         risk = self.prior.probability(seen.segment, seen.logit) if self.prior else 1.0
         days, cohort = np.unique(seen.day, return_inverse=True)
@@ -105,6 +106,7 @@ class Window:
             reported=sums(cohort, seen.fraud),
             risk=sums(cohort, risk * seen.count),
             risk_is_calibrated=self.prior is not None,
+            may_be_imported=came_in_bulk(reports),
         )
 
 
