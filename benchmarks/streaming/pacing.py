@@ -29,7 +29,7 @@ class Load:
     def __init__(self, run, workload):
         self._run, self._topic = run, run.deployment.topic("transactions")
         self._events = workload.events(10**9)
-        options = {"linger.ms": 0, "acks": "all", "socket.nagle.disable": True}
+        options = {"linger.ms": 0, "max.in.flight": 5, "socket.nagle.disable": True}
         self._producer = Producer({"bootstrap.servers": run.deployment.brokers, **options})
         self._send(1)
         wait_until(run.decided, timeout=120)

@@ -29,7 +29,13 @@ CONSUMER = {
     "fetch.queue.backoff.ms": 10,
     "queued.min.messages": 30_000,
 }
-PRODUCER = {"acks": "all", "linger.ms": 0 if job.rate else 20, "socket.nagle.disable": True}
+# With few requests in flight, batches grow under load instead of queueing at the broker.
+PRODUCER = {
+    "acks": "all",
+    "linger.ms": 0 if job.rate else 20,
+    "max.in.flight": 5,
+    "socket.nagle.disable": True,
+}
 
 sklearn.set_config(assume_finite=True)
 warnings.filterwarnings("ignore", "X does not have valid feature names")

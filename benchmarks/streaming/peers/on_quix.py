@@ -1,16 +1,14 @@
 """Quix Streams. Its way to batch is a sink, which it flushes before each commit."""
 
+from time import monotonic
+
 from job import BATCH, CONSUMER, decide, job, new_producer, produce, relax_garbage_collection
 from quixstreams import Application
 from quixstreams.sinks import BaseSink
 
-# The events in a batch, and the seconds between commits, which also end a batch.
-if job.rate is None:
-    batch, interval = BATCH, 0.5
-elif job.rate <= 200:  # slow enough to decide each event as it comes
-    batch, interval = 1, 5
-else:
-    batch, interval = BATCH, 0.001
+# For latency: the seconds spent gathering events between model calls, and none at a low rate.
+# Ending batches by frequent commits instead would add a round trip to the broker to each.
+GATHER = 0.0005 if job.rate and job.rate > 200 else 0
 
 
 class Screen(BaseSink):
@@ -19,19 +17,19 @@ class Screen(BaseSink):
     def __init__(self):
         super().__init__()
         self.producer = new_producer()
-        self.keys, self.events = [], []
+        self.keys, self.events, self.due = [], [], 0
 
     def add(self, value, key, timestamp, headers, topic, partition, offset):
         self.keys.append(key)
         self.events.append(value)
-        if len(self.events) >= batch:
+        if len(self.events) >= BATCH or (job.rate and monotonic() > self.due):
             self.decide()
 
     def decide(self):
         if self.events:
             produce(self.producer, self.keys, decide(self.events))
             self.producer.poll(0)
-            self.keys, self.events = [], []
+            self.keys, self.events, self.due = [], [], monotonic() + GATHER
 
     def flush(self):
         self.decide()
@@ -44,8 +42,7 @@ app = Application(
     auto_offset_reset="earliest",
     auto_create_topics=False,
     consumer_extra_config=CONSUMER,
-    commit_interval=interval,
-    consumer_poll_timeout=interval,
+    commit_interval=2,
     loglevel="WARNING",
 )
 app.dataframe(app.topic(job.transactions, value_deserializer="json")).sink(Screen())
