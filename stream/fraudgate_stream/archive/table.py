@@ -29,8 +29,7 @@ PROPERTIES = {
 }
 COMMIT_ATTEMPTS = 100
 CONFLICTS_TO_OUTLAST = 10
-ROW_GROUPS_PER_FILE = 32
-SMALLEST_ROW_GROUP = 8192
+ROW_GROUP_ROWS = 8192  # small, so that reading one range of keys reads little else
 
 
 class File(NamedTuple):
@@ -161,7 +160,7 @@ class Table:
         rows.match_to_schema(self._schema).sort(pl.first()).write_parquet(
             content,
             compression_level=1,
-            row_group_size=max(SMALLEST_ROW_GROUP, rows.height // ROW_GROUPS_PER_FILE),
+            row_group_size=ROW_GROUP_ROWS,
         )
         path = f"{batch}.parquet"
         self._storage.put(f"{self._name}/{path}", content.getvalue())
