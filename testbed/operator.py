@@ -41,11 +41,11 @@ class CommandLine:
 
 
 class Api(httpx.Client):
-    """Calls as the operator "ana". `self.viewer` holds the headers of the viewer "vic"."""
+    """Calls as the operator "night-shift". `self.viewer` holds a viewer's headers."""
 
     def __init__(self, url, tokens):
-        self.token = tokens.create("ana", "operator")
-        self.viewer_token = tokens.create("vic", "viewer")
+        self.token = tokens.create("night-shift", "operator")
+        self.viewer_token = tokens.create("wallboard", "viewer")
         self.viewer = {"Authorization": f"Bearer {self.viewer_token}"}
         headers = {"Authorization": f"Bearer {self.token}"}
         super().__init__(base_url=url, headers=headers, timeout=120, trust_env=False)

@@ -34,7 +34,7 @@ def api(deployment):
 
 def routes(api):
     for path, methods in httpx.get(api.base_url.join("/openapi.json")).json()["paths"].items():
-        yield from ((method.upper(), re.sub("{.*}", "ana", path)) for method in methods)
+        yield from ((method.upper(), re.sub("{.*}", "night-shift", path)) for method in methods)
 
 
 def everything_stored(deployment):
@@ -74,7 +74,9 @@ def test_every_kind_of_change_can_be_previewed_and_bears_the_tokens_name(api):
         assert (preview["version"], published["version"]) == (None, version)
         assert preview["difference"] == published["difference"]
 
-    assert {version["author"] for version in api.read("history", limit=len(CHANGES))} == {"ana"}
+    assert {version["author"] for version in api.read("history", limit=len(CHANGES))} == {
+        "night-shift"
+    }
 
 
 def test_concurrent_edits_lose_no_update(api):
@@ -130,7 +132,7 @@ def test_bad_bodies_get_a_clear_refusal(api):
 
 def test_an_operator_can_sign_in_and_restore_after_redis_is_lost(api, redis_server):
     redis_server.stop()
-    assert api.read("me")["name"] == "ana"
+    assert api.read("me")["name"] == "night-shift"
     assert "cannot use Redis" in api.read("status")["problems"][0]
     assert api.post("/api/changes", json=CHANGES[0]).status_code == 503
 
@@ -142,15 +144,15 @@ def test_an_operator_can_sign_in_and_restore_after_redis_is_lost(api, redis_serv
 
 def test_tokens_are_kept_only_as_hashes(api, deployment):
     cli = CommandLine(deployment)
-    made = cli.json("tokens", "create", "bo")
+    made = cli.json("tokens", "create", "risk-team")
     headers = {"Authorization": f"Bearer {made['token']}"}
 
     assert api.get("/api/me", headers=headers).json()["role"] == "viewer"
     assert made["link"].endswith(f"/#token={made['token']}")
     assert made["token"] not in repr(everything_stored(deployment)) + cli.text("tokens", "list")
-    for name in ("bo", "../outside", "recalibrate", ""):
+    for name in ("risk-team", "../outside", "recalibrate", ""):
         assert api.post("/api/tokens", json={"name": name}).status_code == 422
-    cli.text("tokens", "revoke", "bo")
+    cli.text("tokens", "revoke", "risk-team")
     assert api.get("/api/me", headers=headers).status_code == 401
 
 

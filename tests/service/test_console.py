@@ -42,7 +42,9 @@ def test_an_analyst_previews_publishes_explains_and_rolls_back(deployment, page)
     deployment.start("screen")
     server = deployment.start("console")
     fill_archive(deployment.settings, policy, ["travel", "grocery"])
-    link = CommandLine(deployment).json("tokens", "create", "ana", "--role", "operator")["link"]
+    link = CommandLine(deployment).json("tokens", "create", "night-shift", "--role", "operator")[
+        "link"
+    ]
     wait_for_port(console["port"], server, server.log_path)
 
     def decision_shown_for(id):
@@ -72,7 +74,7 @@ def test_an_analyst_previews_publishes_explains_and_rolls_back(deployment, page)
 
     expect(decision_shown_for("during")).to_contain_text("blocked")
     page.get_by_role("link", name="during").click()
-    expect(page.get_by_text("version 2, by ana: Card testing")).to_be_visible()
+    expect(page.get_by_text("version 2, by night-shift: Card testing")).to_be_visible()
     expect(page.get_by_text("the override of travel/100-250")).to_be_visible()
 
     go_to(page, "History")
@@ -131,7 +133,7 @@ def test_a_slip_and_a_lost_race_are_explained_and_a_viewer_cannot_publish(deploy
         preview("*/*")
         click(page, "Use as a ceiling")
         page.get_by_label("Reason").fill("attack")
-        deployment.publish(default=0.6, author="bo")
+        deployment.publish(default=0.6, author="risk-team")
         click(page, "Publish as version 2")
         expect(dialog).to_contain_text("*/0-10: 0.500 -> 0.600")
         click(page, "Preview again")

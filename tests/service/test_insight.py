@@ -19,7 +19,7 @@ from testbed.operator import CommandLine, fill_archive
 def policy(deployment):
     deployment.configure(fields={"segment": "category"})
     return deployment.publish(
-        default=0.5, thresholds={"travel/*": 0.3}, author="bo", reason="start"
+        default=0.5, thresholds={"travel/*": 0.3}, author="risk-team", reason="start"
     )
 
 
@@ -97,7 +97,7 @@ def test_a_preview_without_an_archive_still_shows_the_difference(policy, cli):
 def test_explain_gives_the_policy_of_the_time_and_the_label(deployment, policy, cli):
     past = fill_archive(deployment.settings, policy, ["travel"], rows=2000)
     fraud = past.filter(pl.col("reported")).row(0, named=True)
-    deployment.publish(default=0.9, thresholds={}, author="cy", reason="later")
+    deployment.publish(default=0.9, thresholds={}, author="day-shift", reason="later")
 
     explanation = cli.json("explain", fraud["id"])
 
@@ -106,7 +106,7 @@ def test_explain_gives_the_policy_of_the_time_and_the_label(deployment, policy, 
     assert (decision["threshold"], decision["segment"]) == (0.3, fraud["segment"])
     assert decision["policy"]["rule"] == "the learned threshold of travel/*"
     assert explanation["labels"][0]["is_fraud"]
-    assert "version 1, bo: start" in cli.text("explain", fraud["id"])
+    assert "version 1, risk-team: start" in cli.text("explain", fraud["id"])
     with pytest.raises(FraudgateError, match="no decision"):
         cli.run("explain", "unknown")
 
@@ -125,8 +125,8 @@ def test_an_accepted_proposal_keeps_later_overrides_and_closes(deployment, polic
 
 def test_a_rejected_or_outdated_proposal_cannot_be_accepted(deployment, policy, cli):
     rejected = record_run(deployment, policy)
-    cli.text("proposals", "reject", rejected.id, "--author", "bo", "--reason", "sale week")
-    with pytest.raises(FraudgateError, match=r"bo rejected it \(sale week\)"):
+    cli.text("proposals", "reject", rejected.id, "--author", "risk-team", "--reason", "sale week")
+    with pytest.raises(FraudgateError, match=r"risk-team rejected it \(sale week\)"):
         cli.run("proposals", "accept", rejected.id)
 
     outdated = record_run(deployment, policy)

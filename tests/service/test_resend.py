@@ -1,4 +1,4 @@
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 
 import msgspec
 import pytest
@@ -9,7 +9,7 @@ from fraudgate_stream.messages import DeadLetter
 from fraudgate_stream.redis_client import connect_redis
 from testbed.operator import CommandLine
 
-SENT_AT = datetime(2026, 3, 1, tzinfo=UTC)
+SENT_AT = datetime.now(UTC).replace(microsecond=0) - timedelta(hours=1)  # within retention
 
 
 def letter(deployment, offset, **changes):

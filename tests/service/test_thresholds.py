@@ -113,9 +113,11 @@ def test_a_blanket_value_that_moves_both_ways_needs_a_choice(cli, publish):
 
 def test_an_outdated_edit_is_refused_with_the_difference(cli, publish):
     publish(TABLE)
-    cli.text("thresholds", "set", "travel/0-10", "0.1", "--reason", "first", "--author", "bo")
+    cli.text(
+        "thresholds", "set", "travel/0-10", "0.1", "--reason", "first", "--author", "risk-team"
+    )
 
-    with pytest.raises(FraudgateError, match=r"(?s)bo: first.*travel/0-10: 0.200 -> 0.1"):
+    with pytest.raises(FraudgateError, match=r"(?s)risk-team: first.*travel/0-10: 0.200 -> 0.1"):
         cli.run("thresholds", "set", "grocery", "0.1", "--reason", "second", "--based-on", 1)
 
 

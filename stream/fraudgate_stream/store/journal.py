@@ -89,12 +89,13 @@ class Journal:
     async def append(self, policy: Policy, parent: Entry | None) -> Entry:
         """Write a version, and return the newest winner up to and including that record."""
         numbers = {"version": policy.version, "parent_offset": parent.offset if parent else -1}
+        document = policy.model_dump_json().encode()
         writer = new_producer(self._kafka, compression_type="gzip", max_request_size=MAX_FILE_BYTES)
         async with connected(writer):
             try:
                 written = await writer.send_and_wait(
                     self._partition.topic,
-                    policy.model_dump_json().encode(),
+                    document,
                     key=b"%d" % policy.version,
                     partition=0,
                     headers=[(name, b"%d" % number) for name, number in numbers.items()],
@@ -104,6 +105,8 @@ class Journal:
                     f"the policy is too large for topic {self._partition.topic!r}; "
                     "use fewer segments, or raise the topic's max.message.bytes"
                 ) from None
+        if written.offset == self._end:  # nobody came in between
+            return Entry(written.offset, policy.version, numbers["parent_offset"], document)
         since = await self._entries(self._end, written.offset + 1)
         return _winners([parent, *since] if parent else since)[-1]
 

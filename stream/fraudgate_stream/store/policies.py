@@ -33,7 +33,7 @@ class PolicyStore(LiveState):
     def commit(self, policy: Policy, based_on: int) -> Policy:
         """Publish the version after `based_on` (0 for the first), or raise `Conflict`."""
 
-        async def write(journal: Journal) -> tuple[Policy, Policy]:
+        async def write(journal: Journal) -> Policy:
             head = await journal.head()
             live = self._in_step_with(head)
             if live and live.version != based_on:
@@ -42,23 +42,27 @@ class PolicyStore(LiveState):
                 raise NeedsRestore(f"the journal lacks version {based_on}")
             mine = as_stored(policy.replace(version=based_on + 1, created_at=datetime.now(UTC)))
             try:
-                return mine, (await journal.append(mine, head)).policy()
+                winner = await journal.append(mine, head)
             except Unavailable as error:
                 raise Unavailable(
                     f"{error}; `fraudgate thresholds history` will show if the change was recorded"
                 ) from error
+            return self._conclude(mine, winner.policy())
 
-        mine, winner = with_journal(self._settings, write)
-        try:
-            self._install(winner)
-        except Unavailable as error:
-            if winner == mine:
-                raise Unavailable(
-                    f"version {mine.version} is recorded but may not be in force: {error}; "
-                    "run `fraudgate thresholds restore` once Redis is back"
-                ) from error
+        return with_journal(self._settings, write)
+
+    def _conclude(self, mine: Policy, winner: Policy) -> Policy:
         if winner != mine:
-            raise Conflict(based_on, winner)
+            with suppress(Unavailable):
+                self._install(winner)
+            raise Conflict(mine.version - 1, winner)
+        try:
+            self._install(mine)
+        except Unavailable as error:
+            raise Unavailable(
+                f"version {mine.version} is recorded but may not be in force: {error}; "
+                "run `fraudgate thresholds restore` once Redis is back"
+            ) from error
         return mine
 
     def _in_step_with(self, head: Entry | None) -> Policy | None:
