@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from fraudgate.costs import CELLS, CostMatrix
+from fraudgate.errors import printable
 from fraudgate.policy import Policy
 from fraudgate.segments import EVERYTHING
 from fraudgate.wording import money, percent, score
@@ -23,11 +24,6 @@ if TYPE_CHECKING:  # these import the archive, which `thresholds set` has no tim
     from fraudgate_stream.operations.tokens import Holder
 
 MOVES_SHOWN = 24
-
-
-def printable(text: object) -> str:
-    """Users' text must not be able to steer the terminal, or to forge a line."""
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
 
 
 def say(text: str) -> None:
