@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import shutil
+import signal
 import sys
 import tempfile
 import time
@@ -61,6 +62,7 @@ def figures(system, evidence):
 
 def main():
     arguments, started = parse_arguments(), time.monotonic()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no server is left behind
     plan = SHORT if arguments.short else FULL
     plan = dataclasses.replace(plan, faults=arguments.only or plan.faults)
     program = SABOTAGED if arguments.sabotage else FRAUDGATE

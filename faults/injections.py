@@ -10,6 +10,7 @@ from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from typing import NamedTuple
 
 from faults.evidence import read_topic
+from faults.repeating import Repeating
 from fraudgate_stream.redis_client import connect_redis
 
 NOUNS = {
@@ -106,11 +107,19 @@ def hang_redis(system):
         _restart_screeners_without_redis(system)
 
 
-def _restore(system):
-    """Screening goes on until an operator restores, and then the whole history is there."""
-    system.await_refusal()
-    system.catch_up("screen")
-    system.require_status_to_say("thresholds restore")
+def _restore_after(system, damage):
+    """Screening goes on, through a restart too, until an operator restores the policy."""
+    settings = system.deployment.settings.redis
+    # A change that was already under way would repair Redis, so the damage is done over and over.
+    with (
+        connect_redis(settings) as redis,
+        Repeating(lambda: damage(redis, settings.key("policy")), pause_seconds=0.05),
+    ):
+        system.await_refusal()
+        _end(system, [_victim(system, "screen")], SIGTERM)
+        system.require_status_to_say("thresholds restore")
+        system.wait(lambda: sum(not m.problems for m in system.members("screen")) == 2)
+        system.catch_up("screen")
     newest = max(change["version"] for change in system.acknowledged())
     restored = system.deployment.json("thresholds", "restore")["version"]
     assert restored >= newest, f"restore gave version {restored}, after {newest} was acknowledged"
@@ -121,17 +130,11 @@ def wipe_redis(system):
     system.redis.stop()
     shutil.rmtree(system.redis_folder)
     system.redis.start()
-    _end(system, [_victim(system, "screen")], SIGTERM)
-    _restore(system)
+    _restore_after(system, lambda redis, key: redis.delete(key))
 
 
 def corrupt_policy(system):
-    settings = system.deployment.settings.redis
-    with connect_redis(settings) as redis:
-        document = redis.get(settings.key("policy"))
-        redis.set(settings.key("policy"), document[: system.random.randrange(1, 50)])
-    _end(system, [_victim(system, "screen")], SIGTERM)
-    _restore(system)
+    _restore_after(system, lambda redis, key: redis.set(key, b'{"format": 1, "vers\xff'))
 
 
 def _outlast_archive_failure(system):

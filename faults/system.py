@@ -52,8 +52,8 @@ class System:
         self.supervisor = Supervisor(deployment, plan.roles, program)
         self.traffic = Traffic(deployment, seed, plan.transactions, plan.per_second)
         self.operators = [
-            Operator("api", through_api(port, token), seed, pause_seconds=1),
-            Operator("cli", through_command_line(deployment), seed, pause_seconds=5),
+            Operator("api", through_api(port, token), seed, pause_seconds=2),
+            Operator("cli", through_command_line(deployment), seed, pause_seconds=10),
         ]
 
     @contextmanager

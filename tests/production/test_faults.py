@@ -1,0 +1,90 @@
+"""The short fault run, and proof that its checker can fail. Recovery times are not judged here."""
+
+import copy
+import dataclasses
+
+import polars as pl
+import pytest
+
+from faults.checker import broken_promises
+from faults.run import SABOTAGED, SHORT, run_faults
+from testbed.kafka import KafkaBroker
+
+pytestmark = pytest.mark.timeout(900)
+
+
+@pytest.fixture(scope="module")
+def broker(kafka_installed, tmp_path_factory):
+    """One of its own, since the run kills it."""
+    with KafkaBroker(tmp_path_factory.mktemp("doomed-kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="module")
+def evidence(broker, tmp_path_factory):
+    return run_faults(tmp_path_factory.mktemp("faults"), broker, seed=1, plan=SHORT).evidence
+
+
+def test_nothing_is_lost(evidence):
+    assert broken_promises(evidence) == {}
+    assert evidence.payments.height + evidence.invalid.height >= SHORT.transactions
+    assert evidence.flags.height and evidence.dead_letters.height and evidence.labels.height
+    assert evidence.decisions["policy_version"].n_unique() > 1
+
+
+def test_committing_before_writing_is_caught(broker, tmp_path):
+    plan = dataclasses.replace(
+        SHORT,
+        faults=["kill -9 every process"],
+        transactions=0,
+        roles={"screen": 1, "collect": 1, "console": 1},
+    )
+
+    outcome = run_faults(tmp_path, broker, seed=1, plan=plan, program=SABOTAGED)
+
+    assert outcome.broken_promises["transactions with no decision"] > 0
+    assert outcome.broken_promises["decisions missing from the archive"] > 0
+
+
+def without_first_id(rows):
+    return rows.filter(pl.col("id") != rows["id"][0])
+
+
+def without_last_override(policies):
+    policies = copy.deepcopy(policies)
+    policies[max(policies) + 1] = {**policies[max(policies)], "overrides": {}}
+    return policies
+
+
+@pytest.mark.parametrize(
+    ("part", "spoil", "finding"),
+    [
+        ("decisions", without_first_id, "transactions with no decision"),
+        ("payments", without_first_id, "decisions on aborted or invalid input"),
+        ("dead_letters", pl.DataFrame.clear, "invalid messages with no dead letter"),
+        ("flags", pl.DataFrame.clear, "blocks with no flag"),
+        (
+            "decisions",
+            lambda rows: rows.with_columns(policy_version=pl.lit(1, pl.Int64)),
+            "decisions at odds with their policy",
+        ),
+        (
+            "decisions",
+            lambda rows: rows.with_columns(action=pl.lit("allow")),
+            "decisions at odds with their policy",
+        ),
+        ("archived_labels", without_first_id, "labels missing from the archive"),
+        (
+            "counts",
+            lambda counts: {**counts, "decisions": counts["decisions"] + 1},
+            "the archive's count of decisions is off by",
+        ),
+        ("policies", without_last_override, "acknowledged changes lost"),
+        ("history", lambda versions: versions[1:], "versions missing from the history"),
+        ("secrets", lambda _: ["started"], "logs with a payload or a secret"),
+    ],
+)
+def test_spoiled_evidence_is_caught(evidence, part, spoil, finding):
+    spoiled = dataclasses.replace(evidence, **{part: spoil(getattr(evidence, part))})
+
+    assert finding in broken_promises(spoiled)
