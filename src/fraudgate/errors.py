@@ -22,3 +22,7 @@ def describe_invalid(error: ValidationError) -> str:
 def printable(text: object) -> str:
     """Users' text must not be able to steer the terminal, or to forge a line."""
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in str(text))
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))

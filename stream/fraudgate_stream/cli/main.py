@@ -23,8 +23,8 @@ def main() -> None:
     try:
         app()
     except (ValueError, OSError) as error:
-        from fraudgate.errors import FraudgateError, printable
+        from fraudgate.errors import FraudgateError, printable_lines
 
         if not isinstance(error, FraudgateError | OSError):
             raise
-        sys.exit("\n".join(map(printable, f"error: {error}".split("\n"))))
+        sys.exit(printable_lines(f"error: {error}"))

@@ -1,9 +1,6 @@
 """`fraudgate collect`: the parts of a collector, put together."""
 
 import asyncio
-import gc
-import time
-from collections import deque
 
 from fraudgate_stream.archive.archive import Archive, layout_for
 from fraudgate_stream.collect.collector import Collector
@@ -17,9 +14,6 @@ from fraudgate_stream.telemetry.members import Report
 from fraudgate_stream.telemetry.presence import Presence
 from fraudgate_stream.transport.agent import BatchAgent
 
-RECENT_SECONDS = 10
-MOSTLY_REJECTED = "most of topic {} is becoming dead letters; see `fraudgate dead-letters list`"
-
 
 class CollectProcess:
     def __init__(self, settings: Settings) -> None:
@@ -31,8 +25,6 @@ class CollectProcess:
         layout = layout_for(settings.blank_policy(), settings.recalibrate.window_days)
         self._keeper = Keeper(archive, layout)
         self._writer = Writer(archive, self._keeper.wake)
-        self._collector: Collector | None = None
-        self._progress = deque([(time.monotonic(), 0)], maxlen=RECENT_SECONDS)
 
     async def run(self) -> None:
         settings = self._settings
@@ -42,11 +34,8 @@ class CollectProcess:
                 # Joining the group first would hold partitions that others could collect.
                 await self._writer.open()
                 self._keeper.start()
-                # Each fetch makes thousands of tuples, all of which count towards a collection.
-                gc.freeze()
-                gc.set_threshold(50_000)
-                self._collector = Collector(settings, self._writer, sender, self._dead_letters)
-                await self._read_and_write(self._collector)
+                collector = Collector(settings, self._writer, sender, self._dead_letters)
+                await self._read_and_write(collector)
 
     async def _read_and_write(self, collector: Collector) -> None:
         """The writer outlives the agent, which hands it the last rows as it stops."""
@@ -66,16 +55,5 @@ class CollectProcess:
             report.problems.insert(0, problem)
         if warning := self._keeper.warning:
             report.warnings.append(warning)
-        if collector := self._collector:
-            report.processed = collector.processed
-            report.problems += map(MOSTLY_REJECTED.format, sorted(collector.mostly_rejected))
-        report.per_second = self._rate(report.processed)
-        report.dead_letters = dict(self._dead_letters.counts)
+        self._dead_letters.add_to(report)
         return report
-
-    def _rate(self, processed: int) -> float:
-        now = time.monotonic()
-        if now - self._progress[-1][0] >= 1:
-            self._progress.append((now, processed))
-        then, processed_then = self._progress[0]
-        return (processed - processed_then) / max(now - then, 1)

@@ -11,33 +11,59 @@ from prometheus_client import Counter as CounterMetric
 from fraudgate.events.rejection import Cause, Rejection
 from fraudgate_stream.kafka.sender import Sender
 from fraudgate_stream.messages import MAX_KEY_BYTES, DeadLetter
+from fraudgate_stream.telemetry.members import Report
 from fraudgate_stream.transport.records import Record, Records
 
 DEAD_LETTERS = CounterMetric("fraudgate_dead_letters", "Records set aside", ["cause"])
 LAST_DATE_MS = 253_402_300_799_000
+# Enough records that a stray bad one on a quiet night does not fail readiness.
+SAMPLE_RECORDS = 50
 
 
 class DeadLetters:
     def __init__(self, topic: str) -> None:
         self._topic = topic
-        self.counts: Counter[str] = Counter()
+        self._counts: Counter[str] = Counter()
+        # Topics are judged apart, since all the labels are few beside the decisions.
+        self._samples: dict[str, tuple[int, int]] = {}
+        self._is_mostly_rejected: dict[str, bool] = {}
         for cause in get_args(Cause):
             DEAD_LETTERS.labels(cause)
 
-    async def send(
+    async def set_aside(
         self,
         sender: Sender,
         source: Records,
         items: Sequence[Record],
         rejected: Mapping[int, Rejection],
     ) -> None:
-        """Queue a letter for each rejected position in `items`, which come from `source`."""
+        """Queue a letter for each rejected position in `items`. Call it for clean ones too."""
+        self._sample(source.topic, len(items), len(rejected))
+        if not rejected:
+            return
         room = sender.room(self._topic)
         letters = [_letter(source, items[row], why, room) for row, why in sorted(rejected.items())]
         await sender.send(self._topic, [None] * len(letters), letters, source.partition)
         for cause, count in Counter(why.cause for why in rejected.values()).items():
-            self.counts[cause] += count
+            self._counts[cause] += count
             DEAD_LETTERS.labels(cause).inc(count)
+
+    def _sample(self, topic: str, read: int, rejected: int) -> None:
+        read_before, rejected_before = self._samples.pop(topic, (0, 0))
+        read, rejected = read + read_before, rejected + rejected_before
+        if read < SAMPLE_RECORDS:
+            self._samples[topic] = read, rejected
+        else:
+            self._is_mostly_rejected[topic] = rejected > read / 2
+
+    def add_to(self, report: Report) -> None:
+        """Safe to call from any thread."""
+        report.dead_letters = dict(self._counts)
+        report.problems += [
+            f"most of topic {topic} is becoming dead letters; see `fraudgate dead-letters list`"
+            for topic, is_mostly_rejected in dict(self._is_mostly_rejected).items()
+            if is_mostly_rejected
+        ]
 
 
 def _letter(source: Records, record: Record, why: Rejection, room: int) -> bytes:

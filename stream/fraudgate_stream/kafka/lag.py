@@ -3,9 +3,27 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from aiokafka import TopicPartition
+
 from fraudgate_stream.kafka.clients import connected
 from fraudgate_stream.kafka.reading import new_reader, partitions_of, run_blocking, within_deadline
 from fraudgate_stream.settings import KafkaSettings
+
+
+class Position(NamedTuple):
+    """A group's place in one partition."""
+
+    committed: int | None
+    start: int
+    end: int
+
+    @property
+    def waiting(self) -> range:
+        return range(max(self.committed or 0, self.start), self.end)
+
+    @property
+    def lost(self) -> int:
+        return 0 if self.committed is None else max(0, self.start - self.committed)
 
 
 class Lag(NamedTuple):
@@ -14,29 +32,38 @@ class Lag(NamedTuple):
     has_started: bool = True  # whether the group has ever committed
 
 
-def group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:
-    """The lag of the "screen" or "collect" group in each topic. This blocks."""
-    return run_blocking(_group_lag(kafka, role, topics))
+def group_positions(
+    kafka: KafkaSettings, role: str, topics: Sequence[str]
+) -> dict[TopicPartition, Position]:
+    """Where the "screen" or "collect" group stands. This blocks."""
 
-
-async def _group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:
-    lags = {}
-    # With no subscription the reader can ask for the group's offsets, and never joins it.
-    async with (
-        within_deadline(),
-        connected(new_reader(kafka, group_id=kafka.group(role))) as reader,
-    ):
-        for topic in topics:
-            partitions = await partitions_of(reader, topic)
+    async def read() -> dict[TopicPartition, Position]:
+        # With no subscription the reader can ask for the group's offsets, and never joins it.
+        reader = new_reader(kafka, group_id=kafka.group(role))
+        async with within_deadline(), connected(reader):
+            partitions = [each for topic in topics for each in await partitions_of(reader, topic)]
             commits = [await reader.committed(partition) for partition in partitions]
             starts = await reader.beginning_offsets(partitions)
             ends = await reader.end_offsets(partitions)
-            waiting = lost = 0
-            for partition, commit in zip(partitions, commits, strict=True):
-                start, end = starts[partition], ends[partition]
-                if commit is None:
-                    commit = start if kafka.start_at == "earliest" else end
-                waiting += max(0, end - max(commit, start))
-                lost += max(0, start - commit)
-            lags[topic] = Lag(waiting, lost, any(commit is not None for commit in commits))
-    return lags
+        return {
+            partition: Position(commit, starts[partition], ends[partition])
+            for partition, commit in zip(partitions, commits, strict=True)
+        }
+
+    return run_blocking(read())
+
+
+def group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:
+    positions = group_positions(kafka, role, topics)
+    return {
+        topic: _total([place for where, place in positions.items() if where.topic == topic])
+        for topic in topics
+    }
+
+
+def _total(positions: list[Position]) -> Lag:
+    return Lag(
+        waiting=sum(len(position.waiting) for position in positions),
+        lost=sum(position.lost for position in positions),
+        has_started=any(position.committed is not None for position in positions),
+    )

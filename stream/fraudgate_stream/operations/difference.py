@@ -1,6 +1,6 @@
 """What changes between two policies, as the transactions feel it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 from itertools import islice
 
@@ -46,7 +46,7 @@ class Difference(BaseModel):
         return listed([*self.amendments, *self.moves])
 
 
-def listed(items: list[Move] | list[Amendment | Move], limit: int = 12) -> str:
+def listed(items: Sequence[object], limit: int = 12) -> str:
     """One indented line each, for an error message."""
     lines = [f"\n  {item}" for item in islice(items, limit)]
     return "".join(lines) + (f"\n  and {len(items) - limit} more" if len(items) > limit else "")

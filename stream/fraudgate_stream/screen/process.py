@@ -1,7 +1,6 @@
 """`fraudgate screen`: the parts of a screener, put together."""
 
 import asyncio
-import gc
 import logging
 import sys
 from typing import cast
@@ -22,7 +21,6 @@ from fraudgate_stream.transport.agent import BatchAgent
 
 log = logging.getLogger(__name__)
 MAX_UNCONFIRMED_RECORDS = 50_000
-MOSTLY_REJECTING = "most input is becoming dead letters; see `fraudgate dead-letters list`"
 
 
 class ScreenProcess:
@@ -44,7 +42,8 @@ class ScreenProcess:
             async with open_sender(kafka, outputs) as sender:
                 await asyncio.to_thread(self._follower.start)
                 await self._wait_for_gate()
-                _tune_interpreter()
+                # The thread that adopts a policy waits this long for the GIL at each step.
+                sys.setswitchinterval(0.001)
                 screener = Screener(self._gate, sender, topics, self._dead_letters, self._tally)
                 await self._agent.run(screener, start_at_latest=kafka.start_at == "latest")
 
@@ -72,20 +71,9 @@ class ScreenProcess:
         else:
             report.warnings = follower.troubles()
             report.policy_version, report.model = gate.policy.version, gate.model_name
-        if tally.is_mostly_rejecting:
-            report.problems.append(MOSTLY_REJECTING)
-        report.processed, report.blocked = tally.processed, tally.blocked
-        report.per_second, report.latency_p99_ms = tally.recent()
-        report.dead_letters = dict(self._dead_letters.counts)
+        self._dead_letters.add_to(report)
+        report.blocked, report.latency_p99_ms = tally.blocked, tally.latency_p99_ms()
         report.adoption_ms = follower.adoption_ms
         report.loaded_models = [model.hash for model in list(follower.models.loaded.values())]
         report.refused_models = {h: why for h, why in dict(follower.models.refused).items() if h}
         return report
-
-
-def _tune_interpreter() -> None:
-    # A batch makes thousands of short-lived tuples, each of which would count towards a collection.
-    gc.freeze()
-    gc.set_threshold(50_000)
-    # The thread that adopts a policy waits this long for the GIL at each of its steps.
-    sys.setswitchinterval(0.001)

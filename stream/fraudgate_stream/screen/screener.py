@@ -63,10 +63,10 @@ class Screener:
         for source, items in batch:
             end = start + len(items)
             await self._send(verdicts, start, end, source.partition)
-            if own := {row: why for row, why in rejected.items() if start <= row < end}:
-                await self._dead_letters.send(self._sender, source, records, own)
+            own = {row - start: why for row, why in rejected.items() if start <= row < end}
+            await self._dead_letters.set_aside(self._sender, source, items, own)
             start = end
-        self._tally.add(stamps_ms, len(verdicts.rows), sum(verdicts.blocked), len(rejected))
+        self._tally.add(stamps_ms, len(verdicts.rows), sum(verdicts.blocked))
 
     async def _send(self, verdicts: Verdicts, start: int, end: int, partition: int) -> None:
         """Keeping to the input's partition keeps each key's order, with no hashing."""

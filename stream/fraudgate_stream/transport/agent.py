@@ -10,6 +10,7 @@ Any failure on the way ends the process, and the next owner reads the unfinished
 """
 
 import asyncio
+import gc
 import logging
 import signal
 import time
@@ -28,6 +29,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate_stream.kafka.diagnosis import unavailable
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.members import Report, Role
+from fraudgate_stream.telemetry.recent import Recent
 from fraudgate_stream.transport.consumer import BatchConsumer, BatchTransport, Fetch, Intake
 from fraudgate_stream.transport.ledger import Entry
 from fraudgate_stream.transport.member import skip_to_latest
@@ -58,6 +60,8 @@ class BatchAgent:
         self._max_unfinished_records = max_unfinished_records
         self._consumer: BatchConsumer | None = None
         self._loop_seen_at = 0.0
+        self._processed = 0
+        self._recent = Recent(0)
 
     def report(self) -> Report:
         """The transport's part of a process's report. Safe to call from any thread."""
@@ -65,7 +69,10 @@ class BatchAgent:
         if consumer is None:
             return Report(problems=["not reading from Kafka yet"])
         waited = max(consumer.seconds_unfinished(), time.monotonic() - self._loop_seen_at)
+        recently, seconds = self._recent.growth(self._processed)
         return Report(
+            processed=self._processed,
+            per_second=recently / seconds,
             stalled=waited > self._settings.telemetry.stall_seconds,
             problems=[] if consumer.is_in_group else ["not in its Kafka consumer group"],
             lost_to_retention=consumer.lost_to_retention,
@@ -75,6 +82,9 @@ class BatchAgent:
         """Process fetches until cancelled, or raise the first failure."""
         if start_at_latest:
             await skip_to_latest(self._settings.kafka, self._group, self._topics)
+        # A fetch makes thousands of short-lived tuples, and each counts towards a collection.
+        gc.freeze()
+        gc.set_threshold(50_000)
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         app = self._build_app(processor)
         starting = asyncio.ensure_future(app.start())
@@ -127,6 +137,7 @@ class BatchAgent:
         else:
             durable = asyncio.ensure_future(await processor.process(fetch.records))
             durable.add_done_callback(partial(self._settle, consumer, fetch.entry))
+            self._processed += fetch.entry.size
         consumer.taken()
 
     def _settle(self, consumer: BatchConsumer, entry: Entry, durable: asyncio.Future[Any]) -> None:

@@ -1,13 +1,13 @@
 """What the collectors have yet to archive. Thresholds must not be learned from half the story."""
 
-import asyncio
 import time
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from fraudgate_stream.kafka.clients import connected
-from fraudgate_stream.kafka.reading import new_reader, partitions_of, read_range, within_deadline
+from fraudgate_stream.kafka.lag import group_positions
+from fraudgate_stream.kafka.reading import new_reader, read_range, run_blocking, within_deadline
 from fraudgate_stream.settings import Settings
 
 
@@ -27,28 +27,16 @@ class Backlog(NamedTuple):
 
 
 def collector_backlog(settings: Settings) -> Backlog:
-    return asyncio.run(_measure(settings))
-
-
-async def _measure(settings: Settings) -> Backlog:
     kafka, topics = settings.kafka, settings.topics
-    async with within_deadline():
-        # With no partitions assigned, a reader can ask for the group's offsets and never joins.
-        async with connected(new_reader(kafka, group_id=kafka.group("collect"))) as reader:
-            partitions = await partitions_of(reader, topics.decisions)
-            partitions += await partitions_of(reader, topics.labels)
-            commits = await asyncio.gather(*map(reader.committed, partitions))
-            starts = await reader.beginning_offsets(partitions)
-            ends = await reader.end_offsets(partitions)
-        offsets = {
-            where: range(max(commit or 0, starts[where]), ends[where])
-            for where, commit in zip(partitions, commits, strict=True)
-        }
-        offsets = {where: waiting for where, waiting in offsets.items() if waiting}
-        if not offsets:
-            return Backlog({}, 0.0)
-        async with connected(new_reader(kafka, max_partition_fetch_bytes=1)) as reader:
-            return Backlog(offsets, max([await _age(reader, *each) for each in offsets.items()]))
+    positions = group_positions(kafka, "collect", [topics.decisions, topics.labels])
+    offsets = {where: place.waiting for where, place in positions.items() if place.waiting}
+
+    async def oldest() -> float:
+        reader = new_reader(kafka, max_partition_fetch_bytes=1)
+        async with within_deadline(), connected(reader):
+            return max([await _age(reader, *each) for each in offsets.items()])
+
+    return Backlog(offsets, run_blocking(oldest()) if offsets else 0.0)
 
 
 async def _age(reader: AIOKafkaConsumer, partition: TopicPartition, waiting: range) -> float:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from fraudgate.errors import printable_lines
 from fraudgate.learning.run import Proposal
 from fraudgate.policy import Policy
 from fraudgate.wording import money, percent, score
@@ -20,8 +21,7 @@ def describe_run(run: RecordedRun, policy: Policy) -> str:
     lines += [f"\nalert: {alert.message}" for alert in run.alerts if alert.message not in reason]
     if run.needs_operator and not run.dry_run:
         lines.append("\nA proposal waits for an operator; see `fraudgate proposals show`.")
-    # Segment values and sources are users' text, which must not steer the terminal.
-    return "".join(c if c.isprintable() or c == "\n" else "?" for c in "\n".join(lines))
+    return printable_lines("\n".join(lines))
 
 
 def _headline(run: RecordedRun) -> str:
