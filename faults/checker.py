@@ -51,7 +51,8 @@ def threshold_of(policy, value, band):
 def _band(policy):
     edges = [0, *policy["segmentation"]["band_edges"]]
     names = [*(f"{low:g}-{high:g}" for low, high in pairwise(edges)), f"{edges[-1]:g}+"]
-    return pl.col("amount").cut(edges[1:], labels=names, left_closed=True).cast(pl.String)
+    passed = pl.sum_horizontal(pl.col("amount") >= edge for edge in edges[1:])
+    return passed.replace_strict(dict(enumerate(names)))
 
 
 def _decisions(e):

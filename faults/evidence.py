@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from itertools import islice
 
 import polars as pl
-from deltalake import DeltaTable
 
 RECORD = {
     "partition": pl.Int64,
@@ -78,7 +77,7 @@ def _decisions(deployment, topic):
 
 
 def _archived(folder, like):
-    table = pl.from_arrow(DeltaTable(folder).to_pyarrow_table())
+    table = pl.read_delta(folder)
     return table.select(name for name in like if name in table.columns)
 
 

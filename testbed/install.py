@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from urllib.parse import quote
 
 import httpx
 
@@ -33,7 +34,8 @@ def run(*command, **options):
 
 
 def sources_of_last_commit(folder):
-    url = f"git+{ROOT.as_uri()}@{run('git', 'rev-parse', 'HEAD', cwd=ROOT).strip()}"
+    commit = run("git", "rev-parse", "HEAD", cwd=ROOT).strip()
+    url = f"git+file://localhost{quote(str(ROOT))}@{commit}"  # older pips insist on a host
     run(sys.executable, *PIP, "wheel", "--no-deps", "--wheel-dir", folder, url)
     return {"wheel": next(folder.glob("*.whl")).as_uri(), "git URL": url}
 

@@ -36,7 +36,7 @@ def test_committing_before_writing_is_caught(broker, tmp_path):
     plan = dataclasses.replace(
         SHORT,
         faults=["kill -9 every process"],
-        transactions=0,
+        transactions=20_000,
         roles={"screen": 1, "collect": 1, "console": 1},
     )
 
