@@ -23,7 +23,10 @@ def screen(messages, model=None, key=None, **sections):
         for m in messages
     ]
     verdicts, rejected = gate.screen(records, np.full(len(records), float(STAMP_MS)))
-    return dict(zip(verdicts.rows, map(json.loads, verdicts.messages), strict=True)), rejected
+    text, starts, ends = verdicts.messages
+    decisions = [json.loads(text[a:b].tobytes()) for a, b in zip(starts, ends, strict=True)]
+    assert verdicts.blocked.tolist() == [decision["is_fraud"] for decision in decisions]
+    return dict(zip(verdicts.rows, decisions, strict=True)), rejected
 
 
 def spy_model(*inputs):
@@ -50,7 +53,10 @@ def spy_model(*inputs):
         (None, "tombstone", "tombstone"),
         ({"amount": 1, "score": 0}, "missing_field", "id is missing"),
         ({"id": 1, "amount": 1}, "missing_field", "score is missing"),
-        *[({**GOOD, "id": bad}, "invalid_field", "id must") for bad in ("", None, 1.5, True, [1])],
+        *[
+            ({**GOOD, "id": bad}, "invalid_field", "id must")
+            for bad in ("", None, 1.5, True, [1], 10**256)
+        ],
         *[
             ({**GOOD, "amount": bad}, "invalid_field", "amount must")
             for bad in (-0.01, "inf", "NaN", "12,50", None, True, 10**400)
@@ -58,7 +64,7 @@ def spy_model(*inputs):
         *[({**GOOD, "score": bad}, "invalid_field", "score must") for bad in (1.01, -1, "nan")],
         *[
             ({**GOOD, "time": bad}, "invalid_field", "time must")
-            for bad in ("01/02/2024", "", STAMP_MS, 1e308, True, "0001-01-01T00:00:00+05:00")
+            for bad in ("01/02/2024", STAMP_MS, 1e308, True, "0001-01-01T00:00:00+05:00")
         ],
         ({**GOOD, "pad": "x" * 300_000}, "too_large", "the limit is 262144"),
         (b'{"id": 1, "x": ' + b"[" * 128 + b"]" * 128 + b"}", "too_deep", "deeper than 128"),
@@ -90,13 +96,16 @@ def test_brackets_count_only_as_nesting():
         ("2026-03-01T12:00:00", "s", "2026-03-01T12:00:00Z"),
         (86400.5, "s", "1970-01-02T00:00:00.500000Z"),
         ("1700000000123", "ms", "2023-11-14T22:13:20.123000Z"),
+        ("20270102", "s", "2027-01-02T00:00:00Z"),
+        ("", "s", "2023-11-14T22:13:20Z"),
         (None, "s", "2023-11-14T22:13:20Z"),
     ],
 )
 def test_times(time, unit, expected):
     decisions, _ = screen([{**GOOD, "time": time}], fields={"time_unit": unit})
+    among_others, _ = screen([{**GOOD, "time": time}, GOOD], fields={"time_unit": unit})
 
-    assert decisions[0]["time"] == expected
+    assert decisions[0]["time"] == among_others[0]["time"] == expected
 
 
 def test_ids_and_segment_values_become_exact_text():
@@ -176,6 +185,8 @@ def test_a_field_may_be_a_model_input_and_have_another_role():
     )
 
     assert calls[0][0] == [[7, 5411, 60]]
+    _, rejected = screen([{"id": 10**400, "amount": 5, "mcc": 1, "time": 60}], model)
+    assert rejected[0].cause == "invalid_field"
     assert [decisions[0][name] for name in ("id", "segment", "time")] == [
         "007",
         "5411/0-10",

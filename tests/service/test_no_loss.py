@@ -5,8 +5,14 @@ import signal
 from contextlib import suppress
 
 import pytest
+from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
+from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.kafka.clients import connected, new_producer
+from fraudgate_stream.kafka.packed import Packed
+from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.transport.agent import BatchAgent
+from fraudgate_stream.transport.consumer import BatchConsumer
 from testbed.deployment import wait_until
 
 
@@ -23,7 +29,7 @@ class Recorder:
         self.seen = []
 
     async def process(self, fetch):
-        offsets = [item.offset for records in fetch for item in records.items]
+        offsets = [item.offset for records in fetch for item in records.unread]
         self.seen += offsets
         if self.raises_at in offsets:
             raise Boom
@@ -207,3 +213,64 @@ def test_whatever_was_committed_has_output_that_a_read_committed_consumer_sees(d
     done = set(range(committed(deployment)))
     assert done <= set(decided_ids(deployment))
     assert done <= {int(flag["id"]) for flag in deployment.read("flags")}
+
+
+def test_a_fetch_that_is_queued_as_a_rebalance_begins_does_not_stop_the_agent(
+    deployment, monkeypatch
+):
+    hand_to_agent = BatchConsumer._hand_to_agent
+
+    async def hand_over_then_rebalance(consumer, fetch):
+        monkeypatch.undo()
+        await hand_to_agent(consumer, fetch)
+        consumer.app.flow_control.suspend()  # as Faust does, first thing
+        consumer.member._client._coordinator.request_rejoin()
+
+    monkeypatch.setattr(BatchConsumer, "_hand_to_agent", hand_over_then_rebalance)
+    processor = Recorder()
+
+    run_agent(deployment, processor, feed(deployment, processor, 6))
+
+    assert set(processor.seen) == set(range(12))
+
+
+@pytest.mark.parametrize("compression_type", [None, "gzip"])
+def test_a_header_that_is_not_text_is_no_obstacle(deployment, compression_type):
+    class NotText(str):
+        def encode(self, *_):
+            return b"\xff\xfe"
+
+    async def send():
+        producer = new_producer(deployment.settings.kafka, compression_type=compression_type)
+        async with connected(producer):
+            batch = producer.create_batch()
+            batch._builder = _DefaultRecordBatchBuilderPy(
+                2, bool(compression_type), 0, -1, -1, 0, 10**6
+            )
+            for _ in range(12):
+                batch.append(timestamp=None, key=None, value=b"{}" * 50, headers=[(NotText(), b"")])
+            batch._set_producer_state = batch._builder.set_producer_state
+            await (await producer.send_batch(batch, deployment.topic("transactions"), partition=0))
+
+    asyncio.run(send())
+
+    assert seen_after_restart(deployment) == list(range(12))
+
+
+def test_a_sender_gives_up_while_kafka_is_still_silent(deployment, kafka):
+    deployment.configure(kafka={"delivery_timeout_seconds": 1})
+
+    async def send_to_a_frozen_broker():
+        topic = deployment.topic("decisions")
+        async with open_sender(deployment.settings.kafka, [topic]) as sender:
+            await sender.send(topic, Packed.of([b"k"]), Packed.of([b"1"]), 0)
+            await sender.confirmation()
+            kafka.process.send_signal(signal.SIGSTOP)
+            await sender.send(topic, Packed.of([b"k"]), Packed.of([b"2"]), 0)
+            await sender.confirmation()
+
+    try:
+        with pytest.raises(Unavailable, match="did not confirm"):
+            asyncio.run(send_to_a_frozen_broker())
+    finally:
+        kafka.process.send_signal(signal.SIGCONT)

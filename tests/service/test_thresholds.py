@@ -111,6 +111,17 @@ def test_a_blanket_value_that_moves_both_ways_needs_a_choice(cli, publish):
     assert (cut(cli, "travel/0-10"), cut(cli, "grocery/0-10")) == (0.3, 0.3)
 
 
+def test_a_ceiling_cannot_undo_a_tighter_override(cli, publish):
+    publish(TABLE)
+    cli.text("thresholds", "set", "default", "0.05", "--reason", "attack")
+
+    with pytest.raises(FraudgateError, match=r"(?s)broader.*grocery/0-10: 0.050 -> 0.3"):
+        cli.run("thresholds", "set", "grocery", "0.3", "--at-most", "--reason", "careful")
+
+    cli.text("thresholds", "set", "default", "0.1", "--at-most", "--reason", "easing off")
+    assert cut(cli, "grocery/0-10") == 0.1
+
+
 def test_an_outdated_edit_is_refused_with_the_difference(cli, publish):
     publish(TABLE)
     cli.text(

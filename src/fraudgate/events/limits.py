@@ -16,24 +16,35 @@ _CASE_BIT = 0x20  # all that tells `[` from `{`, and `]` from `}`
 def over_limits(messages: Sequence[bytes | None], max_bytes: int) -> dict[int, Rejection]:
     """The messages that are absent, too large or too deep, by position."""
     rejected: dict[int, Rejection] = {}
-    if not all(messages):
-        tombstone = Rejection("tombstone", "the message has no value (a tombstone)")
-        rejected = {row: tombstone for row, message in enumerate(messages) if message is None}
-        messages = [message or b"" for message in messages]
     present = cast(Sequence[bytes], messages)
-    if max(map(len, present), default=0) <= min(max_bytes, 2 * MAX_DEPTH):
-        return rejected
+    if not all(messages) or (longest := max(map(len, present), default=0)) > max_bytes:
+        for row, message in enumerate(messages):
+            if message is None:
+                rejected[row] = Rejection("tombstone", "the message has no value (a tombstone)")
+            elif len(message) > max_bytes:
+                reason = f"the message has {len(message)} bytes; the limit is {max_bytes}"
+                rejected[row] = Rejection("too_large", reason)
+        present = [b"" if row in rejected else message for row, message in enumerate(present)]
+        longest = max(map(len, present))
+    too_deep = Rejection("too_deep", f"the message nests deeper than {MAX_DEPTH}")
+    return rejected | {
+        row: too_deep
+        for row in _with_many_brackets(present, longest)
+        if _depth(present[row]) > MAX_DEPTH
+    }
 
-    sizes = np.fromiter(map(len, present), np.int64, len(present))
-    for row in np.flatnonzero(sizes > max_bytes).tolist():
-        reason = f"the message has {sizes[row]} bytes; the limit is {max_bytes}"
-        rejected[row] = Rejection("too_large", reason)
-    opening_at = np.flatnonzero(_folded(b"".join(present)) == ord("{"))
-    openings = np.diff(opening_at.searchsorted(sizes.cumsum()), prepend=0)
-    for row in np.flatnonzero(openings > MAX_DEPTH).tolist():
-        if row not in rejected and _depth(present[row]) > MAX_DEPTH:
-            rejected[row] = Rejection("too_deep", f"the message nests deeper than {MAX_DEPTH}")
-    return rejected
+
+def _with_many_brackets(messages: Sequence[bytes], longest: int) -> list[int]:
+    """Only these can be too deep, and nearly every batch is cleared without looking at each."""
+    if longest <= MAX_DEPTH:
+        return []
+    (opening_at,) = (_folded(b"".join(messages)) == ord("{")).nonzero()
+    if (opening_at[MAX_DEPTH:] - opening_at[:-MAX_DEPTH] >= longest).all():
+        return []
+    ends = np.fromiter(map(len, messages), np.int64, len(messages)).cumsum()
+    return list(
+        np.flatnonzero(np.diff(opening_at.searchsorted(ends), prepend=0) > MAX_DEPTH).tolist()
+    )
 
 
 def _folded(text: bytes) -> np.ndarray:

@@ -1,13 +1,14 @@
 """Reading and scoring a batch of transaction events."""
 
 from collections.abc import Mapping, Sequence
-from itertools import chain, compress
+from itertools import compress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from fraudgate.events import kinds
 from fraudgate.events.decoder import Decoded, EventDecoder, Wanted
+from fraudgate.events.matrix import as_matrix
 from fraudgate.events.rejection import Rejection
 from fraudgate.fields import Fields
 from fraudgate.models.model import Model
@@ -56,6 +57,11 @@ class EventScorer:
             other = wanted.get(each.name)
             wanted[each.name] = _serving_both(as_input, other, each.kind) if other else as_input
         self.decoder = EventDecoder(wanted)
+        number_kinds = [wanted[each.name].kind for each in model.number_inputs] if model else []
+        self._numeric_id = next(
+            (at for at, kind in enumerate(number_kinds) if kind is kinds.NUMERIC_ID), None
+        )
+        as_matrix([], 0)  # compiles before it counts
 
     def score(self, decoded: Decoded) -> ScoredEvents:
         rows, columns, rejected = decoded
@@ -63,11 +69,11 @@ class EventScorer:
         if model is None or not rows:
             scores = np.array(columns.get(self._score_field, ()), np.float64)
             return ScoredEvents(rows, columns, scores, rejected)
-        shape = len(model.number_inputs), len(rows)
-        values = chain.from_iterable([columns[each.name] for each in model.number_inputs])
-        numbers = np.fromiter(values, np.float64, shape[0] * shape[1]).reshape(shape).T
+        inputs = [columns[each.name] for each in model.number_inputs]
+        if self._numeric_id is not None:
+            inputs[self._numeric_id] = [float(str(id_)) for id_ in inputs[self._numeric_id]]
         texts = [kinds.as_texts(columns[each.name]) for each in model.text_inputs]
-        scores, failures = model.score(np.ascontiguousarray(numbers), texts)
+        scores, failures = model.score(as_matrix(inputs, len(rows)), texts)
         return ScoredEvents(rows, columns, scores, rejected).without(
             {position: Rejection("model_error", reason) for position, reason in failures.items()}
         )

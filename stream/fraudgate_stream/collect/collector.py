@@ -28,9 +28,9 @@ class Collector:
     async def process(self, fetch: list[Records]) -> Awaitable[object]:
         writes = set()
         for records in fetch:
-            for start in range(0, len(records.items), CHUNK_RECORDS):
-                writes |= await self._take(records, records.items[start : start + CHUNK_RECORDS])
-        if sum(len(records.items) for records in fetch) < CHUNK_RECORDS:
+            while items := records.take(CHUNK_RECORDS):
+                writes |= await self._take(records, items)
+        if sum(records.count for records in fetch) < CHUNK_RECORDS:
             # Nothing waits on a collector, and a larger fetch costs far less for each record.
             await asyncio.sleep(self._pause_seconds)
         return asyncio.gather(self._sender.confirmation(), *(write.wait() for write in writes))

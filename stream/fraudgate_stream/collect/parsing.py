@@ -72,19 +72,18 @@ class Parser:
     def labels(self, messages: Sequence[bytes | None]) -> Parsed:
         decoded = self._labels.from_json(messages, MAX_MESSAGE_BYTES)
         columns = decoded.columns
-        # A blank is how a spreadsheet says that it does not know.
-        times = [None if time == "" else time for time in columns["label_time"]]
+        times = kinds.as_microseconds(columns["label_time"], self._per_unit)
         sources = [source or None for source in kinds.as_texts(columns["source"])]
         converted = {
             "id": kinds.as_texts(columns["id"]),
             "is_fraud": _truths(columns["is_fraud"]),
-            "label_time": _times(kinds.as_microseconds(times, self._per_unit)),
+            "label_time": _times(times),
             "source": sources,
             "final": _truths([final or False for final in columns["final"]]),
         }
         rows = _frame(converted, LABELS)
         bad = {name: rows[name].is_null() for name in ("is_fraud", "label_time", "final")}
-        bad["label_time"] &= pl.Series([time is not None for time in times], dtype=pl.Boolean)
+        bad["label_time"] &= pl.Series(~np.isnan(times))
         return _without_bad(rows, bad, decoded, self._labels)
 
 

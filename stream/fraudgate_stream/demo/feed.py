@@ -12,6 +12,7 @@ from aiokafka import AIOKafkaConsumer
 from fraudgate_stream.demo.payments import Payments
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_consumer
+from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.reading import partitions_of
 from fraudgate_stream.kafka.sender import Sender, open_sender
 from fraudgate_stream.messages import DeadLetter, Decision
@@ -60,7 +61,7 @@ class Feed:
         name = getattr(self._settings.topics, topic)
         for at in range(0, len(keys), ROWS_UNDER_WAY):
             part = slice(at, at + ROWS_UNDER_WAY)
-            await self._sender.send(name, keys[part], values[part])
+            await self._sender.send(name, Packed.of(keys[part]), Packed.of(values[part]))
         await self._sender.confirmation()
 
     async def _decisions_for(self, keys: list[bytes]) -> list[Decision]:

@@ -1,5 +1,6 @@
 """Connections to Kafka, with the settings that lose nothing."""
 
+import asyncio
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -15,6 +16,7 @@ from fraudgate_stream.settings import KafkaSettings
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
 REQUEST_TIMEOUT_MS = 15_000
+DISCONNECT_SECONDS = 2
 
 
 def connection_options(kafka: KafkaSettings) -> dict[str, Any]:
@@ -72,4 +74,15 @@ async def connected(client: Client) -> AsyncIterator[Client]:
     except KafkaError as error:
         raise unavailable(error) from error
     finally:
-        await (client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop())
+        await _disconnect(client)
+
+
+async def _disconnect(client: Client) -> None:
+    """A producer that stops waits for its sends, and would retry them until Kafka came back."""
+    stopping = client.close() if isinstance(client, AIOKafkaAdminClient) else client.stop()
+    try:
+        await asyncio.wait_for(stopping, DISCONNECT_SECONDS)
+    except TimeoutError:
+        if isinstance(client, AIOKafkaProducer):
+            client._sender.sender_task.cancel()
+            await client.client.close()

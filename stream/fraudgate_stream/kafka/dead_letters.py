@@ -9,6 +9,7 @@ import msgspec
 from prometheus_client import Counter as CounterMetric
 
 from fraudgate.events.rejection import Cause, Rejection
+from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import Sender
 from fraudgate_stream.messages import MAX_KEY_BYTES, DeadLetter
 from fraudgate_stream.telemetry.members import Report
@@ -43,7 +44,8 @@ class DeadLetters:
             return
         room = sender.room(self._topic)
         letters = [_letter(source, items[row], why, room) for row, why in sorted(rejected.items())]
-        await sender.send(self._topic, [None] * len(letters), letters, source.partition)
+        no_keys = Packed.of([b""] * len(letters))
+        await sender.send(self._topic, no_keys, Packed.of(letters), source.partition)
         for cause, count in Counter(why.cause for why in rejected.values()).items():
             self._counts[cause] += count
             DEAD_LETTERS.labels(cause).inc(count)

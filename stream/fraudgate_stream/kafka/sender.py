@@ -2,23 +2,24 @@
 
 import asyncio
 import time
-from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Iterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
-from itertools import count, repeat
+from itertools import count
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, KafkaTimeoutError
-from aiokafka.producer.message_accumulator import BatchBuilder
 
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_producer
+from fraudgate_stream.kafka.packed import Packed
+from fraudgate_stream.kafka.record_batch import (
+    BATCH_OVERHEAD_BYTES,
+    RECORD_OVERHEAD_BYTES,
+    RecordBatch,
+    record_batches,
+)
 from fraudgate_stream.kafka.topics import batch_limits, require_topics
 from fraudgate_stream.settings import KafkaSettings
-
-BATCH_OVERHEAD_BYTES = 128
-RECORD_OVERHEAD_BYTES = 24
-Keys = Sequence[bytes | None]
 
 
 class Sender:
@@ -34,20 +35,18 @@ class Sender:
         return self._limits[topic] - BATCH_OVERHEAD_BYTES - RECORD_OVERHEAD_BYTES
 
     async def send(
-        self, topic: str, keys: Keys, values: Sequence[bytes], partition: int | None = None
+        self, topic: str, keys: Packed, values: Packed, partition: int | None = None
     ) -> None:
         """Queue records in order, waiting while the partition's queue is full.
 
         `partition` is taken modulo the topic's count. With none, batches take turns.
         """
-        if not values:
-            return
-        partitions = len(await self._producer.partitions_for(topic))
-        for batch in _batches(keys, values, self._limits[topic] - BATCH_OVERHEAD_BYTES):
+        for batch in record_batches(keys, values, self._limits[topic]):
+            partitions = len(await self._producer.partitions_for(topic))
             number = (next(self._turn) if partition is None else partition) % partitions
             self._unconfirmed.append(await self._queue(batch, topic, number))
 
-    async def _queue(self, batch: BatchBuilder, topic: str, number: int) -> asyncio.Future[object]:
+    async def _queue(self, batch: RecordBatch, topic: str, number: int) -> asyncio.Future[object]:
         deadline = time.monotonic() + self._timeout
         while time.monotonic() < deadline:
             with suppress(KafkaTimeoutError):
@@ -64,8 +63,7 @@ class Sender:
     async def _confirm(self, deliveries: list[asyncio.Future[object]]) -> None:
         try:
             async with asyncio.timeout(self._timeout):
-                for delivery in deliveries:
-                    await delivery
+                await asyncio.gather(*deliveries)
         except TimeoutError:
             raise self._timed_out() from None
         except KafkaError as error:
@@ -75,25 +73,12 @@ class Sender:
         return Unavailable(f"Kafka did not confirm a delivery within {self._timeout:g} s")
 
 
-def _batches(keys: Keys, values: Sequence[bytes], room: int) -> Iterator[BatchBuilder]:
-    size = sum(map(len, values)) + sum(map(len, filter(None, keys)))
-    if size + RECORD_OVERHEAD_BYTES * len(values) > room and len(values) > 1:
-        half = len(values) // 2
-        yield from _batches(keys[:half], values[:half], room)
-        yield from _batches(keys[half:], values[half:], room)
-        return
-    batch = BatchBuilder(batch_size=2**30, compression_type=0)
-    # Mapping the compiled builder over the records keeps Python out of the loop.
-    now_ms = int(time.time() * 1000)
-    deque(map(batch._builder.append, count(), repeat(now_ms), keys, values, repeat([])), 0)
-    batch._relative_offset = len(values)
-    batch.close()
-    yield batch
-
-
 @asynccontextmanager
 async def open_sender(kafka: KafkaSettings, topics: Sequence[str]) -> AsyncIterator[Sender]:
     await require_topics(kafka, topics)
     limits = await batch_limits(kafka, topics)
     async with connected(new_producer(kafka, metadata_max_age_ms=30_000)) as producer:
+        # Otherwise a batch whose partition has no leader is given up after one request's time.
+        producer._message_accumulator._batch_ttl = kafka.delivery_timeout_seconds
+        next(record_batches(Packed.of([b""]), Packed.of([b""]), 0))  # compiles before it counts
         yield Sender(producer, limits, kafka.delivery_timeout_seconds)

@@ -28,16 +28,22 @@ def with_override(
     policy: Policy, segment: str, override: Override, now: datetime, one_way: bool
 ) -> Policy:
     changed = policy.replace(overrides={**active_overrides(policy, now), segment: override})
-    if one_way:
-        moves = difference(policy, changed, now).moves
-        tighter = [move for move in moves if move.tightens]
-        looser = [move for move in moves if not move.tightens]
-        if tighter and looser:
+    moves = difference(policy, changed, now).moves
+    tighter = [move for move in moves if move.tightens]
+    looser = [move for move in moves if not move.tightens]
+    if override.at_most:
+        own = policy.overrides.get(segment)
+        if undone := [move for move in looser if policy.override_for(move.segment, now) is not own]:
             raise FraudgateError(
-                "this moves segments both ways; choose --at-most, a ceiling on the learned "
-                f"thresholds, or --exact\nIt would block less in:{listed(looser, 8)}"
-                f"\nIt would block more in:{listed(tighter, 8)}"
+                "this ceiling would take the place of a broader, tighter override; choose a lower "
+                f"value, or --exact\nIt would block less in:{listed(undone, 8)}"
             )
+    if one_way and tighter and looser:
+        raise FraudgateError(
+            "this moves segments both ways; choose --at-most, a ceiling on the learned "
+            f"thresholds, or --exact\nIt would block less in:{listed(looser, 8)}"
+            f"\nIt would block more in:{listed(tighter, 8)}"
+        )
     return changed
 
 

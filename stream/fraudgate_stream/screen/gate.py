@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import repeat
-from operator import attrgetter
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,7 +15,8 @@ from fraudgate.events.rejection import Rejection
 from fraudgate.events.transactions import EventScorer, ScoredEvents, transaction_fields
 from fraudgate.models.model import Model
 from fraudgate.policy import Policy
-from fraudgate.schema import Floats
+from fraudgate.schema import Bools, Floats
+from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.messages import MAX_KEY_BYTES, Decision
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.transport.records import Record
@@ -24,16 +24,16 @@ from fraudgate_stream.transport.records import Record
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 ACTIONS = ("allow", "block")
 ANY_SIZE = 2**31
-_encode = msgspec.json.Encoder().encode
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Verdicts(NamedTuple):
     """Decisions in input order. `rows` gives each one's position in the input."""
 
     rows: Sequence[int]
-    keys: Sequence[bytes]
-    messages: Sequence[bytes]
-    blocked: Sequence[bool]
+    keys: Packed
+    messages: Packed
+    blocked: Bools
 
 
 class Gate:
@@ -55,29 +55,53 @@ class Gate:
     def screen(
         self, records: Sequence[Record], stamps_ms: Floats
     ) -> tuple[Verdicts, dict[int, Rejection]]:
-        keys = list(map(attrgetter("key"), records))
-        values = list(map(attrgetter("value"), records))
+        keys = [record.key for record in records]
+        values = [record.value for record in records]
         decoded = self._scorer.decoder.from_json(values, self._settings.max_message_bytes)
-        events = _without_long_keys(self._scorer.score(decoded), keys)
+        events = self._without_oversized(self._scorer.score(decoded), keys)
         events, times = self._with_times(events, stamps_ms)
-        verdicts = self._decide(events, times, keys)
-        if events.rejected and self._settings.on_invalid == "block":
-            blocks = self._block_unscored(records, stamps_ms, sorted(events.rejected))
-            merged = sorted([*zip(*verdicts, strict=True), *blocks])
-            verdicts = Verdicts(*zip(*merged, strict=True)) if merged else verdicts
-        return verdicts, events.rejected
+        rows, (decisions, blocked) = events.rows, self._decide(events, times)
+        if events.rejected:
+            if self._settings.on_invalid == "block":
+                by_row = dict(zip(rows, decisions, strict=True))
+                by_row.update(self._block_unscored(values, stamps_ms, sorted(events.rejected)))
+                rows = sorted(by_row)
+                decisions = [by_row[row] for row in rows]
+                blocked = np.array([decision.is_fraud for decision in decisions], bool)
+            keys = [keys[row] if len(keys[row] or b"") <= MAX_KEY_BYTES else None for row in rows]
+        messages = Packed.of_lines(_encode_lines(decisions))
+        return Verdicts(rows, _keys_or_ids(keys, decisions), messages, blocked), events.rejected
 
-    def _with_times(self, events: ScoredEvents, stamps_ms: Floats) -> tuple[ScoredEvents, Floats]:
+    def _without_oversized(self, events: ScoredEvents, keys: list[bytes | None]) -> ScoredEvents:
+        """These go into the decision, which must fit its topic and the archive."""
+        refused = {}
+        if max(map(len, filter(None, keys)), default=0) > MAX_KEY_BYTES:
+            why = Rejection("too_large", f"the message's key has more than {MAX_KEY_BYTES} bytes")
+            sizes = (len(keys[row] or b"") for row in events.rows)
+            refused = {at: why for at, size in enumerate(sizes) if size > MAX_KEY_BYTES}
+        for name in filter(None, (self._fields.id, self._fields.segment, self._fields.model)):
+            why = self._scorer.decoder.invalid(name)
+            refused |= dict.fromkeys(kinds.overlong_integers(events.columns[name]), why)
+        return events.without(refused)
+
+    def _with_times(
+        self, events: ScoredEvents, stamps_ms: Floats
+    ) -> tuple[ScoredEvents, Iterable[datetime]]:
         name = self._fields.time
+        if plain := kinds.as_zoned_times(events.columns[name]):
+            return events, plain
         times = kinds.as_microseconds(events.columns[name], self._fields.microseconds_per_time_unit)
-        if np.isfinite(times).all():
-            return events, times
-        times = np.where(np.isnan(times), _stamp_times(stamps_ms[np.array(events.rows)]), times)
-        invalid = np.isinf(times)
-        why = Rejection("invalid_field", f"{name} must be {kinds.TIME.description}")
-        return events.without(dict.fromkeys(np.flatnonzero(invalid).tolist(), why)), times[~invalid]
+        if not np.isfinite(times).all():
+            times = np.where(np.isnan(times), _stamp_times(stamps_ms[events.rows]), times)
+            invalid = np.isinf(times)
+            why = Rejection("invalid_field", f"{name} must be {kinds.TIME.description}")
+            events = events.without(dict.fromkeys(np.flatnonzero(invalid).tolist(), why))
+            times = times[~invalid]
+        return events, _datetimes(times)
 
-    def _decide(self, events: ScoredEvents, times: Floats, keys: list[bytes | None]) -> Verdicts:
+    def _decide(
+        self, events: ScoredEvents, times: Iterable[datetime]
+    ) -> tuple[list[Decision], Bools]:
         fields, now = self._fields, datetime.now(UTC)
         ids: Any = events.texts(fields.id)
         values = events.texts(fields.segment)
@@ -86,7 +110,7 @@ class Gate:
         messages = map(
             Decision,
             ids,
-            _datetimes(times),
+            times,
             events.columns[fields.amount],
             self._decider.segment_names(decisions.band, values),
             events.scores.tolist(),
@@ -98,46 +122,34 @@ class Gate:
             events.texts(fields.model) or repeat(self.model_name),
             repeat(now),
         )
-        kept = [keys[row] for row in events.rows] if events.rejected else keys
-        return Verdicts(events.rows, _keys_or_ids(kept, ids), list(map(_encode, messages)), blocked)
+        return list(messages), decisions.is_fraud
 
     def _block_unscored(
-        self, records: Sequence[Record], stamps_ms: Floats, rows: list[int]
-    ) -> Iterator[tuple[int, bytes, bytes, bool]]:
-        readable = self._id_decoder.from_json([records[row].value for row in rows], ANY_SIZE)
+        self, values: Sequence[bytes | None], stamps_ms: Floats, rows: list[int]
+    ) -> Iterator[tuple[int, Decision]]:
+        readable = self._id_decoder.from_json([values[row] for row in rows], ANY_SIZE)
         rows = [rows[position] for position in readable.rows]
         ids: Any = kinds.as_texts(readable.columns[self._fields.id])
         times = _datetimes(_stamp_times(stamps_ms[rows]))
         for row, id_, time in zip(rows, ids, times, strict=True):
-            decision = Decision(
-                *(id_, time, None, None, None, None),
-                is_fraud=True,
-                action="block",
-                enforced=self._settings.enforced,
-                policy_version=self.policy.version,
-                model=None,
-                decided_at=datetime.now(UTC),
+            yield (
+                row,
+                Decision(
+                    *(id_, time, None, None, None, None),
+                    is_fraud=True,
+                    action="block",
+                    enforced=self._settings.enforced,
+                    policy_version=self.policy.version,
+                    model=None,
+                    decided_at=datetime.now(UTC),
+                ),
             )
-            key = records[row].key
-            if key is None or len(key) > MAX_KEY_BYTES:
-                key = id_.encode()
-            yield row, key, _encode(decision), True
 
 
-def _without_long_keys(events: ScoredEvents, keys: list[bytes | None]) -> ScoredEvents:
-    """A decision goes under its transaction's key, so a huge key could make it unsendable."""
-    if max(map(len, filter(None, keys)), default=0) <= MAX_KEY_BYTES:
-        return events
-    why = Rejection("too_large", f"the message's key has more than {MAX_KEY_BYTES} bytes")
-    return events.without(
-        {at: why for at, row in enumerate(events.rows) if len(keys[row] or b"") > MAX_KEY_BYTES}
-    )
-
-
-def _keys_or_ids(keys: list[Any], ids: Sequence[str]) -> list[bytes]:
-    if all(keys):
-        return keys
-    return [id_.encode() if key is None else key for key, id_ in zip(keys, ids, strict=True)]
+def _keys_or_ids(keys: list[Any], decisions: list[Decision]) -> Packed:
+    if not all(keys):
+        keys = [key or made.id.encode() for key, made in zip(keys, decisions, strict=True)]
+    return Packed.of(keys)
 
 
 def _stamp_times(stamps_ms: Floats) -> Floats:

@@ -2,8 +2,9 @@
 
 import asyncio
 from bisect import bisect_left
+from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
-from itertools import chain, compress
+from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
 
@@ -66,29 +67,32 @@ class Screener:
             own = {row - start: why for row, why in rejected.items() if start <= row < end}
             await self._dead_letters.set_aside(self._sender, source, items, own)
             start = end
-        self._tally.add(stamps_ms, len(verdicts.rows), sum(verdicts.blocked))
+        self._tally.add(stamps_ms, len(verdicts.rows), int(verdicts.blocked.sum()))
 
     async def _send(self, verdicts: Verdicts, start: int, end: int, partition: int) -> None:
         """Keeping to the input's partition keeps each key's order, with no hashing."""
-        own = slice(bisect_left(verdicts.rows, start), bisect_left(verdicts.rows, end))
-        keys, messages, blocked = verdicts.keys[own], verdicts.messages[own], verdicts.blocked[own]
+        first, last = bisect_left(verdicts.rows, start), bisect_left(verdicts.rows, end)
+        flagged = first + verdicts.blocked[first:last].nonzero()[0]
         # Flags go first, so that a crash between the two sends leaves no block without its flag.
-        flag_keys, flags = list(compress(keys, blocked)), list(compress(messages, blocked))
-        await self._sender.send(self._topics.flags, flag_keys, flags, partition)
-        await self._sender.send(self._topics.decisions, keys, messages, partition)
+        for topic, own in (
+            (self._topics.flags, flagged),
+            (self._topics.decisions, slice(first, last)),
+        ):
+            keys, messages = verdicts.keys.pick(own), verdicts.messages.pick(own)
+            await self._sender.send(topic, keys, messages, partition)
 
 
 def _batches(fetch: list[Records]) -> Iterator[list[Piece]]:
     """Cut large partitions up and put small ones together. Partitions take turns."""
-    batch: list[Piece] = []
-    size = 0
-    for start in range(0, max(len(source.items) for source in fetch), BATCH_RECORDS):
-        for source in fetch:
-            if items := source.items[start : start + BATCH_RECORDS]:
-                if size + len(items) > BATCH_RECORDS:
-                    yield batch
-                    batch, size = [], 0
+    sources = deque(fetch)
+    while sources:
+        batch, room = [], BATCH_RECORDS
+        while sources and room:
+            source = sources.popleft()
+            if items := source.take(room):
                 batch.append(Piece(source, items))
-                size += len(items)
-    if batch:
-        yield batch
+                room -= len(items)
+        if not room:
+            sources.append(source)
+        if batch:
+            yield batch

@@ -7,6 +7,7 @@ from collections.abc import Callable
 import polars as pl
 
 from fraudgate.errors import FraudgateError
+from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.sending.messages import Messages, to_messages
 from fraudgate_stream.settings import KafkaSettings
@@ -37,7 +38,8 @@ async def send_rows(
                 for at in range(0, len(values), step):
                     if rate:
                         await asyncio.sleep(began + (confirmed + at) / rate - time.monotonic())
-                    await sender.send(topic, keys[at : at + step], values[at : at + step])
+                    part = slice(at, at + step)
+                    await sender.send(topic, Packed.of(keys[part]), Packed.of(values[part]))
                     on_progress(confirmed + at, rows.height)
                 await sender.confirmation()
                 confirmed += len(values)

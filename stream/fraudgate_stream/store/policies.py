@@ -32,8 +32,10 @@ class PolicyStore(LiveState):
 
     def commit(self, policy: Policy, based_on: int) -> Policy:
         """Publish the version after `based_on` (0 for the first), or raise `Conflict`."""
+        in_doubt = False
 
         async def write(journal: Journal) -> Policy:
+            nonlocal in_doubt
             head = await journal.head()
             live = self._in_step_with(head)
             if live and live.version != based_on:
@@ -41,15 +43,19 @@ class PolicyStore(LiveState):
             if based_on != (head.version if head else 0):
                 raise NeedsRestore(f"the journal lacks version {based_on}")
             mine = as_stored(policy.replace(version=based_on + 1, created_at=datetime.now(UTC)))
-            try:
-                winner = await journal.append(mine, head)
-            except Unavailable as error:
-                raise Unavailable(
-                    f"{error}; `fraudgate thresholds history` will show if the change was recorded"
-                ) from error
+            in_doubt = True
+            winner = await journal.append(mine, head)
+            in_doubt = False
             return self._conclude(mine, winner.policy())
 
-        return with_journal(self._settings, write)
+        try:
+            return with_journal(self._settings, write)
+        except Unavailable as error:
+            if not in_doubt:
+                raise
+            raise Unavailable(
+                f"{error}; `fraudgate thresholds history` will show if the change was recorded"
+            ) from error
 
     def _conclude(self, mine: Policy, winner: Policy) -> Policy:
         if winner != mine:

@@ -16,14 +16,14 @@ import signal
 import time
 from collections.abc import Awaitable, Coroutine, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Protocol, cast
 
 import faust
 import uvloop
 from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
-from mode.utils.queues import ThrowableQueue
+from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.kafka.diagnosis import unavailable
@@ -166,9 +166,19 @@ class _App(faust.App):
     async def on_first_start(self) -> None:
         """There are no tables, so no folders are needed."""
 
+    @cached_property
+    def flow_control(self) -> FlowControlEvent:
+        return _NeverDropping(loop=self.loop)
+
     def FlowControlQueue(self, maxsize: int | None = None, **_: Any) -> ThrowableQueue[Any]:
         """A queue that a rebalance does not empty behind the ledger's back."""
         return super().FlowControlQueue(maxsize, clear_on_resume=False)
+
+
+class _NeverDropping(FlowControlEvent):
+    def is_active(self) -> bool:
+        """Streams ask this only to drop events during a rebalance, behind the ledger's back."""
+        return True
 
 
 class _AsFetched(faust.Schema[Any, Any]):

@@ -181,6 +181,12 @@ class BatchConsumer(driver.Consumer):
             await asyncio.wait_for(self._until(is_settled), DRAIN_SECONDS)
         await self.force_commit()
         self._ledger.reset({})
+        self._progress.set()
+
+    def stop_flow(self) -> None:
+        """Faust calls this before it drains, for a rebalance or a shutdown."""
+        self._assigned.clear()
+        super().stop_flow()
 
     # Rebalancing
 

@@ -42,7 +42,7 @@ class Ledger:
 
     def open(self, fetch: list[Records], now: float) -> Entry:
         ends = {(records.topic, records.partition): records.end for records in fetch}
-        entry = Entry(ends, sum(len(records.items) for records in fetch), now)
+        entry = Entry(ends, sum(records.count for records in fetch), now)
         self._expected.update(ends)
         self._entries.append(entry)
         return entry

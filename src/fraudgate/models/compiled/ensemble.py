@@ -8,7 +8,7 @@ import numpy as np
 
 from fraudgate.models.compiled import kernels
 from fraudgate.models.compiled.kernels import CROWN, CUT, EXIT, GAP_BIN, LANE, NODE, Records
-from fraudgate.schema import Bools, Floats, Ints
+from fraudgate.schema import Bools, Bytes, Floats, Ints
 
 MAX_SWEPT_SPLITS = 255  # so that a byte can number the exits
 # Sweeping a split costs every row about a hundredth of what walking it costs one.
@@ -73,7 +73,7 @@ def _places(tree: Tree) -> Ints:
     return place
 
 
-def _pack(tree: Tree, positions: Ints, root: int, subsets: list[kernels.Bytes]) -> Records:
+def _pack(tree: Tree, positions: Ints, root: int, subsets: list[Bytes]) -> Records:
     splits, place = tree.splits(), _places(tree)
     reached = np.concatenate([[0], tree.left[splits], tree.right[splits]])
     nodes = np.zeros(len(reached), NODE)

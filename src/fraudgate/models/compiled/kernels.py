@@ -4,19 +4,16 @@ They share one file because numba's cache notices changes only in a function's o
 are unsigned where they can be, which spares a test for negative ones on every access.
 """
 
-from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias
 
-import numba
 import numpy as np
 from numpy.typing import NDArray
 
-from fraudgate.schema import Floats, Ints
+from fraudgate.kernel import kernel
+from fraudgate.schema import Bytes, Floats, Ints
 
 Records: TypeAlias = NDArray[Any]
-Bytes: TypeAlias = NDArray[np.uint8]
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 class Op(IntEnum):
@@ -59,14 +56,6 @@ EXIT = np.dtype([("value", "f8"), ("node", "u4")], align=True)
 GAP_BIN = 255
 VECTOR = 64  # bytes in the widest vector register
 NODE_OF, ROW_OF, DESCENDING = range(3)  # the rows of an array of walkers
-
-
-def kernel(function: Function) -> Function:
-    options = {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(Function, numba.njit(cache=True, **options)(function))
-    except RuntimeError:  # nowhere to write the cache, so each process compiles for itself
-        return cast(Function, numba.njit(**options)(function))
 
 
 @kernel
