@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeAlias
 
 from fraudgate.errors import FraudgateError
 from fraudgate.schema import Floats
-from fraudgate.segments import ANY, EVERYTHING, join_segment, patterns_matching
+from fraudgate.segments import EVERYTHING, full_name, patterns_matching
 
 Cost: TypeAlias = float | str
 CELLS = ("cost_fn", "cost_fp", "cost_tn", "cost_tp")
@@ -78,10 +78,7 @@ class CostMatrix:
     def __post_init__(self) -> None:
         for cell, cost in _checked({cell: getattr(self, cell) for cell in CELLS}).items():
             object.__setattr__(self, cell, cost)
-        named = {
-            name if "/" in name else join_segment(name, ANY): _checked(cells)
-            for name, cells in self.segments.items()
-        }
+        named = {full_name(name): _checked(cells) for name, cells in self.segments.items()}
         object.__setattr__(self, "segments", named)
 
     def tariffs(self, segment: str = EVERYTHING) -> Tariffs:

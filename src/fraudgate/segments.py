@@ -1,6 +1,7 @@
 """Segments: a value of the segment field and an amount band, as in `travel/100-250`."""
 
 import difflib
+import re
 from functools import cache
 from itertools import pairwise
 
@@ -22,6 +23,18 @@ def split_segment(segment: str) -> tuple[str, str]:
     """The value and the band. A value may itself hold slashes."""
     value, _, band = segment.rpartition("/")
     return value, band
+
+
+def full_name(text: str) -> str:
+    """A segment as a person writes it: `travel` means `travel/*`, and `1000+` means `*/1000+`."""
+    text = text.strip()
+    if not text:
+        raise FraudgateError("the segment is empty; write VALUE/BAND, as in travel/100-250")
+    if text == "default":
+        return EVERYTHING
+    if re.fullmatch(r"[\d.]+(?:-[\d.]+|\+)", text):
+        return join_segment(ANY, text)
+    return text if "/" in text else join_segment(text, ANY)
 
 
 def patterns_matching(segment: str) -> tuple[str, str, str, str]:
@@ -53,17 +66,8 @@ class Segmentation(Document):
         return np.array(self.band_edges).searchsorted(amounts, side="right")
 
     def parse(self, text: str) -> str:
-        """The full name of a segment as a person writes it: `travel` means `travel/*`."""
-        text = text.strip()
-        if not text:
-            raise FraudgateError("the segment is empty; write VALUE/BAND, as in travel/100-250")
-        if text == "default":
-            return EVERYTHING
-        if text in self.bands:
-            return join_segment(ANY, text)
-        if "/" not in text:
-            return join_segment(text, ANY)
-        value, band = split_segment(text)
+        """The full name of a segment, whose band must be one of these."""
+        value, band = split_segment(full_name(text))
         if band != ANY and band not in self.bands:
             closest = difflib.get_close_matches(band, self.bands, n=1)
             hint = f"did you mean {join_segment(value, closest[0])!r}? " if closest else ""

@@ -10,12 +10,11 @@ from fraudgate.backtest.comparison import LOOP, Backtest, backtest
 from fraudgate.backtest.report import write_report
 from fraudgate.backtest.rows import backtest_rows, caveats
 from fraudgate.files.formats import format_of
-from fraudgate.files.table import read_table
 from fraudgate.files.times import parse_time
 from fraudgate.files.writing import write_table
 from fraudgate.tuning.from_file import scores_of
 from fraudgate.wording import money, percent
-from fraudgate_stream.offline import load_configured_model, refuse_overwriting
+from fraudgate_stream.offline import check_outputs, load_configured_model, read_history
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.terminal import Steps, plain_console
 
@@ -25,16 +24,15 @@ PERIODS = 4
 def backtest_file(
     file: Path, start: str, out: Path, report: Path, settings: Settings, step: Steps
 ) -> tuple[Backtest, list[str]]:
-    refuse_overwriting([file, settings.model.path], [out, report])
+    check_outputs([file, settings.model.path], [out, report])
     format_of(out)
     since = parse_time("--start", start, settings.fields.microseconds_per_time_unit)
     model = load_configured_model(settings.model, step)
-    step("Reading")
-    table = read_table(file, settings.fields)
+    table, warnings = read_history(file, model, settings, step)
     step("Scoring" if model else "Checking")
     delay = settings.recalibrate.report_delay_days
     rows = backtest_rows(table, scores_of(table, model, step.advance), delay)
-    warnings = caveats(table, rows, since, delay)
+    warnings += caveats(table, rows, since, delay)
     if model:
         warnings.append("If the model was trained on any of these rows, the costs are too low.")
     step("Replaying")

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.files.formats import format_of
-from fraudgate.files.table import read_table
+from fraudgate.files.table import Table, read_table
 from fraudgate.files.writing import write_table
 from fraudgate.models.model import Model
 from fraudgate.models.shelf import find_model
@@ -18,7 +18,14 @@ from fraudgate.policy import Threshold
 from fraudgate.policy_file import write_policy
 from fraudgate.report.thresholds import write_report
 from fraudgate.tuning.assessment import Assessment, assess
-from fraudgate.tuning.from_file import decisions_for, labelled_rows, lookalike_warnings, scores_of
+from fraudgate.tuning.from_file import (
+    decisions_for,
+    labelled_rows,
+    lookalike_warnings,
+    refuse_mixed_scorers,
+    scores_of,
+    unused_cost_warnings,
+)
 from fraudgate.tuning.tune import tune
 from fraudgate_stream.settings import ModelSettings, Settings
 from fraudgate_stream.terminal import Steps
@@ -62,12 +69,12 @@ def tune_file(
     settings: Settings,
     step: Steps,
 ) -> Tuned:
-    refuse_overwriting([file, settings.model.path], [out, report])
+    check_outputs([file, settings.model.path], [out, report])
     model = load_configured_model(settings.model, step)
-    step("Reading")
-    table = read_table(file, settings.fields)
+    table, unused_costs = read_history(file, model, settings, step)
     step("Scoring" if model else "Checking")
     rows, warnings = labelled_rows(table, model, step.advance)
+    warnings += unused_costs
     step("Choosing thresholds")
     blank = settings.blank_policy().replace(
         model=model.hash if model else None, reason=f"tuned on {len(rows):,} transactions"
@@ -85,7 +92,7 @@ def tune_file(
 def predict_file(
     file: Path, thresholds: Path, out: Path, settings: Settings, step: Steps
 ) -> Predicted:
-    refuse_overwriting([file, thresholds, settings.model.path], [out])
+    check_outputs([file, thresholds, settings.model.path], [out])
     format_of(out)
     if settings.model.path:
         step("Loading the model")
@@ -126,9 +133,27 @@ def load_configured_model(configured: ModelSettings, step: Steps) -> Model | Non
     return load_model(find_model(configured.path), configured.optional_inputs)
 
 
-def refuse_overwriting(inputs: list[Path | None], outputs: list[Path]) -> None:
+def read_history(
+    file: Path, model: Model | None, settings: Settings, step: Steps
+) -> tuple[Table, list[str]]:
+    """A file to choose thresholds from, and warnings about costs that apply to none of it."""
+    step("Reading")
+    table = read_table(file, settings.fields)
+    if model is None:
+        refuse_mixed_scorers(table)
+    return table, unused_cost_warnings(table, settings.costs.matrix())
+
+
+def check_outputs(inputs: list[Path | None], outputs: list[Path]) -> None:
+    """Refuse, before any work is done, a file that could not or should not be written."""
     taken = {path.resolve() for path in inputs if path}
     for path in outputs:
+        if path.is_dir():
+            raise FraudgateError(f"{path} is a folder; name a file to write")
+        for parent in filter(Path.is_file, path.parents):
+            raise FraudgateError(
+                f"{parent} is a file, so it cannot hold {path.name}; name a folder"
+            )
         if path.resolve() in taken:
             raise FraudgateError(f"{path} is already used by this command; write to another file")
         taken.add(path.resolve())

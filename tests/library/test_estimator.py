@@ -81,3 +81,13 @@ def test_limits_hold_and_centred_outputs_agree_with_predictions(flag_rate):
 
     assert flag_rate / 2 <= predicted.mean() <= flag_rate
     assert np.array_equal(predicted, tuned.predict_proba(X).argmax(axis=1))
+
+
+@pytest.mark.parametrize("inner", [LogisticRegression(), RidgeClassifier()])
+@pytest.mark.parametrize(("fraud", "good", "named"), [("fraud", "legit", None), ("a", "b", "a")])
+def test_fraud_may_be_the_first_class(inner, fraud, good, named):
+    expected = CostThresholdClassifier(inner).fit(X, Y).predict(X) == 1
+    classifier = CostThresholdClassifier(inner, pos_label=named, centred=True)
+    classifier.fit(X, np.where(Y, fraud, good))
+    assert (classifier.predict(X) == fraud).tolist() == expected.tolist()
+    assert (classifier.decision_function(X) < 0).tolist() == expected.tolist()

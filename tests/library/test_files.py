@@ -164,7 +164,7 @@ def test_features_leave_out_what_would_give_the_label_away(read):
         "2,5,0.5,0,,8,5812,90210,31,false,DE\n"
     )
 
-    features = read(content, segment="mcc").features()
+    features = pl.DataFrame(read(content, segment="mcc").features())
 
     assert features.to_dict(as_series=False) == {
         "amount": [9, 8],
@@ -172,7 +172,7 @@ def test_features_leave_out_what_would_give_the_label_away(read):
         "zip": ["01234", "90210"],
         "age": [None, 31],
         "new": [1, 0],
-        "country": ["NA", "DE"],
+        "country": [None, "DE"],
     }
 
 

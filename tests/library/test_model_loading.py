@@ -20,11 +20,15 @@ from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, StandardSc
 from sklearn.svm import LinearSVC
 from sklearn.tree import DecisionTreeClassifier
 
+from fraudgate import predict_fraud
 from fraudgate.errors import FraudgateError
+from fraudgate.events.transactions import EventScorer
+from fraudgate.files.table import read_table
 from fraudgate.models.load import admit, load_model
 from fraudgate.models.model import Input
 from fraudgate.models.shelf import find_model, hash_of, shelve
 from fraudgate.synthetic import transactions
+from fraudgate.tuning.from_file import scores_of
 
 PAYMENTS = transactions(1500).with_columns(
     mcc=pl.Series(np.resize([5411, 5812, 7995], 1500)),
@@ -83,6 +87,8 @@ class Fussy(ClassifierMixin, BaseEstimator):
         (lambda x: x.assign(amount=x.amount.cumsum() / 1e3), "reads their order"),
         (lambda x: x.assign(amount=x.amount - x.amount.mean()), "aggregates"),
         (lambda x: x.assign(n=x.groupby("amount").amount.transform("size")), "aggregates"),
+        (lambda x: x.assign(amount=x.amount.clip(upper=x.amount.quantile(0.99))), "aggregates"),
+        (lambda x: x.assign(amount=x.amount.clip(lower=x.amount.quantile(0.01))), "aggregates"),
         (lambda x: x.fillna(x.median()), "aggregates"),
         (lambda x: x.drop_duplicates(), "drops or adds rows"),
         (lambda x: x + np.random.default_rng().random(x.shape), "from call to call"),
@@ -231,16 +237,66 @@ def test_bad_rows_are_isolated_at_bounded_cost():
     assert Fussy.calls < 1.2 * 500
 
 
-def test_tables_are_matched_by_name():
+def as_strings(frame):
+    return frame.astype(str)
+
+
+def inverted(frame):
+    return frame.assign(web=~frame.web)
+
+
+def crossed(frame):
+    return (frame.web.astype(str) + "_" + frame.mcc.astype(str)).to_frame("both")
+
+
+@pytest.mark.parametrize("has_example", [True, False])
+@pytest.mark.parametrize(
+    ("function", "columns"),
+    [(as_strings, ["mcc", "web", "floor"]), (inverted, ["mcc", "web"]), (crossed, ["mcc", "web"])],
+)
+def test_custom_steps_see_the_types_they_were_fitted_with(function, columns, has_example, tmp_path):
+    table = TABLE.assign(web=TABLE.channel == "web", floor=TABLE.mcc // 1000 * 1.0)[columns]
+    steps = FunctionTransformer(function), OneHotEncoder(handle_unknown="ignore")
+    estimator = make_pipeline(*steps, LogisticRegression()).fit(table, LABELS)
+    if has_example:
+        estimator.fraudgate_ = {"format": 1, "example": {x: table[x].iloc[0] for x in columns}}
+    expected = estimator.predict_proba(table)[:, 1]
+    path, thresholds = saved(estimator, tmp_path / "model.joblib"), tmp_path / "threshold.json"
+    thresholds.write_text('{"threshold": 0.5}')
+    table.to_csv(tmp_path / "rows.csv", index=False)
+    table.to_parquet(tmp_path / "rows.parquet")
+
+    model = load_model(path)
+
+    for file in ("rows.csv", "rows.parquet"):
+        np.testing.assert_allclose(scores_of(read_table(tmp_path / file), model), expected)
+    np.testing.assert_allclose(predict_fraud(table, path, thresholds).fraud_probability, expected)
+    scorer = EventScorer(model, "score", {})
+    events = scorer.score(scorer.decoder.from_objects(table.to_dict("records")))
+    np.testing.assert_allclose(events.scores, expected)
+
+
+def test_a_gap_in_whole_numbers_leaves_other_rows_as_they_were():
+    estimator = custom(as_strings, ["mcc"], OneHotEncoder(handle_unknown="ignore"))
+    estimator.fraudgate_ = {"format": 1, "example": {"mcc": 5411}}
+    scores = admit(estimator, "hash").score(np.array([[5411], [np.nan], [0.5]])).values
+    assert scores[0] == estimator.predict_proba(pd.DataFrame({"mcc": [5411]}))[0, 1]
+
+
+def test_a_step_that_expects_datetimes_is_told_how_to_parse_them():
+    table = TABLE[["time"]].apply(pd.to_datetime)
+    hour = FunctionTransformer(lambda x: x.time.dt.hour.to_frame())
+    with pytest.raises(FraudgateError, match=r"pandas\.to_datetime"):
+        admit(make_pipeline(hour, LogisticRegression()).fit(table, LABELS), "hash")
+
+
+def test_files_are_matched_to_inputs_by_name(tmp_path):
     table = TABLE[TWO].set_axis(["amount", "card.ratio"], axis=1)
-    model = admit(DecisionTreeClassifier(max_depth=4).fit(table, LABELS), "hash")
-    flat = pl.from_pandas(table)
+    estimator = DecisionTreeClassifier(max_depth=4).fit(table, LABELS)
     nested = PAYMENTS.select(card=pl.struct(ratio="spend_ratio"), Amount=pl.format(" {}", "amount"))
-    assert model.score_frame(nested).values.tolist() == model.score_frame(flat).values.tolist()
-    with pytest.raises(FraudgateError, match=r"lacks: card\.ratio"):
-        model.score_frame(PAYMENTS)
-    with pytest.raises(FraudgateError, match="row 2, column 'amount' is not a number"):
-        model.score_frame(pl.DataFrame({"amount": ["1", "lots"], "card.ratio": [1, 2]}))
+    nested.write_parquet(file := tmp_path / "nested.parquet")
+    scores = scores_of(read_table(file), admit(estimator, "hash"))
+    np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
 
 
 def test_the_shelf_finds_models_by_content(tmp_path):

@@ -5,9 +5,12 @@ from pathlib import Path
 
 import joblib
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 from typer.testing import CliRunner
 
 from fraudgate import CostMatrix, FraudgateError, optimal_threshold_by_cost, read_policy
@@ -157,6 +160,81 @@ def test_thresholds_stay_with_the_model_they_were_tuned_for(history):
 def test_no_command_writes_over_its_input():
     with pytest.raises(FraudgateError, match="write to another file"):
         run("predict", "history.csv", "--out", "./history.csv")
+
+
+BACKTEST = ("backtest", "--start", "2023-11-22")
+
+
+@pytest.mark.parametrize(
+    ("command", "cause"),
+    [
+        (("tune", "--out", "."), "is a folder"),
+        (("tune", "--report", ".."), "is a folder"),
+        (("tune", "--out", "history.csv/threshold.json"), "history.csv is a file"),
+        (("predict", "--out", "."), "is a folder"),
+        (("predict", "--out", "out.csv", "--thresholds", "."), "directory"),
+        ((*BACKTEST, "--out", "."), "is a folder"),
+        (("train", "--out", "history.csv"), "history.csv is a file"),
+    ],
+)
+def test_a_folder_is_not_taken_for_a_file_nor_the_reverse(command, cause):
+    with pytest.raises(FraudgateError, match=cause):
+        run(*command, "history.csv")
+
+
+@pytest.mark.parametrize(
+    ("name", "full"), [("100-250", "*/100-250"), ("1000+", "*/1000+"), ("default", "*/*")]
+)
+def test_costs_name_segments_as_thresholds_do(name, full):
+    assert CostMatrix(segments={name: {"cost_fp": 500}}).tariffs(full).fp.fee == 500
+
+
+def test_costs_that_apply_to_no_row_are_pointed_out(monkeypatch):
+    Path("costs.toml").write_text("[costs.segments.Travel]\ncost_fp = 500")
+    tune = ("tune", "history.csv", "--config", "costs.toml")
+
+    assert "No row has 'Travel'" in run_json(*tune)["warnings"][0]
+    monkeypatch.delenv("FRAUDGATE_FIELDS__SEGMENT")
+    with pytest.raises(FraudgateError, match=r"\[fields\] segment"):
+        run(*tune)
+
+
+@pytest.mark.parametrize("command", [("tune",), BACKTEST])
+def test_the_scores_of_two_scorers_are_not_pooled(history, command, monkeypatch):
+    monkeypatch.setenv("FRAUDGATE_FIELDS__MODEL", "scorer")
+    history.with_columns(scorer=pl.Series(["v1", "v2"] * 3000)).write_csv("mixed.csv")
+
+    with pytest.raises(FraudgateError, match="2 scorers, such as 'v1' and 'v2'"):
+        run(*command, "mixed.csv")
+
+
+@pytest.mark.parametrize(
+    ("time", "gaps"),
+    [(pl.when(pl.int_range(pl.len()) != 5).then("time"), 1), (pl.lit("09:30:00"), 6000)],
+)
+def test_times_are_optional(history, time, gaps):
+    history.with_columns(time=time).write_csv("rows.csv")
+
+    run("tune", "rows.csv")
+    run("predict", "rows.csv", "--out", "out.parquet")
+
+    assert pl.read_parquet("out.parquet")["time"].null_count() == gaps
+
+
+def test_a_word_for_no_value_is_a_gap_unless_the_model_learned_it(monkeypatch):
+    countries = pd.DataFrame({"country": ["NA", "DE", np.nan]})
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    joblib.dump(model.fit(countries, [0, 0, 1]), "model.joblib")
+    monkeypatch.setenv("FRAUDGATE_MODEL__PATH", "model.joblib")
+    monkeypatch.delenv("FRAUDGATE_FIELDS__SEGMENT")
+    Path("threshold.json").write_text('{"threshold": 0.5}')
+
+    sent = messages("replay", content="id,amount,country\n1,5,NA\n2,5,DE\n3,5,NULL\n")
+    run("predict", "rows.csv", "--out", "out.parquet")
+
+    assert [each["country"] for each in sent] == ["NA", "DE", None]
+    scores = pl.read_parquet("out.parquet")["fraud_probability"]
+    assert np.allclose(scores, model.predict_proba(countries)[:, 1])
 
 
 def test_replay_nests_fields_and_keeps_labels_back():

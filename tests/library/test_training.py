@@ -14,7 +14,7 @@ from fraudgate.models.load import admit, load_model
 from fraudgate.policy_file import read_policy
 from fraudgate.synthetic import transactions
 from fraudgate.training.features import choose_features
-from fraudgate.training.fit import fit_model
+from fraudgate.training.fit import fit
 from fraudgate.training.train import train
 from fraudgate_stream.cli.training import app
 from fraudgate_stream.settings import Settings
@@ -104,6 +104,8 @@ def test_a_file_of_only_numbers_without_times_and_with_blank_labels(tmp_path):
         (pl.when(FRAUD).then(pl.lit("stolen")), "label away", True),
         (pl.when(FRAUD).then("amount").otherwise(0), "label away", True),
         (pl.when(FRAUD).then(pl.col("time").cast(pl.String)), "label away", True),
+        (pl.when(FRAUD & (ROW % 10 < 7)).then(pl.lit("10.4")), "label away", True),
+        (pl.when(FRAUD & (ROW % 10 < 3)).then("amount").otherwise(0), "label away", True),
         (FRAUD + pl.col("merchant_risk"), "", True),
         (pl.col("time").dt.epoch("s").cast(pl.Float64), "moves with time", False),
         (pl.col("time").dt.date().cast(pl.String), "do not recur", False),
@@ -122,9 +124,35 @@ def test_columns_are_judged_by_how_they_behave(column, left_out, warned):
     assert "suspect" in choose_features(candidates, IS_FRAUD, keep=["suspect"]).inputs
 
 
+@pytest.mark.parametrize(
+    ("name", "column", "is_input"),
+    [
+        ("source", pl.when(FRAUD | (ROW % 20 == 0)).then(pl.lit("review")), False),
+        ("source", pl.col("channel"), True),
+        ("Final", (~FRAUD & (ROW % 2 == 0)).cast(pl.Float64), False),
+        ("final", pl.col("merchant_risk"), True),
+    ],
+)
+def test_what_describes_a_label_is_not_learned_from(name, column, is_input):
+    candidates = PAYMENTS.select("amount", column.alias(name))
+    assert (name in choose_features(candidates, IS_FRAUD).inputs) == is_input
+    assert name in choose_features(candidates, IS_FRAUD, keep=[name]).inputs
+
+
+def test_a_stray_word_among_numbers_is_named(tmp_path):
+    ratio = pl.when(ROW == 7).then(pl.lit("?")).otherwise(pl.col("spend_ratio").cast(pl.String))
+    PAYMENTS.with_columns(spend_ratio=ratio).write_csv(file := tmp_path / "payments.csv")
+    with pytest.raises(FraudgateError, match=r"row 9, column 'spend_ratio': '\?' is not a number"):
+        train(read_table(file), Settings().blank_policy(), Settings().limits)
+
+
 def test_simulated_drift_raises_scores_but_not_the_fraud_rate():
     steady, drifted = (transactions(10_000, seed=1, drift_from=share) for share in (None, 0.5))
-    model = admit(fit_model(transactions(30_000)), "hash")
+    past = transactions(30_000)
+    features = past.drop("id", "time", "is_fraud", "label_time").select(
+        (pl.selectors.numeric() | pl.selectors.boolean()).cast(pl.Float64), pl.selectors.string()
+    )
+    model = admit(fit(features, past["is_fraud"].to_numpy()), "hash")
     before, after = (logit(model.score_frame(frame).values) for frame in (steady, drifted))
     assert before[:5000].tolist() == after[:5000].tolist()
     assert np.median(after[5000:]) - np.median(before[5000:]) == pytest.approx(2, abs=0.4)

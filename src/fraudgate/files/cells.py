@@ -1,12 +1,18 @@
 """Columns as people spell them, turned into numbers, yes-or-no values and names."""
 
+from collections.abc import Collection
+
 import polars as pl
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
+# Among words, letter case tells an export's gap from a category such as "none".
+MISSING_TEXT = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N"}
 YES = ["1", "true", "t", "yes", "y", "fraud", "fraudulent"]
 NO = ["0", "false", "f", "no", "n", "legit", "legitimate", "genuine", "not fraud", "non-fraud"]
 LARGEST_EXACT_FLOAT = 2**53
 AMBIGUOUS = "may hold decimals or thousands; save the column with no thousands separator"
+CODE = r"^(?:0\d|\+\d+$|\d{16,}$)"  # a postcode, a phone or a card: a number would lose characters
+MOST_STRAY_SHARE, MOST_STRAY_WORDS, LEAST_DISTINCT_NUMBERS = 0.1, 3, 20
 
 
 class BadCell(Exception):
@@ -45,6 +51,24 @@ def tidied(column: pl.Series) -> pl.Series:
     """Lower-case text in plain characters, with each way of writing "no value" as null."""
     text = as_text(column).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
     return text.set(text.is_in(MISSING).fill_null(False), None)
+
+
+def with_gaps(text: pl.Series, categories: Collection[str] = ()) -> pl.Series:
+    """Null for each word that means "no value", unless it is one of the categories."""
+    return text.set(text.is_in(list(MISSING_TEXT.difference(categories))).fill_null(False), None)
+
+
+def stray_words(text: pl.Series) -> pl.Series:
+    """Marks the few cells, such as `?`, that keep a column of quantities from being numbers."""
+    is_word = ~text.str.contains(r"^[+-]?\p{Sc}?[\d.,]*\d(?:[eE][+-]?\d+)?$")
+    words, numbers = text.filter(is_word), text.filter(~is_word)
+    are_strays = (
+        len(words) <= MOST_STRAY_SHARE * len(numbers)
+        and words.n_unique() <= MOST_STRAY_WORDS
+        and numbers.n_unique() >= LEAST_DISTINCT_NUMBERS
+        and not numbers.str.contains(CODE).any()
+    )
+    return is_word & are_strays
 
 
 def as_numbers(column: pl.Series) -> pl.Series:
@@ -95,8 +119,8 @@ def as_flags(column: pl.Series) -> pl.Series:
 
 def as_written(text: pl.Series) -> pl.Series:
     """Text of unknown meaning as whole numbers, numbers or booleans, if all of it reads so."""
-    if text.str.contains(r"^(?:0\d|\+\d+$|\d{16,}$)").any():
-        return text  # a postcode, a phone or a card: as a number it would lose characters
+    if text.str.contains(CODE).any():
+        return text
     sample = text.drop_nulls().head(100)
     if sample.cast(pl.Int64, strict=False).null_count() == 0:
         whole = text.cast(pl.Int64, strict=False)

@@ -1,7 +1,7 @@
 """The one reader behind every command that takes a file."""
 
 import difflib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
 import polars as pl
@@ -12,7 +12,7 @@ from fraudgate.files import cells
 from fraudgate.files.delimited import FORMULA
 from fraudgate.files.formats import read_sheet
 from fraudgate.files.sheet import Sheet, loosely
-from fraudgate.files.times import as_times
+from fraudgate.files.times import as_times, has_no_dates
 from fraudgate.schema import Floats
 
 ROLES = ("id", "amount", "time", "segment", "score", "model", "label", "label_time")
@@ -84,6 +84,14 @@ class Table:
     def times(self) -> pl.Series:
         return self.datetimes(self.fields.time, required=True)
 
+    def optional_times(self) -> pl.Series | None:
+        """Null where blank, and None if the file does not say on which days its rows fell."""
+        name = self.fields.time
+        if not self.has(name) or has_no_dates(self._column(name)):
+            return None
+        times = self.datetimes(name)
+        return None if times.null_count() == len(times) else times
+
     def label_times(self) -> pl.Series:
         """When each label became known; null where blank."""
         return self.datetimes(self.fields.label_time)
@@ -102,6 +110,11 @@ class Table:
         convert = cells.as_name if name == self.fields.segment else cells.as_text
         return self._read(name, convert)
 
+    def words(self, name: str, categories: Collection[str] = ()) -> pl.Series:
+        """A model's text input. In CSV, `NULL` and its like are gaps unless they are categories."""
+        text = self.texts(name)
+        return cells.with_gaps(text, categories) if self._sheet.separator else text
+
     def flags(self, name: str) -> pl.Series:
         return self._read(name, cells.as_flags)
 
@@ -116,23 +129,21 @@ class Table:
             return self.texts(name)
         return self._read(name, cells.as_written if self._sheet.separator else lambda same: same)
 
-    def features(self, names: Iterable[str] | None = None) -> pl.DataFrame:
-        """Columns for a model, each as Float64 or String.
+    def features(self, exclude: Collection[str] = ()) -> Iterator[pl.Series]:
+        """The columns that a model may learn from, each as Float64 or String.
 
-        By default all that may be inputs: the amount, the segment field, and any number, boolean
-        or text that `[fields]` does not name.
+        They are the amount, the segment field, and any number, boolean or text that `[fields]`
+        does not name.
         """
-        if names is None:
-            usable = (None, "amount", "segment")
-            names = (name for name in self.columns if self._role_of.get(name) in usable)
-        columns = []
-        for name in names:
-            column = self.numbers(name) if name == self.fields.amount else self.typed(name)
+        for name in self.columns:
+            role = self._role_of.get(name)
+            if name in exclude or role not in (None, "amount", "segment"):
+                continue
+            column = self.numbers(name) if role == "amount" else self.typed(name)
             if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-                columns.append(cells.as_numbers(column))
+                yield cells.as_numbers(column)
             elif column.dtype in (pl.String, pl.Categorical, pl.Enum):
-                columns.append(column.cast(pl.String))
-        return pl.DataFrame(columns)
+                yield column if role == "segment" else self.words(name)
 
     def place(self, index: int) -> str:
         return f"{self.path}, row {self._sheet.row_numbers[index]}"

@@ -46,6 +46,13 @@ def as_times(column: pl.Series, microseconds_per_unit: float) -> pl.Series:
     return _from_words(text)
 
 
+def has_no_dates(column: pl.Series) -> bool:
+    """Whether a column is blank, or holds only times of day."""
+    if column.dtype in (pl.Datetime, pl.Date) or column.dtype.is_numeric():
+        return column.null_count() == len(column)
+    return as_text(column).str.contains(r"(?i)^\s*(?:\d\d?:\d\d[\d:.]* ?(?:[ap]m)?)?\s*$").all()
+
+
 def parse_time(option: str, text: str, microseconds_per_unit: float) -> datetime:
     """One time that a person typed, in any spelling that a file may use."""
     try:

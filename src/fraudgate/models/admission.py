@@ -5,12 +5,15 @@ from typing import Any
 import numpy as np
 
 from fraudgate.errors import FraudgateError
+from fraudgate.files.cells import YES
 from fraudgate.models.plain import PlainScorer, WrongRowCount
 from fraudgate.models.probes import Probes, take
+from fraudgate.schema import Floats
 
-FRAUD_CLASSES = {"1", "1.0", "true", "t", "yes", "y", "fraud", "fraudulent"}
 ROWS = 96
 ROWS_ALONE = 12
+ROWS_IN_A_CROWD = 24
+CROWD = 200
 TOLERANCE = 1e-6  # single precision, whose rounding may vary with a batch's size
 
 
@@ -24,7 +27,7 @@ def positive_class(estimator: Any) -> int:
     if not hasattr(estimator, "classes_"):
         raise FraudgateError("it has not been fitted")
     classes = np.asarray(estimator.classes_).tolist()
-    is_fraud = [str(name).strip().lower() in FRAUD_CLASSES for name in classes]
+    is_fraud = [str(name).strip().lower().removesuffix(".0") in YES for name in classes]
     if sorted(is_fraud) != [False, True] or 2 in classes:
         raise FraudgateError(
             f"its classes are {classes[:5]}, so it is unclear which means fraud; "
@@ -41,9 +44,10 @@ def check_rows_are_independent(plain: PlainScorer, probes: Probes) -> None:
         raise FraudgateError("it gave no score between 0 and 1 for any of the rows tried")
     rows = np.append(rows, rows[0])  # a duplicate, for steps that drop them
 
-    def scores(chosen: Any) -> Any:
+    def scores(chosen: Any, other_numbers: Floats | None = None) -> Any:
+        own, words = take(numbers, texts, chosen)
         try:
-            return plain.predict(*take(numbers, texts, chosen))
+            return plain.predict(own if other_numbers is None else other_numbers, words)
         except WrongRowCount:
             raise FraudgateError(
                 "it gives fewer or more scores than rows; remove the step that drops or adds rows"
@@ -64,8 +68,17 @@ def check_rows_are_independent(plain: PlainScorer, probes: Probes) -> None:
             "its scores change when a batch is shuffled: a step sorts rows or reads their order",
         )
     alone = order if plain.hints.custom_code else order[:ROWS_ALONE]
-    require(
-        [scores([row])[0] for row in rows[alone]],
-        batch[alone],
-        "it scores a row differently alone and in a batch: a step aggregates over rows",
-    )
+    aggregates = "it scores a row differently alone and in a batch: a step aggregates over rows"
+    require([scores([row])[0] for row in rows[alone]], batch[alone], aggregates)
+    # A step that clips at a batch's quantile shows itself only on a row that stands out.
+    for usual in _low_and_high(numbers[rows]) if plain.hints.custom_code else ():
+        for at in order[:ROWS_IN_A_CROWD]:
+            crowd = np.vstack([numbers[rows[at]], np.tile(usual, (CROWD - 1, 1))])
+            if not np.isnan(score := scores([rows[at]] * CROWD, crowd)[0]):
+                require(score, batch[at], aggregates)
+
+
+def _low_and_high(numbers: Floats) -> Floats:
+    """A row of each column's small values, and one of its large values."""
+    ranked = np.sort(np.nan_to_num(numbers), axis=0)
+    return ranked[[len(ranked) // 10, len(ranked) * 9 // 10]]

@@ -38,6 +38,15 @@ class Hints:
     def values(self, name: str) -> list[Any]:
         return self.categories.get(name) or self.usual[name]
 
+    def words(self, name: str) -> frozenset[str]:
+        """The text that the model is known to expect in a column."""
+        if name in self.categories:
+            return frozenset(x for x in self.categories[name] if isinstance(x, str))
+        words = {x for x in self.custom_constants() if isinstance(x, str)}
+        # Custom code may join a boolean to other text, as in "travel_True".
+        learned = " ".join(str(x) for known in self.categories.values() for x in known)
+        return frozenset(words | {x for x in ("True", "False") if x in learned})
+
     def custom_constants(self) -> list[Any]:
         """Words and numbers that the user's own steps hold, such as the keys of a mapping."""
         return list(dict.fromkeys(x for code in self.custom_code for x in _constants(code, 5)))

@@ -26,6 +26,10 @@ GIVE_AN_EXAMPLE = (
     'before saving it, set model.fraudgate_ = {"format": 1, "example": ROW}, where ROW is a dict '
     "of every column it was fitted with, in order, and an ordinary value for each"
 )
+PARSE_TIMES = (
+    "Times reach a model as text, as they come in events, so have the step parse them: "
+    'pandas.to_datetime(X["time"], format="ISO8601", utc=True).dt'
+)
 
 
 def find_inputs(
@@ -44,9 +48,9 @@ def find_inputs(
     # Row i has its gap in input i.
     gaps = {name: [None if name == other else row[name] for other in names] for name in names}
     inputs = _inputs(row)
-    failures = trial.scorer(inputs)(*as_batch(inputs, gaps)).failures
+    failures = trial.scorer(row)(*as_batch(inputs, gaps)).failures
     infinite = {name: [x if isinstance(x, str) else math.inf] for name, x in row.items()}
-    takes_infinity = not trial.scorer(inputs)(*as_batch(inputs, infinite)).failures
+    takes_infinity = not trial.scorer(row)(*as_batch(inputs, infinite)).failures
     return [
         each._replace(nullable=at not in failures, takes_infinity=takes_infinity)
         for at, each in enumerate(inputs)
@@ -74,6 +78,7 @@ def _guesses(hints: Hints, names: list[str]) -> Iterator[dict[str, Any]]:
     keys = [word for word in words if word not in names][:MAX_KEYS]
     guesses = (hinted | {name: key} for name in doubted if name in words for key in keys)
     yield from islice(guesses, MAX_GUESSES // 2)
+    yield from (hinted | {name: True} for name in doubted[:MAX_KEYS])
     for count in range(1, len(names) + 1):
         for flipped in combinations(doubted, count):
             yield hinted | {
@@ -85,8 +90,8 @@ class _Trial:
     def __init__(self, estimator: Any, positive: int, hints: Hints) -> None:
         self._estimator, self._positive, self._hints = estimator, positive, hints
 
-    def scorer(self, inputs: list[Input]) -> PlainScorer:
-        return PlainScorer(self._estimator, self._hints, inputs, self._positive)
+    def scorer(self, row: dict[str, Any]) -> PlainScorer:
+        return PlainScorer(self._estimator, self._hints, _inputs(row), self._positive, row)
 
     def first_working(self, rows: Iterator[dict[str, Any]]) -> dict[str, Any]:
         errors = []
@@ -97,6 +102,8 @@ class _Trial:
                 errors.append(f"{type(error).__name__}: {' '.join(str(error).split())[:300]}")
             else:
                 return row
+        if any(".dt accessor" in error for error in errors):
+            raise FraudgateError(f"a step expects a column of datetimes. {PARSE_TIMES}")
         raise FraudgateError(
             f"it failed on each single row that was tried ({errors[0]}). A step that needs a whole "
             f"table, such as pandas.get_dummies, must be replaced; otherwise, {GIVE_AN_EXAMPLE}"
@@ -138,4 +145,4 @@ class _Trial:
 
     def _predict(self, row: dict[str, Any], columns: dict[str, list[Any]]) -> Floats:
         inputs = _inputs(row)
-        return self.scorer(inputs).predict(*as_batch(inputs, columns))
+        return self.scorer(row).predict(*as_batch(inputs, columns))

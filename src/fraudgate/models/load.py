@@ -3,11 +3,13 @@
 import io
 import warnings
 from collections.abc import Collection
+from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import joblib
-from pydantic import ValidationError
+import numpy as np
+from pydantic import BeforeValidator, ValidationError
 from sklearn.exceptions import InconsistentVersionWarning
 
 from fraudgate.errors import FraudgateError, describe_invalid
@@ -24,12 +26,19 @@ from fraudgate.models.structure import use_one_job
 from fraudgate.schema import Document
 
 
+def _plain(value: object) -> object:
+    """A row taken from a data frame holds numpy's numbers and pandas' times."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    return value.item() if isinstance(value, np.generic) else value
+
+
 class Notes(Document):
     """What a model may say of itself, in a plain dict under its attribute `fraudgate_`."""
 
     format: Literal[1] = 1
     optional: tuple[str, ...] = ()
-    example: dict[str, str | float] | None = None
+    example: dict[str, Annotated[str | bool | int | float, BeforeValidator(_plain)]] | None = None
 
 
 def load_model(path: str | Path, optional: Collection[str] = ()) -> Model:
@@ -49,12 +58,13 @@ def admit(estimator: Any, content_hash: str, optional: Collection[str] = ()) -> 
     # The setting outlives any one model, so it may name inputs that this one lacks or needs.
     may_be_absent = {*optional, *notes.optional}
     inputs = tuple(x._replace(optional=x.nullable and x.name in may_be_absent) for x in found)
-    plain = PlainScorer(estimator, hints, inputs, positive)
+    plain = PlainScorer(estimator, hints, inputs, positive, probes.example)
     check_rows_are_independent(plain, probes)
+    words = {each.name: hints.words(each.name) for each in inputs if each.kind == "text"}
     try:
-        return Model(content_hash, inputs, compile_model(plain, probes))
+        return Model(content_hash, inputs, compile_model(plain, probes), words=words)
     except Unsupported as reason:
-        return Model(content_hash, inputs, plain, str(reason))
+        return Model(content_hash, inputs, plain, str(reason), words)
 
 
 def _unpickle(content: bytes) -> Any:

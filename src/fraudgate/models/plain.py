@@ -2,20 +2,22 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from threadpoolctl import ThreadpoolController
 
+from fraudgate.files.cells import LARGEST_EXACT_FLOAT
 from fraudgate.models.hints import Hints
 from fraudgate.models.model import Input, Scores, Texts
 from fraudgate.models.probes import take
 from fraudgate.models.reasons import GAP, NOT_A_PROBABILITY, RAISED, UNUSABLE
-from fraudgate.schema import Floats, Ints
+from fraudgate.schema import Bools, Floats, Ints
 
 # A batch that raises is cut into this many parts, and so on down. One bad row in 5,000 then costs
 # some 35 calls, and a batch of nothing but bad rows little more than one call a row.
@@ -35,6 +37,7 @@ class PlainScorer:
     hints: Hints
     inputs: Sequence[Input]
     positive: int  # the column of `predict_proba` that means fraud
+    example: Mapping[str, Any]  # a row whose values have the types that the model was fitted with
 
     def __call__(self, numbers: Floats, texts: Texts) -> Scores:
         values, failures = np.full(len(numbers), math.nan), self._refusals(numbers, texts)
@@ -55,16 +58,35 @@ class PlainScorer:
         return Scores(values, failures)
 
     def predict(self, numbers: Floats, texts: Texts) -> Floats:
-        """One call of `predict_proba`, whose warnings are dropped since they may quote values."""
+        """Custom code can tell 1.0 from 1 and True, so it is given the types it was fitted with.
+
+        A value that its type cannot hold, such as a gap, stays a float. Its row is scored apart,
+        so as not to change the type that other rows are seen in.
+        """
+        names = self._names("number") if self.hints.custom_code else []
+        types = {at: type(self.example[name]) for at, name in enumerate(names)}
+        exact = [at for at, kind in types.items() if kind in (bool, int)]
+        if not exact:
+            return self._predict_proba(self._frame(numbers, texts))
+        fits = np.column_stack([_holds(types[at], numbers[:, at]) for at in exact])
+        patterns, group_of = np.unique(fits, axis=0, return_inverse=True)
+        scores = np.empty(len(numbers))
+        for group, pattern in enumerate(patterns):
+            rows = np.flatnonzero(group_of == group)
+            restored = {names[at]: types[at] for at in compress(exact, pattern)}
+            frame = self._frame(*take(numbers, texts, rows))
+            scores[rows] = self._predict_proba(frame.astype(restored))
+        return scores
+
+    def _predict_proba(self, frame: pd.DataFrame) -> Floats:
+        """The model's warnings are dropped, since they may quote values."""
         with _thread_pools().limit(limits=1), warnings.catch_warnings(action="ignore"):
-            scores = np.asarray(
-                self.estimator.predict_proba(self.frame(numbers, texts)), np.float64
-            )
-        if len(scores) != len(numbers):
+            scores = np.asarray(self.estimator.predict_proba(frame), np.float64)
+        if len(scores) != len(frame):
             raise WrongRowCount
         return scores[:, self.positive]
 
-    def frame(self, numbers: Floats, texts: Texts) -> pd.DataFrame:
+    def _frame(self, numbers: Floats, texts: Texts) -> pd.DataFrame:
         columns: dict[str, Any] = dict(zip(self._names("number"), numbers.T, strict=True))
         for name, words in zip(self._names("text"), texts, strict=True):
             columns[name] = self._as_objects(name, words)
@@ -100,3 +122,10 @@ class PlainScorer:
                     r: GAP.format(name) for r, x in enumerate(words) if x is None
                 } | failures
         return failures
+
+
+def _holds(kind: type, values: Floats) -> Bools:
+    if kind is bool:
+        return np.isin(values, (0, 1))
+    is_whole: Bools = values == values.round()
+    return is_whole & (np.abs(values) <= LARGEST_EXACT_FLOAT)

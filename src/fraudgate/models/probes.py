@@ -67,6 +67,8 @@ class Probes:
         known = [value for value in known if not isinstance(value, str)]
         if known and each.name in self.hints.categories:
             return np.array(known, np.float64)
+        if isinstance(example, bool):
+            return np.array([0.0, 1.0])
         edges = self.edges.get(each.name, np.empty(0))
         edges = edges[np.abs(edges) < 1e30]
         singles = edges.astype(np.float32)
@@ -74,4 +76,7 @@ class Probes:
             np.nextafter(x, x + side * math.inf) for x in (edges, singles) for side in (-1, 1)
         ]
         scaled = np.outer([example, *known], [0.5, 1, 1.5]).ravel()
-        return np.concatenate([ANY_SIZE, scaled, edges, singles, *beside])
+        usual = np.concatenate([ANY_SIZE, scaled])
+        if isinstance(example, int) and self.hints.custom_code:
+            usual = usual.round()
+        return np.concatenate([usual, edges, singles, *beside])

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fraudgate.costs import CostMatrix
 from fraudgate.errors import FraudgateError
+from fraudgate.files.cells import NO, YES
 from fraudgate.learning.settings import Limits
 from fraudgate.optimise.limits import optimal_threshold_within_limits
 from fraudgate.optimise.rows import Details
@@ -30,7 +31,8 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
     """Tune a binary classifier's threshold exactly, on scores it was not trained on.
 
     `cv`, `refit`, `response_method`, `n_jobs` and `random_state` mean what they do in
-    `TunedThresholdClassifierCV`. Fraud is the second of `classes_`.
+    `TunedThresholdClassifierCV`. Fraud is `pos_label`. By default it is the class that words such
+    as "fraud" and "legit" point to, or else the second of `classes_`.
 
     As there, `predict_proba` and `decision_function` are the inner estimator's, to be compared
     with `best_threshold_`. With `centred=True` they are instead moved, in the same order, so that
@@ -45,6 +47,7 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         *,
         cost: CostMatrix | None = None,
         limits: Limits | None = None,
+        pos_label: Any = None,
         cv: Any = None,
         refit: bool = True,
         response_method: str = "auto",
@@ -55,6 +58,7 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         self.estimator = estimator
         self.cost = cost
         self.limits = limits
+        self.pos_label = pos_label
         self.cv = cv
         self.refit = refit
         self.response_method = response_method
@@ -94,7 +98,7 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
 
         weights = of_tested(params.get("sample_weight"))
         self.best_threshold_, cost = optimal_threshold_within_limits(
-            labels[tested] == self.classes_[1],
+            labels[tested] == self.classes_[self._fraud_at],
             scores,
             self.cost,
             limits=self.limits or Limits(),
@@ -137,15 +141,26 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
             return hasattr(self.estimator, "predict_proba")
         return self.response_method == "predict_proba"
 
+    @property
+    def _fraud_at(self) -> int:
+        classes = self.classes_.tolist()
+        if self.pos_label is not None:
+            if self.pos_label not in classes:
+                raise FraudgateError(f"pos_label is {self.pos_label!r}, not one of {classes}")
+            return int(classes.index(self.pos_label))
+        first, second = (str(name).strip().lower() for name in classes)
+        return 0 if not first.isdigit() and (first in YES or second in NO) else 1
+
     def _response(self, estimator: Any, X: Any) -> Floats:
         if self._uses_probabilities:
-            return np.asarray(estimator.predict_proba(X)[:, 1], np.float64)
-        return np.asarray(estimator.decision_function(X), np.float64)
+            return np.asarray(estimator.predict_proba(X)[:, self._fraud_at], np.float64)
+        towards_second = np.asarray(estimator.decision_function(X), np.float64)
+        return towards_second if self._fraud_at else -towards_second
 
     def predict(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)
         is_fraud = self._response(self.estimator_, X) >= self.best_threshold_
-        return self.classes_.take(is_fraud.astype(np.int64))
+        return self.classes_.take(np.where(is_fraud, self._fraud_at, 1 - self._fraud_at))
 
     @available_if(_estimator_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
@@ -165,6 +180,10 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         return np.log(self.predict_proba(X))
 
     def _margin(self, X: Any) -> Floats:
+        """Positive for the second class, as scikit-learn has it."""
+        return self._fraud_margin(X) if self._fraud_at else -self._fraud_margin(X)
+
+    def _fraud_margin(self, X: Any) -> Floats:
         """Rises with the score from -1 to 1, and is positive exactly where a row is flagged."""
         scores = self._response(self.estimator_, X)
         if np.isinf(self.best_threshold_):

@@ -7,12 +7,15 @@ import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
+from fraudgate.files.cells import NO, YES, tidied
+from fraudgate.files.sheet import loosely
 from fraudgate.schema import Bools
 
 SAMPLE_ROWS = 100_000
 CLOCK_CORRELATION = 0.98
 LEAST_RECURRENCE = 0.05
 LEAK_PRECISION, LEAK_RECALL, LEAK_FRAUDS = 0.95, 0.8, 5
+PARTIAL_LEAK_RECALL = 0.1
 
 
 class Choice(NamedTuple):
@@ -30,7 +33,9 @@ def choose_features(
     for whole in candidates:
         column, name = whole[sample], whole.name
         reason = None if name in keep else _why_useless(whole)
-        if _gives_label_away(column, is_fraud[sample]):
+        if name not in keep and _describes_the_label(column, is_fraud[sample]):
+            reason = "it describes the label, not the payment"
+        elif _marks_only_frauds(whole, is_fraud) or _gives_label_away(column, is_fraud[sample]):
             # If good payments nearly all share one value, the column was filled in after the fact.
             good = column.filter(~is_fraud[sample])
             if name not in keep and good.unique_counts().sort()[-1] >= 0.99 * len(good):
@@ -70,6 +75,24 @@ def _why_useless(column: pl.Series) -> str | None:
         ):
             return "it moves with time, like a counter or a clock"
     return None
+
+
+def _describes_the_label(column: pl.Series, is_fraud: Bools) -> bool:
+    """Whether this is the `final` or `source` of a label, and not a feature of the same name."""
+    if loosely(column.name) == "final":
+        return tidied(column).is_in(YES + NO).all()
+    if loosely(column.name) == "source":
+        is_filled = column.is_not_null().to_numpy()
+        return bool(2 * is_filled[~is_fraud].mean() < is_filled[is_fraud].mean())
+    return False
+
+
+def _marks_only_frauds(column: pl.Series, is_fraud: Bools) -> bool:
+    """Whether good payments share one value or a gap, from which a fair share of frauds differ."""
+    usual = column.filter(~is_fraud).head(100).mode().sort()[0]
+    differs = (column.is_not_null() if usual is None else column.ne_missing(usual)).to_numpy()
+    least = max(LEAK_FRAUDS, LEAK_PRECISION * differs.sum(), PARTIAL_LEAK_RECALL * is_fraud.sum())
+    return bool(np.sum(differs & is_fraud) >= least)
 
 
 def _gives_label_away(column: pl.Series, is_fraud: Bools) -> bool:

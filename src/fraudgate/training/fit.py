@@ -12,25 +12,12 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OrdinalEncoder
 from threadpoolctl import threadpool_limits
 
-from fraudgate.fields import Fields
 from fraudgate.schema import Bools
-from fraudgate.training.features import choose_features
 
 MAX_CATEGORIES = 250  # the boosting takes 255 at most
 LEAST_CATEGORY_ROWS = 10
 GAP = "(missing)"
 ROWS_WORTH_THREADS = 100_000
-
-
-def fit_model(transactions: pl.DataFrame, fields: Fields | None = None) -> Any:
-    """Fit on all the rows of a frame, in time order, whose label column is boolean or 0/1."""
-    fields = fields or Fields()
-    is_fraud = transactions[fields.label].cast(pl.Boolean).to_numpy()
-    roles = fields.id, fields.time, fields.score, fields.model, fields.label, fields.label_time
-    candidates = transactions.drop(filter(None, roles), strict=False).select(
-        (pl.selectors.numeric() | pl.selectors.boolean()).cast(pl.Float64), pl.selectors.string()
-    )
-    return fit(candidates[choose_features(candidates, is_fraud).inputs], is_fraud)
 
 
 def fit(features: pl.DataFrame, is_fraud: Bools) -> Any:

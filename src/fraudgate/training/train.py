@@ -10,6 +10,8 @@ import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
+from fraudgate.files.cells import stray_words
+from fraudgate.files.formats import format_of
 from fraudgate.files.table import Table
 from fraudgate.learning.settings import Limits
 from fraudgate.models.load import admit
@@ -22,13 +24,17 @@ from fraudgate.schema import Bools, Ints
 from fraudgate.training.features import choose_features
 from fraudgate.training.fit import fit
 from fraudgate.tuning.assessment import Assessment, assess
-from fraudgate.tuning.from_file import labelled_rows
+from fraudgate.tuning.from_file import labelled_rows, unused_cost_warnings
 from fraudgate.tuning.scored import Scored
 from fraudgate.tuning.tune import tune
 
 FILES = "model.joblib", "threshold.json", "report.html"
 PARTS = {"training": (0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1)}
 LEAST_OF_A_CLASS = {"training": 5, "validation": 1, "test": 1}
+STRAY_WORD = (
+    "is not a number, as nearly all of the column is; correct or blank it, "
+    "or pass --keep to learn from the column as text"
+)
 
 
 @dataclass(frozen=True)
@@ -81,17 +87,15 @@ def train(
     is_fraud, parts = labels.fill_null(False).to_numpy(), _split(table, labels, in_file_order)
     _refuse_one_class(is_fraud, parts)
     table.amounts()  # a bad amount should not wait until the training is over to be named
-    candidates = table.features()
-    for name in {*exclude, *keep} - {*candidates.columns}:
-        raise FraudgateError(f"{table.path} has no column {name!r} that could be a feature")
-    candidates = candidates.drop(exclude)
-    past, outcomes = candidates[parts["training"]], is_fraud[parts["training"]]
+    unused_costs = unused_cost_warnings(table, blank.costs)
+    past, with_gaps = _candidates(table, parts["training"], exclude, keep)
+    outcomes = is_fraud[parts["training"]]
     inputs, left_out, warnings = choose_features(past, outcomes, {*keep, table.fields.amount})
 
     step(f"Training on {len(past):,} transactions and {len(inputs)} columns")
     estimator, saved = fit(past[inputs], outcomes), io.BytesIO()
-    estimator.fraudgate_["optional"] = [name for name in inputs if candidates[name].has_nulls()]
-    del candidates, past
+    estimator.fraudgate_["optional"] = [name for name in inputs if name in with_gaps]
+    del past
     joblib.dump(estimator, saved)
     model = admit(estimator, hash_of_content(saved.getvalue()))
 
@@ -108,9 +112,27 @@ def train(
     policy = tune(validation, blank.replace(model=model.hash, reason=reason), limits)
     assessment = assess(policy, test, tuned_on=validation, limits=limits)
     sizes = {name: len(rows) for name, rows in parts.items()}
-    return Training(
-        saved.getvalue(), model, policy, sizes, test, assessment, left_out, warnings + cautions
-    )
+    warnings += cautions + unused_costs
+    return Training(saved.getvalue(), model, policy, sizes, test, assessment, left_out, warnings)
+
+
+def _candidates(
+    table: Table, rows: Ints, exclude: Collection[str], keep: Collection[str]
+) -> tuple[pl.DataFrame, set[str]]:
+    """These rows of each possible feature, and the features that have a gap in any row."""
+    columns, with_gaps = {}, set()
+    text_may_be_numbers = format_of(table.path) != "parquet"
+    for column in table.features(exclude):
+        name = column.name
+        is_known = name in (*keep, table.fields.segment)
+        if text_may_be_numbers and column.dtype == pl.String and not is_known:
+            table.refuse(name, stray_words(column), STRAY_WORD)
+        if column.has_nulls():
+            with_gaps.add(name)
+        columns[name] = column[rows]
+    for name in ({*exclude} - {*table.columns}) | ({*keep} - {*exclude, *columns}):
+        raise FraudgateError(f"{table.path} has no column {name!r} that could be a feature")
+    return pl.DataFrame(columns), with_gaps
 
 
 def _split(table: Table, labels: pl.Series, in_file_order: bool) -> dict[str, Ints]:

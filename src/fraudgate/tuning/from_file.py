@@ -6,6 +6,7 @@ from datetime import datetime
 import numpy as np
 import polars as pl
 
+from fraudgate.costs import CostMatrix
 from fraudgate.decide import Decider
 from fraudgate.errors import FraudgateError
 from fraudgate.files.table import Table
@@ -13,6 +14,7 @@ from fraudgate.files.times import UTC_TIME
 from fraudgate.models.model import Model
 from fraudgate.policy import Policy
 from fraudgate.schema import Floats
+from fraudgate.segments import ANY, split_segment
 from fraudgate.tuning.scored import Scored
 
 SCORED_AT_ONCE = 50_000
@@ -25,7 +27,9 @@ def scores_of(table: Table, model: Model | None, on_progress: OnProgress | None 
     if model is None:
         return table.scores()
     inputs = pl.DataFrame(
-        table.numbers(each.name) if each.kind == "number" else table.texts(each.name)
+        table.numbers(each.name)
+        if each.kind == "number"
+        else table.words(each.name, model.words.get(each.name, ()))
         for each in model.inputs
         if table.has(each.name) or not each.optional
     )
@@ -52,12 +56,13 @@ def labelled_rows(
         first = table.place((~is_labelled).arg_true()[0])
         warnings.append(f"Rows left out for having no label: {blank:,}, the first at {first}.")
         table = table.where(is_labelled)
+    times = table.optional_times()
     rows = Scored(
         table.labels().to_numpy(),
         scores_of(table, model, on_progress),
         table.amounts(),
         table.segment_values(),
-        table.times() if table.has(table.fields.time) else None,
+        None if times is None else times.drop_nulls(),
     )
     if (frauds := int(rows.is_fraud.sum())) < FEW_FRAUDS:
         warnings.append(f"Frauds to learn from: only {frauds}, so the thresholds are rough.")
@@ -66,6 +71,36 @@ def labelled_rows(
         if repeats := len(ids) - ids.n_unique():
             warnings.append(f"Rows that repeat an earlier id, and count again: {repeats:,}.")
     return rows, warnings + lookalike_warnings(table)
+
+
+def refuse_mixed_scorers(table: Table) -> None:
+    """One scorer's 0.3 is not another's, so thresholds are for the ready scores of just one."""
+    if name := table.fields.model:
+        scorers = table.texts(name).drop_nulls().unique(maintain_order=True)
+        if len(scorers) > 1:
+            raise FraudgateError(
+                f"{table.path} holds the scores of {len(scorers):,} scorers, such as "
+                f"{scorers[0]!r} and {scorers[-1]!r} in column {name!r}, and their scales may "
+                "differ; keep only the rows of the scorer in use"
+            )
+
+
+def unused_cost_warnings(table: Table, costs: CostMatrix) -> list[str]:
+    """Point out the segment values that have costs of their own but no rows."""
+    costed = sorted({split_segment(segment)[0] for segment in costs.segments} - {ANY})
+    if not costed:
+        return []
+    if (values := table.segment_values()) is None:
+        raise FraudgateError(
+            f"[costs.segments] has costs for {costed[0]!r}; "
+            "name the column with such values as [fields] segment in the configuration"
+        )
+    return [
+        f"No row has {value!r} in column {table.fields.segment!r}, so its costs are not used. "
+        "Values match exactly, in letter case too."
+        for value in costed
+        if value not in values
+    ]
 
 
 def lookalike_warnings(table: Table, known: Iterable[str] = ()) -> list[str]:
@@ -91,10 +126,10 @@ def decisions_for(
     values = None if column is None else column.to_list()
     decider = Decider(policy, now)
     decisions = decider.decide(scores, amounts, values, now)
-    fields, is_fraud = table.fields, pl.Series(decisions.is_fraud)
+    fields, is_fraud, times = table.fields, pl.Series(decisions.is_fraud), table.optional_times()
     return pl.select(
         id=table.ids(),
-        time=table.times() if table.has(fields.time) else pl.lit(None, UTC_TIME),
+        time=pl.lit(None, UTC_TIME) if times is None else times,
         amount=pl.Series(amounts),
         segment=pl.Series(decider.segment_names(decisions.band, values)),
         fraud_probability=pl.Series(scores),

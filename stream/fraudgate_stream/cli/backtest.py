@@ -33,7 +33,7 @@ def backtest(
     from fraudgate_stream.terminal import print_warnings, progress
 
     settings = with_options(settings_from(config), model={"path": model})
-    report = report or out.with_suffix(".html")
+    report = report or out.parent / f"{out.stem}.html"
     with progress() as step:
         result, warnings = backtest_file(file, start, out, report, settings, step)
     print_warnings(warnings)

@@ -78,7 +78,7 @@ def tune(
             "max_false_positives_per_day": max_false_positives_per_day,
         },
     )
-    report = report or out.with_suffix(".html")
+    report = report or out.parent / f"{out.stem}.html"
     with progress() as step:
         tuned = tune_file(file, out, report, method.value, settings, step)
     print_warnings(tuned.warnings)

@@ -34,9 +34,11 @@ def train(
     """Train a model on labelled transactions and choose its thresholds."""
     from fraudgate.files.table import read_table
     from fraudgate.training import train as training
+    from fraudgate_stream.offline import check_outputs
     from fraudgate_stream.terminal import print_assessment, print_warnings, progress
 
     settings = settings_from(config)
+    check_outputs([file], [out / name for name in training.FILES])
     out.mkdir(parents=True, exist_ok=True)
     with progress() as step:
         step("Reading")

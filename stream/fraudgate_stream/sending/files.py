@@ -9,8 +9,10 @@ from pathlib import Path
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.files.table import read_table
+from fraudgate.files.cells import MISSING_TEXT
+from fraudgate.files.table import Table, read_table
 from fraudgate.files.times import parse_time
+from fraudgate_stream.offline import load_configured_model
 from fraudgate_stream.sending.messages import label_rows, to_messages, transaction_rows
 from fraudgate_stream.sending.send import ROWS_ENCODED_AT_ONCE, send_rows
 from fraudgate_stream.settings import Settings
@@ -44,7 +46,8 @@ def replay_file(
     if rate is not None and not 0 < rate < math.inf:
         raise FraudgateError("--rate must be a number of transactions a second, above 0")
     step("Reading")
-    rows = transaction_rows(read_table(file, settings.fields))
+    table = read_table(file, settings.fields)
+    rows = _with_the_models_gaps(transaction_rows(table), table, settings, step)
     topic, key = settings.topics.transactions, settings.fields.id
     if dry_run:
         _print(rows, key)
@@ -52,6 +55,17 @@ def replay_file(
         step("Sending")
         asyncio.run(send_rows(settings.kafka, topic, rows, key, rate, step.advance))
     return Replayed(topic, rows.height)
+
+
+def _with_the_models_gaps(
+    rows: pl.DataFrame, table: Table, settings: Settings, step: Steps
+) -> pl.DataFrame:
+    """Send as null the words, such as `NULL`, that `predict` would score as gaps."""
+    texts = rows.select(pl.selectors.string()).drop(table.fields.id)
+    doubtful = {x.name for x in texts if x.is_in(list(MISSING_TEXT)).any()} - {table.fields.segment}
+    model = load_configured_model(settings.model, step) if doubtful else None
+    known = model.words if model else {}
+    return rows.with_columns(table.words(name, known[name]) for name in doubtful & known.keys())
 
 
 def import_label_file(
