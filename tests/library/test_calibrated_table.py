@@ -12,9 +12,12 @@ from fraudgate.costs import CostMatrix
 from fraudgate.decide import Decider
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.settings import Limits
+from fraudgate.learning.table import LimitError
 from fraudgate.learning.traffic import MAX_VALUES
 from fraudgate.learning.tuning import calibrated_policy, calibrated_probability
 from fraudgate.policy import Policy
+from fraudgate.tuning.scored import Scored
+from fraudgate.tuning.tune import tune
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 DAYS = 20
@@ -170,3 +173,37 @@ def test_a_damaged_calibration_is_refused():
     basis["calibration"]["heights"] = basis["calibration"]["heights"][::-1]
     with pytest.raises(FraudgateError, match="must rise"):
         policy.replace(basis=basis)
+
+
+@pytest.mark.parametrize("outliers", [2, 500])
+def test_scores_of_0_and_1_among_narrow_ones_leave_the_table_as_good(outliers):
+    narrow = ROWS.with_columns(score=0.45 + pl.col("score") / 10)
+    extreme = narrow.head(outliers).with_columns(score=pl.int_range(pl.len()) % 2 * 1.0)
+    clean, dirty = tuned(narrow), tuned(pl.concat([narrow, extreme]))
+    assert cost(narrow, flagged(dirty, narrow)) < 1.05 * cost(narrow, flagged(clean, narrow))
+
+
+def scored(rows):
+    return Scored(
+        *(rows[name].to_numpy() for name in ("label", "score", "amount")), None, rows["time"]
+    )
+
+
+@pytest.mark.parametrize("method", ["sweep", "calibrated"])
+def test_a_stray_date_adds_nothing_to_a_daily_budget(method):
+    stray = ROWS.head(1).with_columns(time=datetime(1970, 1, 1, tzinfo=UTC))
+    rows, limits = pl.concat([stray, ROWS]), Limits(max_false_positives_per_day=10)
+    policy = tune(scored(rows), Policy(default=None), limits, method)
+    assert 8 * DAYS < (~flagged(policy)["label"]).sum() <= 10 * DAYS
+
+
+def test_tune_gives_one_threshold_where_no_table_meets_the_limits():
+    # Small payments hold the surest fraud, but a table spends its few flags on large ones.
+    score = np.linspace(0.01, 0.99, 5000)
+    label = np.random.default_rng(0).random(len(score)) < score**3
+    amount = np.where((score < 0.7) & (np.arange(len(score)) % 2 == 0), 2000.0, 10.0)
+    blank, limits = Policy(default=None), Limits(max_flag_rate=0.01, min_precision=0.8)
+    with pytest.raises(LimitError):
+        calibrated_policy(label, score, amount, blank, limits=limits)
+    flags = score >= tune(Scored(label, score, amount), blank, limits).default
+    assert 0 < flags.mean() <= 0.01 and label[flags].mean() >= 0.8

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from benchmarks.scenarios import generated
-from fraudgate.learning.clock import in_days, transaction_now
+from fraudgate.learning.clock import days_covered, in_days, transaction_now
 from fraudgate.learning.delays import Delay
 from fraudgate.learning.outcomes import Outcomes, count_outcomes
 from fraudgate.segments import Segmentation
@@ -75,3 +75,20 @@ def test_the_delay_is_learned_from_reports_that_are_still_arriving(median, days)
 def test_labels_with_no_time_leave_the_configured_delay():
     reports = count(ROWS.drop("label_time")).reports
     assert Delay.estimate(reports, 1e6, 7).median_days == pytest.approx(7, abs=0.1)
+
+
+FOUR_WEEKS = pl.Series(
+    [datetime(2026, 1, 5, tzinfo=UTC) + timedelta(n / 500) for n in range(14_000)]
+)
+
+
+@pytest.mark.parametrize(
+    "strays", [[], [datetime(1970, 1, 1, tzinfo=UTC)], [START - timedelta(20)]]
+)
+@pytest.mark.parametrize(
+    ("days", "rounded_to"), [(28, "1s"), (28, "1h"), (28, "1w"), (7, "1d"), (3, "1d"), (1, "1d")]
+)
+def test_days_are_counted_however_times_are_rounded_and_whatever_strays(days, rounded_to, strays):
+    times = FOUR_WEEKS.head(500 * days).dt.truncate(rounded_to)
+    times = pl.concat([times, pl.Series(strays, dtype=times.dtype)])
+    assert days_covered(times) == pytest.approx(days, abs=0.05)

@@ -200,6 +200,37 @@ def test_outcomes_that_cannot_be_trusted_raise_an_alert(rows, kind):
     assert (run.status, kinds(run), run.policy_to_publish) == ("held", [kind], None)
 
 
+def test_inverted_scores_hold_from_their_first_day():
+    rows = BASE.rescored(lambda logit: -logit).rows.filter(BASE.start <= TIME)
+    for days in (1, 3):
+        outcomes = archived(rows, until=BASE.middle + timedelta(days))
+        run = run_on(outcomes, limits=Limits(max_flag_rate=0.2))
+        assert (run.status, kinds(run)) == ("held", ["inverted_scores"])
+
+
+def test_a_jump_in_the_scores_holds_until_an_operator_accepts_it():
+    outcomes = archived(drifted(6), until=BASE.middle + timedelta(2))
+    run = run_on(outcomes)
+    assert (run.status, kinds(run), run.needs_operator) == ("held", ["score_jump"], True)
+    accepted = accept_proposal(TUNED, run.proposal.policy)
+    assert moved(TUNED, accepted) == pytest.approx(6, abs=0.4)
+    assert run_on(outcomes, accepted).alerts == ()
+
+
+def test_the_flag_rate_keeps_to_its_limit_while_reports_are_missing():
+    rows = without_reports(drifted(2), pl.int_range(pl.len()) % 5 > 0)
+    outcomes, limits = archived(rows), Limits(max_flag_rate=0.05)
+    run = run_on(outcomes, limits=limits)
+    assert (run.status, kinds(run)) == ("published", ["reports_missing"])
+    published = run.policy_to_publish
+    flagged = flagged_by(published, rows.filter(LATELY < TIME))
+    assert flagged.mean() == pytest.approx(0.05, rel=0.05)
+    assert published.basis.anchor == pytest.approx(TUNED.thresholds)
+    assert run_on(outcomes, published, limits).status == "held"
+    assert run_on(outcomes, limits=limits, propose_only=True).status == "held"
+    assert run_on(outcomes, limits=limits, lag=5000).status == "held"
+
+
 def test_healthy_sources_of_different_speeds_raise_no_alert():
     quick = pl.when(pl.col("source") == "shop", "label").then(TIME).otherwise(REPORTED)
     rows = by_source(LIVE).with_columns(label_time=quick)
@@ -305,4 +336,4 @@ def test_any_archive_gives_a_valid_record(rows, policy, costs, limits):
     outcomes = count_outcomes(pl.DataFrame(rows), policy.segmentation)
     run = run_on(outcomes, with_costs(policy, costs), limits, min_fraud_labels=1)
     assert Run.model_validate_json(run.model_dump_json()) == run
-    assert not (run.alerts and run.policy_to_publish)
+    assert not (run.alerts and run.policy_to_publish) or limits.max_flag_rate is not None

@@ -10,6 +10,7 @@ from fraudgate.learning.clock import DAY_SECONDS
 from fraudgate.schema import Floats
 
 _DELAY_SPREAD = 0.7  # of the logarithm
+_SEED = 740_219_583  # a common seed would tie the delays to data that was simulated with it
 
 
 def backtest_rows(table: Table, scores: Floats, median_delay_days: float) -> pl.DataFrame:
@@ -51,7 +52,8 @@ def caveats(table: Table, rows: pl.DataFrame, start: datetime, delay_days: float
 
 def with_simulated_reports(rows: pl.DataFrame, median_days: float) -> pl.DataFrame:
     """Report each fraud after a lognormal delay."""
-    delays = np.random.default_rng(0).lognormal(np.log(median_days), _DELAY_SPREAD, len(rows))
+    random = np.random.default_rng(_SEED)
+    delays = random.lognormal(np.log(median_days), _DELAY_SPREAD, len(rows))
     # Delays are dealt out in time order, so that no row's depends on the rows after it.
     turn = pl.col("time").rank("ordinal") - 1
     delay = pl.duration(seconds=pl.lit((delays * DAY_SECONDS).astype(np.int64)).gather(turn))

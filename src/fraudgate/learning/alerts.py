@@ -11,6 +11,7 @@ from fraudgate.learning.curve import Curve
 from fraudgate.learning.delays import Delay
 from fraudgate.learning.run import Alert
 from fraudgate.learning.settings import RecalibrateSettings
+from fraudgate.learning.shifts import mirrors
 from fraudgate.learning.soundness import CLEAR_SIGNAL, are_constant, signal
 from fraudgate.learning.traffic import dot
 from fraudgate.learning.window import Window
@@ -18,6 +19,8 @@ from fraudgate.learning.window import Window
 _LEAST_ROWS = 50
 _LATELY_DAYS = 10
 _MAX_SOURCES = 20
+_MAX_RISE = 4.0  # logits since approval
+_CLEAR_SHIFT = 0.5
 _WEEKLY_LENIENCY = 2 / 3  # a few days of one source vary more than the whole window does
 
 
@@ -46,6 +49,20 @@ def score_alerts(window: Window, has_evidence: bool) -> Iterator[Alert]:
             yield Alert(kind="inverted_scores", message="fraud scores lower than good payments")
         elif overall < CLEAR_SIGNAL / 2 and _should_show_signal(window):
             yield Alert(kind="degenerate_fit", message="the scores do not separate fraud")
+
+
+def shift_alert(window: Window) -> Alert | None:
+    """Inverted scores pass for a shift, and labels take a week to tell the two apart."""
+    recent = window.recent
+    drift = window.drift[recent.segment]
+    has_moved = abs(dot(drift, recent.count)) > _CLEAR_SHIFT * recent.count.sum()
+    if has_moved and mirrors(window.traffic, window.profile):
+        message = "the latest scores look like one minus the usual ones"
+        return Alert(kind="inverted_scores", message=message)
+    if drift.max() > _MAX_RISE:
+        message = f"scores have risen by {drift.max():.1f} logits, and may be inverted or broken"
+        return Alert(kind="score_jump", message=message)
+    return None
 
 
 def _should_show_signal(window: Window) -> bool:

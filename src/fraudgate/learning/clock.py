@@ -8,6 +8,7 @@ import polars as pl
 DAY_SECONDS = 86_400
 _GAP_DAYS = 3
 _LEAST_AFTER_GAP = 10
+_COARSEST_DAYS = 31
 
 
 def transaction_now(times: pl.Series, counts: pl.Series) -> datetime | None:
@@ -41,6 +42,16 @@ def in_days(time: datetime) -> float:
 
 
 def days_covered(times: pl.Series) -> float:
-    """The days that some events span, leaving out long gaps, and at least one."""
-    gaps = np.diff(times.sort().dt.epoch("s").to_numpy()) / DAY_SECONDS
-    return max(float(gaps[gaps <= _GAP_DAYS].sum()), 1.0)
+    """The days that some events span, leaving out long gaps and stray dates, and at least one.
+
+    A time that was rounded to its day, week or month stands for all of it.
+    """
+    seconds, events = np.unique(times.dt.epoch("s").to_numpy(), return_counts=True)
+    ordinary = np.quantile(events, 0.5, weights=events, method="inverted_cdf")
+    gaps = np.diff(seconds[events >= ordinary / 100]) / DAY_SECONDS
+    steps = gaps[gaps <= _COARSEST_DAYS]
+    if not len(steps):
+        return 1.0
+    step = np.quantile(steps, 0.5, method="lower")
+    is_long = gaps > _GAP_DAYS * max(step, 1)
+    return max(float(np.where(is_long, step, gaps).sum() + step), 1.0)

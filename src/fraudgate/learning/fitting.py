@@ -16,6 +16,7 @@ from fraudgate.schema import Floats, Ints
 _KNOTS = 13
 _LEAST_RISE = 0.01  # of the log odds from knot to knot, so that the curve can be inverted
 _FIT_BINS = 50
+_MAX_HALVINGS = 12
 WEEKS = 4
 
 
@@ -51,9 +52,8 @@ class Sample(NamedTuple):
     @classmethod
     def of(cls, traffic: Traffic, trials: Floats, week: Ints, shift: Floats) -> "Sample":
         """Pool cells that the fit could hardly tell apart."""
-        span = np.ptp(traffic.logit) or 1.0
-        key = traffic.segment * WEEKS + week
-        key = key * (_FIT_BINS + 1) + (traffic.logit - traffic.logit.min()) / span * _FIT_BINS // 1
+        bins = (traffic.logit - traffic.logit.min()) / _bin_width(traffic.logit) // 1
+        key = (traffic.segment * WEEKS + week) * (bins.max() + 1) + bins
         _, first, pool = np.unique(
             key * 1024 + np.round(shift * 2), return_index=True, return_inverse=True
         )
@@ -81,9 +81,19 @@ class Fit:
 
 def choose_knots(traffic: Traffic) -> Floats:
     """Evenly spread over the logits that occur, passing over empty stretches."""
-    step = np.ptp(traffic.logit) / _FIT_BINS
+    step = _bin_width(traffic.logit)
     occupied = np.unique(np.round(traffic.logit / step)) * step
     return np.quantile(occupied, np.linspace(0, 1, min(_KNOTS, len(occupied))))
+
+
+def _bin_width(logits: Floats) -> float:
+    """Narrow enough that outlying scores cannot squeeze all the others into a few bins."""
+    above_least, width = logits - logits.min(), float(np.ptp(logits) or 1.0) / _FIT_BINS
+    for _ in range(_MAX_HALVINGS):
+        if np.count_nonzero(np.bincount((above_least / width).astype(int))) >= _FIT_BINS / 2:
+            break
+        width /= 2
+    return width
 
 
 def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats) -> Fit:

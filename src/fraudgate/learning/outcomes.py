@@ -1,7 +1,7 @@
 """Decisions and their labels, reduced to the counts that everything else is learned from."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 
@@ -61,10 +61,6 @@ class Outcomes:
         """One row per key. Rows counted again with a weight of -1 cancel out."""
         tables = _merge(self.cells.lazy(), self.reports.lazy(), self.hours.lazy())
         return Outcomes(*(table.filter(pl.col("count") != 0) for table in tables))
-
-    def without_cells(self) -> "Outcomes":
-        """All that is needed of a day before the window."""
-        return replace(self, cells=self.cells.clear())
 
     @cached_property
     def now(self) -> datetime | None:

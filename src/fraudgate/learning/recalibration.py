@@ -3,8 +3,9 @@
 from datetime import datetime
 from typing import Any
 
-from fraudgate.learning.alerts import open_reports, score_alerts, silence_alerts
+from fraudgate.learning.alerts import open_reports, score_alerts, shift_alert, silence_alerts
 from fraudgate.learning.fitting import DegenerateFitError
+from fraudgate.learning.flag_rate import within_flag_rate
 from fraudgate.learning.forecast import Forecast
 from fraudgate.learning.moves import Moves
 from fraudgate.learning.outcomes import Outcomes
@@ -19,6 +20,8 @@ AUTHOR = "recalibrate"
 # Shares of the daily cost. Below them, a new version or an operator's attention is not worth it.
 _WORTH_PUBLISHING = 0.002
 _WORTH_ASKING = 0.02
+# These leave no doubt about which transactions a table flags.
+_LABEL_ALERTS = {"reports_missing", "source_silent", "limits_unmet"}
 
 
 def recalibrate(
@@ -35,14 +38,16 @@ def recalibrate(
     if collector_lag_seconds > settings.max_collector_lag_seconds:
         run.alert("collector_lag", f"the collector is {collector_lag_seconds:,.0f} s behind")
     try:
-        return run.decide()
+        forecast = Forecast(outcomes, policy, settings)
     except NoTrafficError as error:
         return run.hold(str(error))
+    try:
+        return run.decide(forecast)
     except DegenerateFitError as error:
         run.alert("degenerate_fit", str(error))
     except LimitError as error:
         run.alert("limits_unmet", str(error))
-    return run.hold()
+    return run.hold_within_flag_rate(forecast)
 
 
 class _Recalibration:
@@ -64,29 +69,48 @@ class _Recalibration:
 
     def hold(self, shortage: str = "") -> Run:
         if self._alerts:
-            return self._record("held", "; ".join(alert.message for alert in self._alerts))
+            return self._record("held", self._alarm())
         return self._record("warming_up", f"warming up: {shortage}")
 
-    def decide(self) -> Run:
-        forecast = Forecast(self._outcomes, self._policy, self._settings)
+    def hold_within_flag_rate(self, forecast: Forecast) -> Run:
+        window, rate = forecast.window, self._limits.max_flag_rate
+        about_labels = all(alert.kind in _LABEL_ALERTS for alert in self._alerts)
+        if rate is None or not about_labels or self._why_not_publish():
+            return self.hold()
+        if not (policy := within_flag_rate(window, self._policy, rate)):
+            return self.hold()
+        before, after = (
+            window.grid.read_cuts(p.thresholds, p.default) for p in (self._policy, policy)
+        )
+        move = _weigh(forecast, before, after, policy)
+        return self._publish(move, f"the flag rate broke its limit; {self._alarm()}")
+
+    def decide(self, forecast: Forecast) -> Run:
+        self._alerts += score_alerts(forecast.window, forecast.has_evidence)
+        doubt = None if self._has_score_alert() else shift_alert(forecast.window)
+        self._alerts += [doubt] if doubt else []
         self._examine(forecast)
-        if forecast.has_evidence and forecast.curve and not self._alerts:
+        if doubt and forecast.curve:
+            return self._ask_about_shift(forecast, Moves(forecast, forecast.curve, self._policy))
+        if self._alerts:
+            return self.hold_within_flag_rate(forecast)
+        if forecast.has_evidence and forecast.curve:
             return self._learn(forecast, Moves(forecast, forecast.curve, self._policy))
-        if not self._alerts and forecast.curve and not self._why_not_publish():
+        if forecast.curve and not self._why_not_publish():
             moves = Moves(forecast, forecast.curve, self._policy)
             if moves.costs_changed:
                 cuts = moves.within(self._limits, moves.recosted)
                 policy = moves.as_move(cuts, learned=False)
-                return self._publish(_weigh(forecast, moves, cuts, policy), "the costs changed")
+                return self._publish(
+                    _weigh(forecast, moves.current, cuts, policy), "the costs changed"
+                )
         return self.hold(
             f"{forecast.fraud_labels} of the {self._settings.min_fraud_labels} fraud labels "
             "needed on the current model's scores"
         )
 
     def _examine(self, forecast: Forecast) -> None:
-        window = forecast.window
-        self._alerts += score_alerts(window, forecast.has_evidence)
-        reports = None
+        window, reports = forecast.window, None
         if curve := window.prior or forecast.curve:
             reports = open_reports(window, curve)
             self._alerts += silence_alerts(window, curve, self._settings)
@@ -100,11 +124,23 @@ class _Recalibration:
             score_shifts=forecast.score_shifts,
         )
 
+    def _has_score_alert(self) -> bool:
+        return any(alert.kind in ("constant_scores", "inverted_scores") for alert in self._alerts)
+
+    def _alarm(self) -> str:
+        return "; ".join(alert.message for alert in self._alerts)
+
+    def _ask_about_shift(self, forecast: Forecast, moves: Moves) -> Run:
+        best = moves.best(self._limits)
+        proposal = _weigh(forecast, moves.current, best, moves.as_proposal(best))
+        reason = f"{self._alarm()}; accept the proposal only if the model is sound"
+        return self._record("held", reason, proposal=proposal, needs_operator=True)
+
     def _learn(self, forecast: Forecast, moves: Moves) -> Run:
         best = moves.best(self._limits)
         approved = moves.approved_part(best, self._settings)
         step = moves.step_towards(approved, self._settings, self._limits)
-        proposal = _weigh(forecast, moves, best, moves.as_proposal(best))
+        proposal = _weigh(forecast, moves.current, best, moves.as_proposal(best))
         saving = forecast.saving(moves.current, step)
         cost = abs(forecast.effect_of_cuts(moves.current).cost_per_day or 0)
 
@@ -124,7 +160,7 @@ class _Recalibration:
         if (obstacle := self._why_not_publish()) and (why or ask):
             reason = f"{obstacle}; the proposal would save {_describe(proposal.saving)}"
         elif why:
-            move = _weigh(forecast, moves, step, moves.as_move(step))
+            move = _weigh(forecast, moves.current, step, moves.as_move(step))
             return self._publish(move, why, proposal=proposal, needs_operator=ask)
         elif ask:
             reason = (
@@ -160,10 +196,10 @@ class _Recalibration:
         )
 
 
-def _weigh(forecast: Forecast, moves: Moves, cuts: Floats, policy: Policy) -> Proposal:
+def _weigh(forecast: Forecast, current: Floats, cuts: Floats, policy: Policy) -> Proposal:
     return Proposal(
         policy=policy,
-        saving=forecast.saving(moves.current, cuts),
+        saving=forecast.saving(current, cuts),
         flag_rate=forecast.effect_of_cuts(cuts).flag_rate,
     )
 

@@ -14,6 +14,7 @@ AlertKind: TypeAlias = Literal[
     "source_silent",
     "constant_scores",
     "inverted_scores",
+    "score_jump",
     "degenerate_fit",
     "limits_unmet",
 ]

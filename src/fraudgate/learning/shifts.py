@@ -42,13 +42,10 @@ def profile_of(traffic: Traffic) -> dict[str, tuple[float, ...]]:
 def daily_shifts(traffic: Traffic, profile: Profile, share_of_last_day: float) -> Floats:
     """One row per day from the first day of the traffic to the last, one column per segment."""
     day = traffic.day - traffic.day.min()
-    volumes = sums(day, traffic.count)
-    usual = np.median(volumes[volumes > 0])
-    # A day that has barely begun, or was quiet, says too little and repeats the day before.
-    told_by = np.maximum.accumulate(np.where(volumes >= usual / 3, np.arange(len(volumes)), 0))
-    elapsed = np.r_[np.ones(len(volumes) - 1), share_of_last_day]
+    told_by = _told_by(day, traffic.count)
+    elapsed = np.r_[np.ones(len(told_by) - 1), share_of_last_day]
 
-    shifts = np.zeros((len(volumes), len(traffic.grid)))
+    shifts = np.zeros((len(told_by), len(traffic.grid)))
     for names, group_of in _groupings(traffic.grid):
         unknown = (np.nan,) * len(_LEVELS)
         reference = np.array([profile.get(name, unknown) for name in names])
@@ -58,6 +55,28 @@ def daily_shifts(traffic: Traffic, profile: Profile, share_of_last_day: float) -
             group = day[known] * len(names) + group_of[remaining.segment]
             shifts += _moves(remaining, group, reference, elapsed)[:, group_of]
     return shifts[told_by]
+
+
+def mirrors(traffic: Traffic, profile: Profile) -> bool:
+    """Whether one minus the latest scores would look as the calibrated scores did."""
+    if EVERYTHING not in profile:
+        return False
+    day = traffic.day - traffic.day.min()
+    latest = traffic.where(day == _told_by(day, traffic.count)[-1])
+    rows, reference = latest.count.sum(keepdims=True), np.array(profile[EVERYTHING])
+    from_the_top = _Distributions(latest, 0 * latest.day, rows).at(rows[:, None] * (1 - _LEVELS))
+    return bool(np.abs(from_the_top + reference).max() < _noise(np.ptp(reference), rows)[0])
+
+
+def _told_by(day: Ints, count: Floats) -> Ints:
+    """A day that has barely begun, or was quiet, says too little and repeats the day before."""
+    volumes = sums(day, count)
+    usual = np.median(volumes[volumes > 0])
+    return np.maximum.accumulate(np.where(volumes >= usual / 3, np.arange(len(volumes)), 0))
+
+
+def _noise(spread: Floats, rows: Floats) -> Floats:
+    return spread * (_ORDINARY_WOBBLE + _NOISE / np.sqrt(rows + 1)) + _RESOLUTION
 
 
 def _groupings(grid: Grid) -> Iterator[tuple[list[str], Ints]]:
@@ -81,7 +100,7 @@ def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) ->
     def move_among(lowest: Floats) -> Floats:
         quantiles = distributions.at(lowest.reshape(-1, 1) * _LEVELS).reshape(*shape, -1)
         rises = quantiles - reference
-        noise = spread * (_ORDINARY_WOBBLE + _NOISE / np.sqrt(lowest + 1)) + _RESOLUTION
+        noise = _noise(spread, lowest)
         return np.where(rows >= _LEAST_ROWS, _shared(rises, noise) - _shared(-rises, noise), 0.0)
 
     # Whatever exceeds a quiet day's volume may be an attack, so it can keep up yesterday's rise

@@ -1,9 +1,11 @@
 """Thresholds from labelled transactions, for `tune` and `train` alike."""
 
+from contextlib import suppress
 from typing import Literal
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.settings import Limits
+from fraudgate.learning.table import LimitError
 from fraudgate.learning.tuning import calibrated_policy
 from fraudgate.optimise.limits import optimal_threshold_within_limits
 from fraudgate.policy import Policy, as_threshold
@@ -19,23 +21,33 @@ def tune(
     """Fill in the thresholds of `blank`, which gives the costs, segments and model.
 
     "calibrated" makes a table by segment, and "sweep" the one threshold that is best on these rows.
+    Where no table meets the limits but one threshold does, both give that threshold.
     """
     limits = limits or Limits()
     _refuse_what_teaches_nothing(rows)
     if limits.max_false_positives_per_day is not None and rows.days is None:
         raise FraudgateError("a limit per day needs a time column")
     if method == "sweep":
-        threshold = as_threshold(best_single_cut(rows, blank, limits))
-        return blank.replace(default=threshold, thresholds={}, basis=None)
-    return calibrated_policy(
-        rows.is_fraud,
-        rows.scores,
-        rows.amounts,
-        blank,
-        values=rows.segment_values,
-        times=rows.times,
-        limits=limits,
-    )
+        return _swept(rows, blank, limits)
+    try:
+        return calibrated_policy(
+            rows.is_fraud,
+            rows.scores,
+            rows.amounts,
+            blank,
+            values=rows.segment_values,
+            times=rows.times,
+            limits=limits,
+        )
+    except LimitError:
+        with suppress(FraudgateError):
+            return _swept(rows, blank, limits)
+        raise
+
+
+def _swept(rows: Scored, blank: Policy, limits: Limits) -> Policy:
+    threshold = as_threshold(best_single_cut(rows, blank, limits))
+    return blank.replace(default=threshold, thresholds={}, basis=None)
 
 
 def best_single_cut(rows: Scored, policy: Policy, limits: Limits) -> float:
