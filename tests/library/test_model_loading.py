@@ -283,6 +283,20 @@ def test_a_gap_in_whole_numbers_leaves_other_rows_as_they_were():
     assert scores[0] == estimator.predict_proba(pd.DataFrame({"mcc": [5411]}))[0, 1]
 
 
+def test_categories_with_spaces_around_them_match_csv(tmp_path):
+    table = TABLE[["channel"]] + " "
+    estimator = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(table, LABELS)
+    table.to_csv(file := tmp_path / "rows.csv", index=False)
+    scores = scores_of(read_table(file), admit(estimator, "hash"))
+    np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
+
+
+def test_integer_categories_too_long_for_a_float_are_refused():
+    estimator = make_pipeline(OneHotEncoder(), LogisticRegression())
+    with pytest.raises(FraudgateError, match="that column as text"):
+        admit(estimator.fit(TABLE[["mcc"]] + 2**60, LABELS), "hash")
+
+
 def test_a_step_that_expects_datetimes_is_told_how_to_parse_them():
     table = TABLE[["time"]].apply(pd.to_datetime)
     hour = FunctionTransformer(lambda x: x.time.dt.hour.to_frame())

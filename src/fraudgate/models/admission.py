@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from fraudgate.errors import FraudgateError
-from fraudgate.files.cells import YES
+from fraudgate.files.cells import LARGEST_EXACT_FLOAT, YES
+from fraudgate.models.hints import Hints
 from fraudgate.models.plain import PlainScorer, WrongRowCount
 from fraudgate.models.probes import Probes, take
 from fraudgate.schema import Floats
@@ -34,6 +35,16 @@ def positive_class(estimator: Any) -> int:
             "fit it on two classes, with 1, True or 'fraud' for fraud"
         )
     return is_fraud.index(True)
+
+
+def check_categories_are_exact(hints: Hints) -> None:
+    """Number inputs are floats, in which long codes would run into one another."""
+    for name, known in hints.categories.items():
+        if any(isinstance(x, int) and abs(x) > LARGEST_EXACT_FLOAT for x in known):
+            raise FraudgateError(
+                f"the categories of {name!r} are integers too long to be matched exactly; "
+                "fit it with that column as text"
+            )
 
 
 def check_rows_are_independent(plain: PlainScorer, probes: Probes) -> None:

@@ -13,7 +13,11 @@ from pydantic import BeforeValidator, ValidationError
 from sklearn.exceptions import InconsistentVersionWarning
 
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate.models.admission import check_rows_are_independent, positive_class
+from fraudgate.models.admission import (
+    check_categories_are_exact,
+    check_rows_are_independent,
+    positive_class,
+)
 from fraudgate.models.compiled.columns import Unsupported
 from fraudgate.models.compiled.scorer import compile_model
 from fraudgate.models.hints import Hints
@@ -54,6 +58,7 @@ def admit(estimator: Any, content_hash: str, optional: Collection[str] = ()) -> 
     positive, notes = positive_class(estimator), _notes(estimator)
     use_one_job(estimator)
     hints = Hints(estimator, list(notes.example or column_names(estimator)))
+    check_categories_are_exact(hints)
     found, probes = find_inputs(estimator, positive, hints, notes.example)
     # The setting outlives any one model, so it may name inputs that this one lacks or needs.
     may_be_absent = {*optional, *notes.optional}

@@ -83,11 +83,16 @@ class Model:
 
 
 def _other_spellings(words: Collection[str]) -> dict[str | None, str]:
-    """Events and files spell as "true" and "5411" what pandas taught as "True" and "5411.0"."""
+    """Events and files spell as "true" and "5411" what pandas taught as "True" and "5411.0".
+
+    CSV also loses the spaces around a word.
+    """
     spellings: dict[str | None, str] = {}
     for word in sorted(words):
         if word.lower() in ("true", "false"):
             spellings |= dict.fromkeys((word.lower(), word.title(), word.upper()), word)
         elif re.fullmatch(r"-?\d+\.0", word):
             spellings[word.removesuffix(".0")] = word
+        else:
+            spellings[word.strip()] = word
     return {other: word for other, word in spellings.items() if other not in words}
