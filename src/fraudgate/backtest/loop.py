@@ -1,6 +1,7 @@
 """Decide a day, reveal the labels that have come due, run the worker, and go on."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import datetime, timedelta
 from typing import NamedTuple
 
@@ -85,10 +86,21 @@ def _label_arrivals(labels: pl.DataFrame, times: pl.Series) -> pl.DataFrame:
 
 def _with(outcomes: Outcomes, fresh: Outcomes, settings: RecalibrateSettings) -> Outcomes:
     """Add counts, and drop those that the worker no longer reads."""
-    merged = Outcomes.concat([outcomes, fresh]).merged()
+    # Late labels touch few cells, so only those are merged again.
+    touched = _rough_keys(outcomes).is_in(_rough_keys(fresh).implode())
+    merged = Outcomes.concat(
+        [replace(outcomes, cells=outcomes.cells.filter(touched)), fresh]
+    ).merged()
+    cells = pl.concat([outcomes.cells.filter(~touched), merged.cells])
     today = int(in_days(merged.now)) if merged.now else 0
     return Outcomes(
-        merged.cells.filter(pl.col("day") >= today - settings.window_days),
+        cells.filter(pl.col("day") >= today - settings.window_days),
         merged.reports.filter(pl.col("day") >= today - settings.history_days),
         merged.hours,
     )
+
+
+def _rough_keys(outcomes: Outcomes) -> pl.Series:
+    """Equal for cells that belong together, and for few others."""
+    day, band, bin = (outcomes.cells[name].cast(pl.Int64) for name in ("day", "band", "bin"))
+    return (day * 256 + band) * 256 + bin

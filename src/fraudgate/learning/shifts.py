@@ -94,14 +94,18 @@ def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) ->
     """By day and group, wherever every quantile has moved the same way by more than noise."""
     shape = (len(elapsed), len(reference))
     rows = sums(group, traffic.count, shape[0] * shape[1]).reshape(shape)
-    distributions = _Distributions(traffic, group, rows.ravel())
-    spread = reference[:, -1] - reference[:, 0]
+    is_busy = rows >= _LEAST_ROWS
+    kept = is_busy.ravel()[group]
+    if not kept.any():
+        return np.zeros(shape)
+    distributions = _Distributions(traffic.where(kept), group[kept], rows[is_busy])
+    usual = reference[is_busy.nonzero()[1]]
 
     def move_among(lowest: Floats) -> Floats:
-        quantiles = distributions.at(lowest.reshape(-1, 1) * _LEVELS).reshape(*shape, -1)
-        rises = quantiles - reference
-        noise = _noise(spread, lowest)
-        return np.where(rows >= _LEAST_ROWS, _shared(rises, noise) - _shared(-rises, noise), 0.0)
+        rises = distributions.at(lowest[is_busy][:, None] * _LEVELS) - usual
+        noise, moves = _noise(usual[:, -1] - usual[:, 0], lowest[is_busy]), np.zeros(shape)
+        moves[is_busy] = _shared(rises, noise) - _shared(-rises, noise)
+        return moves
 
     # Whatever exceeds a quiet day's volume may be an attack, so it can keep up yesterday's rise
     # but cannot add to it.
@@ -116,7 +120,7 @@ def _moves(traffic: Traffic, group: Ints, reference: Floats, elapsed: Floats) ->
 
 def _shared(rises: Floats, noise: Floats) -> Floats:
     """Models squeeze their lowest scores together, so the upper half gives the size of a rise."""
-    least, upper = rises.min(axis=2), rises[..., _LEVELS >= 0.5].mean(axis=2)
+    least, upper = rises.min(axis=1), rises[:, _LEVELS >= 0.5].mean(axis=1)
     return np.where(least > noise, np.minimum(upper, _MOST_UNEVEN * least), 0)
 
 

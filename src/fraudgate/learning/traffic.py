@@ -66,8 +66,11 @@ class Traffic:
         return (self.low + self.high) / 2
 
     def where(self, mask: Bools) -> "Traffic":
+        if mask.all():
+            return self
+        chosen = np.flatnonzero(mask)
         arrays = (field.name for field in fields(self) if field.name != "grid")
-        return replace(self, **{name: getattr(self, name)[mask] for name in arrays})
+        return replace(self, **{name: getattr(self, name).take(chosen) for name in arrays})
 
     def shifted(self, logits: Floats) -> "Traffic":
         return replace(self, low=self.low + logits, high=self.high + logits)
