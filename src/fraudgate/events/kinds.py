@@ -45,9 +45,17 @@ NAME = Kind(_Name | int | float | bool, f"a string of up to {MAX_NAME_LENGTH} ch
 TIME = Kind(_Finite | _Name, "an ISO 8601 time, or an epoch in [fields] time_unit")
 
 
+def _types_of(values: Sequence[Any]) -> set[type]:
+    try:
+        "".join(values)  # by far the quickest test that all are strings, as they usually are
+    except TypeError:
+        return set(map(type, values))
+    return {str}
+
+
 def overlong_integers(values: Sequence[Any]) -> list[int]:
     """Their positions. The decoder limits the length of strings, but has no such rule for these."""
-    types = set(map(type, values))
+    types = _types_of(values)
     if int not in types or (types == {int} and min(values) > _LEAST and max(values) < _MOST):
         return []
     return [at for at, v in enumerate(values) if isinstance(v, int) and not _LEAST < v < _MOST]
@@ -55,7 +63,7 @@ def overlong_integers(values: Sequence[Any]) -> list[int]:
 
 def as_texts(values: Sequence[Any]) -> Sequence[str | None]:
     """Values as a file would spell them: 5411 and 5411.0 are both "5411"."""
-    types = set(map(type, values))
+    types = _types_of(values)
     if types <= {str, type(None)}:
         return values
     return list(map(str if types == {int} else _as_text, values))
@@ -85,7 +93,7 @@ def as_zoned_times(values: Sequence[Any]) -> list[datetime] | None:
 
 def as_microseconds(values: Sequence[Any], per_unit: float) -> Floats:
     """Epoch microseconds: NaN for null, and infinity for what is no plausible time."""
-    if str in set(map(type, values)):
+    if str in _types_of(values):
         times = np.array([_microseconds(value, per_unit) for value in values])
     else:
         with np.errstate(over="ignore"):

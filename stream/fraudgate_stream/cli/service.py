@@ -29,7 +29,7 @@ def init(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 def screen(config: ConfigOption = None) -> None:
     """Decide each transaction under the live policy, until stopped."""
     from fraudgate_stream.screen.process import ScreenProcess
-    from fraudgate_stream.transport.agent import serve
+    from fraudgate_stream.transport.runtime import serve
 
     serve(ScreenProcess(settings_from(config)).run())
 
@@ -62,7 +62,7 @@ def traffic(config: ConfigOption = None) -> None:
     """Send generated payments and fraud reports to a trial installation, until stopped."""
     from fraudgate_stream.demo.traffic import send_traffic
     from fraudgate_stream.telemetry.logs import configure_logs
-    from fraudgate_stream.transport.agent import serve
+    from fraudgate_stream.transport.runtime import serve
 
     settings = settings_from(config)
     configure_logs("traffic", settings.telemetry.log_level)

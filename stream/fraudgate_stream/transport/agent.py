@@ -10,22 +10,16 @@ Any failure on the way ends the process, and the next owner reads the unfinished
 """
 
 import asyncio
-import gc
-import logging
-import signal
 import time
-from collections.abc import Awaitable, Coroutine, Sequence
-from contextlib import suppress
+from collections.abc import Awaitable, Sequence
 from functools import cached_property, partial
 from typing import Any, Protocol, cast
 
 import faust
-import uvloop
 from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
-from fraudgate.errors import FraudgateError
 from fraudgate_stream.kafka.diagnosis import unavailable
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.members import Report, Role
@@ -34,8 +28,8 @@ from fraudgate_stream.transport.consumer import BatchConsumer, BatchTransport, F
 from fraudgate_stream.transport.ledger import Entry
 from fraudgate_stream.transport.member import skip_to_latest
 from fraudgate_stream.transport.records import Records
+from fraudgate_stream.transport.runtime import tune_for_batches
 
-log = logging.getLogger(__name__)
 STOP_SECONDS = 8
 
 
@@ -82,9 +76,7 @@ class BatchAgent:
         """Process fetches until cancelled, or raise the first failure."""
         if start_at_latest:
             await skip_to_latest(self._settings.kafka, self._group, self._topics)
-        # A fetch makes thousands of short-lived tuples, and each counts towards a collection.
-        gc.freeze()
-        gc.set_threshold(50_000)
+        tune_for_batches()
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         app = self._build_app(processor)
         starting = asyncio.ensure_future(app.start())
@@ -184,23 +176,3 @@ class _NeverDropping(FlowControlEvent):
 class _AsFetched(faust.Schema[Any, Any]):
     def loads_value(self, app: Any, message: Any, **_: Any) -> Any:
         return message.value
-
-
-def serve(main: Coroutine[Any, Any, None]) -> None:
-    """Run a process until SIGTERM or Ctrl-C, which cancel `main`."""
-
-    async def until_signalled() -> None:
-        task = asyncio.ensure_future(main)
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        with suppress(asyncio.CancelledError):
-            await task
-
-    try:
-        uvloop.run(until_signalled())
-    except FraudgateError:
-        raise
-    except Exception:
-        # The interpreter's own traceback would print the exception's text, and so maybe a payload.
-        log.exception("stopping after an unexpected failure")
-        raise SystemExit(1) from None

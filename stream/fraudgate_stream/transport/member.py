@@ -19,7 +19,7 @@ from fraudgate_stream.transport.ledger import Partition
 from fraudgate_stream.transport.records import Records
 from fraudgate_stream.transport.unpack import unpack_in_bulk
 
-MAX_FETCH_BYTES = 8 * 2**20
+MAX_FETCH_BYTES = 2 * 2**20  # aiokafka copies a response several times, best within the cache
 
 
 class GroupMember(Service):

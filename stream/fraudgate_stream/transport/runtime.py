@@ -1,0 +1,54 @@
+"""The event loop and interpreter settings under which a streaming process runs."""
+
+import asyncio
+import gc
+import logging
+import signal
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any
+
+import uvloop
+from aiokafka.conn import AIOKafkaConnection, CloseReason
+
+from fraudgate.errors import FraudgateError
+
+log = logging.getLogger(__name__)
+_send = AIOKafkaConnection.send
+
+
+def serve(main: Coroutine[Any, Any, None]) -> None:
+    """Run a process until SIGTERM or Ctrl-C, which cancel `main`."""
+
+    async def until_signalled() -> None:
+        task = asyncio.ensure_future(main)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, task.cancel)
+        with suppress(asyncio.CancelledError):
+            await task
+
+    AIOKafkaConnection.send = _send_unless_broken
+    try:
+        uvloop.run(until_signalled())
+    except FraudgateError:
+        raise
+    except Exception:
+        # The interpreter's own traceback would print the exception's text, and so maybe a payload.
+        log.exception("stopping after an unexpected failure")
+        raise SystemExit(1) from None
+
+
+def _send_unless_broken(connection: AIOKafkaConnection, *arguments: Any, **options: Any) -> Any:
+    """Writing to a broken socket is a RuntimeError in uvloop, which aiokafka takes for fatal."""
+    if connection._writer is not None and connection._writer.is_closing():
+        connection.close(reason=CloseReason.CONNECTION_BROKEN)
+    return _send(connection, *arguments, **options)
+
+
+def tune_for_batches() -> None:
+    """Call once start-up is over."""
+    # A fetch makes thousands of short-lived tuples, and each counts towards a collection.
+    gc.freeze()
+    gc.set_threshold(50_000)
+    # Once glibc has freed a block this large, it reuses smaller ones instead of mapping new pages.
+    bytes(30 * 2**20)
