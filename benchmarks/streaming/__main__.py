@@ -22,6 +22,9 @@ from testbed.kafka import KAFKA_VERSION, KafkaBroker
 
 MEASURES = ("throughput", "latency", "adoption", "memory")
 LIMITS = ("faust", "copy")  # these only mark the two ends of the scale, so one workload will do
+PACED = ("fraudgate", "quix", "bytewax", "loop")
+LEAST_EVENTS = 600  # in a repeat, so that its p99 rests on several
+BROKER_WARM_UP_SECONDS = 30
 BROKER = {"log.segment.delete.delay.ms": 0}
 
 
@@ -80,19 +83,24 @@ def measure_throughput(arena, workload, names, options):
     return runs
 
 
-def measure_latency(arena, workload, rate, options):
-    def paced(name, rate, seconds, repeats):
+def measure_latency(arena, workload, options):
+    def paced(name, rate, seconds):
         with (
             arena.input_topic(pacing.PARTITIONS) as topic,
             arena.run(name, workload, topic, pacing.PARTITIONS, rate) as run,
         ):
-            return pacing.latency(run, workload, rate, seconds, repeats)
+            return pacing.delays(run, workload, rate, seconds)
 
-    paced("copy", 5000, 2, 1)  # warms the broker to small requests, for whoever goes first
+    # Until Java has compiled the broker's path for small requests, that is every contender's tail.
+    paced("copy", 5000, BROKER_WARM_UP_SECONDS)
     figures = {}
-    for name in options.contenders:
-        figures[name] = paced(name, rate, options.seconds, options.repeats)
-        say(f"{rate:,} events/s, {name}: {figures[name]}")
+    for rate in options.rates:
+        repeats = {name: [] for name in options.contenders if name in PACED}
+        for _ in range(options.repeats):
+            for name, delays in repeats.items():
+                delays.append(paced(name, rate, max(options.seconds, LEAST_EVENTS / rate)))
+        figures[rate] = {name: pacing.latency(delays) for name, delays in repeats.items()}
+        say(f"{rate:,} events/s: {figures[rate]}")
     return figures
 
 
@@ -113,8 +121,8 @@ def measure(arena, options, results):
 
 
 def measure_the_rest(arena, workload, options, results):
-    for rate in options.rates if "latency" in options.measures else ():
-        results["latency"][rate] = measure_latency(arena, workload, rate, options)
+    if "latency" in options.measures:
+        results["latency"] = measure_latency(arena, workload, options)
     if "adoption" in options.measures:
         say("Publishing thresholds under load")
         with (

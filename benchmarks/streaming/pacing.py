@@ -70,22 +70,25 @@ class Load:
         self._run.require_alive()
 
 
-def latency(run, workload, rate, seconds, repeats):
-    """Timed from when each event was due to be sent, so a stall counts for all it delays."""
+def delays(run, workload, rate, seconds):
+    """Milliseconds from when each event was due to be sent, so a stall counts for all it delays."""
     load, skipped = Load(run, workload), WARM_UP_SECONDS * rate
-    count = skipped + round(rate * seconds) * repeats
-    delays = np.full(count, np.inf)
+    count = skipped + round(rate * seconds)
+    waited = np.full(count, np.inf)
     with load.at(rate, count) as start:
         for message, now in itertools.islice(load.arrivals(), count):
             number = int(message.key())
-            delays[number - 1] = now - start - number / rate
-            if delays[number - 1] > PATIENCE_SECONDS:
+            waited[number - 1] = now - start - number / rate
+            if waited[number - 1] > PATIENCE_SECONDS:
                 break
-    if np.isinf(delays).any():
+    return 1000 * waited[skipped:]
+
+
+def latency(repeats):
+    if np.isinf(repeats).any():
         return None  # it cannot keep up
-    milliseconds = 1000 * delays[skipped:]
-    by_repeat = np.percentile(milliseconds.reshape(repeats, -1), 99, axis=1)
-    return _percentiles(milliseconds) | {"p99_ms_by_repeat": by_repeat.tolist()}
+    by_repeat = np.percentile(repeats, 99, axis=1)
+    return _percentiles(np.ravel(repeats)) | {"p99_ms_by_repeat": by_repeat.tolist()}
 
 
 def adoption(run, workload, rate, publications):
