@@ -90,10 +90,11 @@ def _serving_both(as_input: Wanted, other: Wanted, input_kind: str) -> Wanted:
 
 def transaction_fields(fields: Fields) -> dict[str, Wanted]:
     """What the screener needs of an event, apart from its score."""
-    names = (name for name in (fields.segment, fields.model) if name)
-    return {
-        **dict.fromkeys(names, Wanted(kinds.NAME.or_null(), required=False)),
-        fields.time: Wanted(kinds.TIME.or_null(), required=False),
+    # The decoder is quickest when fields come in the order given, and this one is usual.
+    wanted = {
         fields.id: Wanted(kinds.ID),
-        fields.amount: Wanted(kinds.AMOUNT),
+        fields.time: Wanted(kinds.TIME.or_null(), required=False),
     }
+    for name in filter(None, (fields.segment, fields.model)):
+        wanted.setdefault(name, Wanted(kinds.NAME.or_null(), required=False))
+    return wanted | {fields.amount: Wanted(kinds.AMOUNT)}

@@ -1,5 +1,6 @@
 """Creating fraudgate's topics, and checking that they exist."""
 
+import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -9,6 +10,7 @@ from aiokafka.errors import IncompatibleBrokerVersion, TopicAlreadyExistsError, 
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.kafka.clients import connected, new_admin
+from fraudgate_stream.kafka.reading import within_deadline
 from fraudgate_stream.settings import KafkaSettings, Settings
 
 KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
@@ -25,9 +27,13 @@ async def create_topics(settings: Settings) -> dict[str, bool]:
         replicas = settings.kafka.replicas or min(brokers, PREFERRED_REPLICAS)
         missing = [_describe(name, replicas, settings) for name in names if name not in existing]
         results = (await admin.create_topics(missing)).topic_errors if missing else []
-    for name, code, message in results:
-        if code not in (0, TopicAlreadyExistsError.errno):
-            raise FraudgateError(f"cannot create topic {name!r}: {message or for_code(code)}")
+        for name, code, message in results:
+            if code not in (0, TopicAlreadyExistsError.errno):
+                raise FraudgateError(f"cannot create topic {name!r}: {message or for_code(code)}")
+        # Brokers hear of a new topic a moment after the controller has confirmed it.
+        async with within_deadline():
+            while set(names) - set(await admin.list_topics()):
+                await asyncio.sleep(0.02)
     created = {name for name, code, _ in results if code == 0}
     return {name: name in created for name in names}
 
