@@ -124,7 +124,7 @@ groups:
         expr: fraudgate_recalibrate_alert == 1
         labels: {severity: warning}
         annotations:
-          summary: The worker is holding the thresholds, because of {{ $labels.kind }}.
+          summary: The worker has raised the alert {{ $labels.kind }}.
 
       - alert: FraudgateProposalWaiting
         expr: fraudgate_recalibrate_needs_operator == 1

@@ -106,3 +106,9 @@ def test_the_reference_names_every_command_field_and_metric():
 
     assert len(metrics) > 10
     assert {*dict(commands()), *fields, *metrics} - named == set()
+
+
+def test_the_readmes_example_holds():
+    (example,) = blocks(ROOT / "README.md", "python")
+
+    exec(example)
