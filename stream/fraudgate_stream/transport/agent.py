@@ -151,9 +151,12 @@ class BatchAgent:
             self._failure.set_exception(error)
 
 
+class _WithoutProducer(BootStrategy):
+    enable_kafka_producer = False  # Faust's only warns when a delivery fails
+
+
 class _App(faust.App):
-    class BootStrategy(BootStrategy):
-        enable_kafka_producer = False  # it only warns when a delivery fails
+    BootStrategy = _WithoutProducer
 
     async def on_first_start(self) -> None:
         """There are no tables, so no folders are needed."""
