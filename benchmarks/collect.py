@@ -16,6 +16,7 @@ import psutil
 
 from benchmarks.archive import make_batch
 from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.collect.writer import FLUSH_ROWS
 from fraudgate_stream.demo.redis_server import RedisServer
 from fraudgate_stream.messages import Decision
 from testbed.deployment import Deployment, wait_until
@@ -39,15 +40,21 @@ def drain(deployment, total):
     watched = psutil.Process(process.pid)
     started, cpu_before, peak = time.perf_counter(), sum(watched.cpu_times()[:2]), 0
     archive = Archive(deployment.settings.archive)
-    while sum(file.rows for file in archive.decisions.files()) < total:
+
+    def archived():
         assert process.poll() is None, process.log()
+        return sum(file.rows for file in archive.decisions.files())
+
+    # The last rows do not fill a write, so they wait idly for `flush_seconds`.
+    while (rows := archived()) < total - FLUSH_ROWS:
         peak = max(peak, watched.memory_info().rss)
         time.sleep(0.2)
     seconds, cpu = time.perf_counter() - started, sum(watched.cpu_times()[:2]) - cpu_before
+    wait_until(lambda: archived() == total)
     process.stop()
     assert archive.summary().counts.decisions == total
-    print(f"{total / cpu:12,.0f} decisions per CPU-second")
-    print(f"{total / seconds:12,.0f} decisions per second")
+    print(f"{rows / cpu:12,.0f} decisions per CPU-second")
+    print(f"{rows / seconds:12,.0f} decisions per second")
     print(f"{peak / 1e6:12,.0f} MB at the peak")
     print(f"{len(archive.decisions.files()):12,} files of decisions")
 

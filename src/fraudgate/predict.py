@@ -121,9 +121,12 @@ class _Predictor:
             if name not in frame.columns:
                 return _nested_column(column_of, name)
             column = frame[name]
-            if is_pandas:
-                return list(column.to_numpy(object, na_value=None, copy=True).tolist())
-            return list((column.fill_nan(None) if column.dtype.is_float() else column).to_list())
+            if is_pandas and column.hasnans:
+                column = column.astype(object).where(column.notna(), None)
+            elif not is_pandas and column.dtype.is_float():
+                column = column.fill_nan(None)
+            values: list[Any] = column.to_list()
+            return values
 
         decoded = self._scorer.decoder.from_columns(column_of, len(frame))
         columns = dict(zip(Prediction.__annotations__, self._decide(decoded), strict=True))

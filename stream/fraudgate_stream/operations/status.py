@@ -70,7 +70,7 @@ def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> S
             _check_policy(status, existing(store.verified() if has_kafka else store.current()))
     with _reported(status):
         for run in archive.runs(1):
-            status.problems += [f"the worker is holding: {alert.message}" for alert in run.alerts]
+            status.problems += [f"the worker warns: {alert.message}" for alert in run.alerts]
         if (
             status.policy
             and has_kafka
