@@ -14,6 +14,7 @@ from fraudgate_stream.demo.programs import CACHE, fetch_package, find_program
 from fraudgate_stream.demo.redis_server import free_port, wait_for_port
 
 KAFKA_VERSION = "4.4.0"
+COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies"
 OLDEST_JAVA = 17
 CLUSTER_ID = "ZnJhdWRnYXRlLXRlc3RiZQ"
 # Skipping the optimising compiler halves start-up, but benchmarks want it.
@@ -59,7 +60,7 @@ def _fetch_jars(target):
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         (Path(folder) / "pom.xml").write_text(POM)
         maven = subprocess.run(
-            [find_program("mvn", "maven"), "-q", "-B", "dependency:copy-dependencies"],
+            [find_program("mvn", "maven"), "-q", "-B", COPY_JARS],
             cwd=folder,
             env={"JAVA_HOME": str(java().parents[1]), **os.environ},
             capture_output=True,

@@ -10,7 +10,7 @@ from statistics import median
 
 from benchmarks.streaming import contenders, workloads
 
-BAR, LABELS, PLOT, WIDTH = 22, 150, 440, 760
+BAR, LABELS, PLOT, WIDTH = 22, 150, 440, 800
 COLOURS = {"fraudgate": "#2563eb", "copy": "#e2e8f0"}
 
 
