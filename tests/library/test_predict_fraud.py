@@ -1,5 +1,6 @@
 import json
 import math
+from decimal import Decimal
 
 import joblib
 import numpy as np
@@ -63,6 +64,18 @@ def test_every_form_of_input_gets_the_models_score_and_its_segments_threshold(tr
     ):
         pd.testing.assert_frame_equal(result, expected, rtol=1e-12)
     assert predict_fraud([], **paths) == []
+
+
+@pytest.mark.parametrize("number", [int, np.int64, np.float32, np.float64, Decimal, str])
+def test_a_number_of_any_type_scores_the_same(trained, number):
+    rows, _, paths = trained
+    payment = {**rows.iloc[0], "amount": 300.0, "spend_ratio": 3.0}
+    typed = {**payment, "amount": number(300), "spend_ratio": number(3)}
+
+    expected = predict_fraud(payment, **paths)
+
+    assert predict_fraud(typed, **paths) == expected
+    assert predict_fraud(pd.DataFrame([typed]), **paths).to_dict("records") == [expected]
 
 
 def test_bad_input_is_named(trained):

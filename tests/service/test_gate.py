@@ -201,11 +201,11 @@ def test_a_ready_score_carries_its_scorers_name():
 
 
 def test_on_invalid_blocks_those_whose_id_can_be_read():
-    messages = [{"id": 1, "amount": -1}, {**GOOD, "score": 0}, b"{oops"]
+    messages = [{"id": 1, "amount": -1}, {**GOOD, "score": 0}, b"{oops", {"id": 10**300}]
 
     decisions, rejected = screen(messages, screen={"on_invalid": "block", "enforced": False})
 
-    assert list(rejected) == [0, 2]
+    assert list(rejected) == [0, 2, 3]
     assert [(d["id"], d["action"], d["fraud_probability"]) for d in decisions.values()] == [
         ("1", "block", None),
         ("a", "allow", 0),

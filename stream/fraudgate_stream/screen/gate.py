@@ -23,7 +23,7 @@ from fraudgate_stream.transport.records import Record
 
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 ACTIONS = ("allow", "block")
-ANY_SIZE = 2**31
+MAX_BYTES_FOR_AN_ID = 16 * 2**20  # a message too large to score may still be blocked
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -127,23 +127,23 @@ class Gate:
     def _block_unscored(
         self, values: Sequence[bytes | None], stamps_ms: Floats, rows: list[int]
     ) -> Iterator[tuple[int, Decision]]:
-        readable = self._id_decoder.from_json([values[row] for row in rows], ANY_SIZE)
-        rows = [rows[position] for position in readable.rows]
-        ids: Any = kinds.as_texts(readable.columns[self._fields.id])
-        times = _datetimes(_stamp_times(stamps_ms[rows]))
-        for row, id_, time in zip(rows, ids, times, strict=True):
-            yield (
-                row,
-                Decision(
-                    *(id_, time, None, None, None, None),
+        readable = self._id_decoder.from_json([values[row] for row in rows], MAX_BYTES_FOR_AN_ID)
+        ids = readable.columns[self._fields.id]
+        overlong = kinds.overlong_integers(ids)
+        times = list(_datetimes(_stamp_times(stamps_ms)))
+        for at, position in enumerate(readable.rows):
+            if at not in overlong:
+                row = rows[position]
+                block = Decision(
+                    *(str(ids[at]), times[row], None, None, None, None),
                     is_fraud=True,
                     action="block",
                     enforced=self._settings.enforced,
                     policy_version=self.policy.version,
                     model=None,
                     decided_at=datetime.now(UTC),
-                ),
-            )
+                )
+                yield row, block
 
 
 def _keys_or_ids(keys: list[Any], decisions: list[Decision]) -> Packed:
