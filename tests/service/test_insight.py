@@ -148,7 +148,7 @@ def test_status_fails_for_each_thing_that_needs_attention(deployment, policy, cl
     assert problems(per_second=1000) == ""
 
     run = record_run(deployment, policy, alerts=[Alert(kind="source_silent", message="bank")])
-    assert f"holding: bank | proposal {run.id[:8]} waits" in problems()
+    assert f"the worker warns: bank | proposal {run.id[:8]} waits" in problems()
     monkeypatch.setattr("fraudgate_stream.operations.status.ADOPTION_GRACE", datetime.resolution)
     deployment.publish(default=0.4)
     assert "runs version 1, not 2" in problems()
