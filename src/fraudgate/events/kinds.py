@@ -16,7 +16,7 @@ MAX_NAME_LENGTH = 256
 _LEAST, _MOST = -(10 ** (MAX_NAME_LENGTH - 1)), 10**MAX_NAME_LENGTH
 _LARGEST = sys.float_info.max
 _COMPACT_DATE = re.compile(r"20\d\d[01]\d[0-3]\d")
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST, _LATEST = datetime(1900, 1, 1, tzinfo=UTC), datetime(2200, 1, 1, tzinfo=UTC)
 EARLIEST_TIME, LATEST_TIME = _EARLIEST.timestamp() * 1e6, _LATEST.timestamp() * 1e6
 
@@ -113,4 +113,4 @@ def _microseconds(value: str | float | None, per_unit: float) -> float:
         time = datetime.fromisoformat(value)
     except ValueError:
         return math.inf
-    return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - _EPOCH) / timedelta.resolution
+    return ((time if time.tzinfo else time.replace(tzinfo=UTC)) - EPOCH) / timedelta.resolution

@@ -21,7 +21,6 @@ from fraudgate_stream.messages import MAX_KEY_BYTES, Decision
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.transport.records import Record
 
-EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 ACTIONS = ("allow", "block")
 MAX_BYTES_FOR_AN_ID = 16 * 2**20  # a message too large to score may still be blocked
 _encode_lines = msgspec.json.Encoder().encode_lines
@@ -160,4 +159,4 @@ def _stamp_times(stamps_ms: Floats) -> Floats:
 
 
 def _datetimes(microseconds: Floats) -> Iterable[datetime]:
-    return map(EPOCH.__add__, microseconds.astype("timedelta64[us]").tolist())
+    return map(kinds.EPOCH.__add__, microseconds.astype("timedelta64[us]").tolist())

@@ -54,7 +54,7 @@ class BatchConsumer(driver.Consumer):
         self._committed: dict[Partition, int] = {}
         self._unfinished: dict[Entry, None] = {}  # oldest first; outlives a reset of the ledger
         self._unfinished_records = 0
-        self._not_taken: Entry | None = None
+        self._is_agent_busy = False
         self._progress = asyncio.Event()
         self._assigned = asyncio.Event()
         for topic in self._intake.topics:
@@ -87,7 +87,7 @@ class BatchConsumer(driver.Consumer):
         if self._unfinished_records >= self._intake.max_unfinished_records:
             self._intake.flush()
             return False
-        return self._not_taken is None
+        return not self._is_agent_busy
 
     async def _hand_to_agent(self, fetch: list[Records]) -> None:
         # A fetch that waited out a rebalance can return before the ledger knows the new offsets.
@@ -97,7 +97,8 @@ class BatchConsumer(driver.Consumer):
             return
         for records in fetch:
             self._count_loss(records)
-        entry = self._not_taken = self._ledger.open(fetch, time.monotonic())
+        entry = self._ledger.open(fetch, time.monotonic())
+        self._is_agent_busy = True
         self._unfinished[entry] = None
         self._unfinished_records += entry.size
         first = fetch[0]
@@ -121,7 +122,7 @@ class BatchConsumer(driver.Consumer):
     # The agent's side
 
     def taken(self) -> None:
-        self._not_taken = None
+        self._is_agent_busy = False
         self._progress.set()
 
     def finish(self, entry: Entry) -> None:

@@ -14,6 +14,7 @@ from faust.types import TP
 from mode import Service
 
 from fraudgate_stream.kafka.clients import REQUEST_TIMEOUT_MS, connected, new_consumer
+from fraudgate_stream.kafka.reading import partitions_of
 from fraudgate_stream.settings import KafkaSettings
 from fraudgate_stream.transport.ledger import Partition
 from fraudgate_stream.transport.records import Records
@@ -87,9 +88,8 @@ class GroupMember(Service):
 async def skip_to_latest(kafka: KafkaSettings, group: str, topics: Iterable[str]) -> None:
     """Start a new group at the end of its topics. Committing that keeps restarts from skipping."""
     async with connected(new_consumer(kafka, group_id=group)) as client:
-        cluster = await client._client.fetch_all_metadata()
         for topic in topics:
-            partitions = [TopicPartition(topic, n) for n in cluster.partitions_for_topic(topic)]
+            partitions = await partitions_of(client, topic)
             client.assign(partitions)
             if all([await client.committed(partition) is None for partition in partitions]):
                 with suppress(CommitFailedError):  # another member got there first
