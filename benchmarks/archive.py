@@ -16,11 +16,11 @@ import numpy as np
 import polars as pl
 import psutil
 
-from fraudgate.segments import Segmentation
+from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.rows import TIME
 from fraudgate_stream.demo.redis_server import RedisServer
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.deployment import FRAUDGATE, Deployment
 from testbed.kafka import KafkaBroker
 

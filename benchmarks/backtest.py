@@ -10,10 +10,10 @@ from pathlib import Path
 import polars as pl
 
 from benchmarks.scenarios import Scenario
-from fraudgate.backtest.comparison import LOOP, NEVER_UPDATED
-from fraudgate.backtest.rows import backtest_rows
-from fraudgate.fields import Fields
-from fraudgate.files.table import read_table
+from fraudgate.io.input_file import read_file
+from fraudgate.offline.backtest.comparison import LOOP, NEVER_UPDATED
+from fraudgate.offline.backtest.rows import backtest_rows
+from fraudgate.records.fields import Fields
 
 DATA = {
     "IEEE-CIS": ("ieee_scored.parquet", None),
@@ -49,7 +49,7 @@ SCENARIOS = {
 
 
 def load(path, segment):
-    table = read_table(path, Fields(segment=segment))
+    table = read_file(path, Fields(segment=segment))
     rows = backtest_rows(table, table.scores(), median_delay_days=10)
     start = rows.filter(table.texts("part") == "live")["time"].dt.truncate("1d").min()
     return Scenario(rows, start)

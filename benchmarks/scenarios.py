@@ -5,10 +5,11 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 
-from fraudgate.backtest.comparison import backtest
-from fraudgate.backtest.rows import labels_of
-from fraudgate.learning.settings import Limits, RecalibrateSettings
-from fraudgate.policy import Policy
+from fraudgate.learning.settings import RecalibrateSettings
+from fraudgate.offline.backtest.comparison import backtest
+from fraudgate.offline.backtest.rows import labels_of
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy
 from fraudgate.synthetic import START, transactions
 
 TIME, SCORE, LABEL, REPORTED = map(pl.col, ("time", "score", "label", "label_time"))

@@ -7,7 +7,7 @@ import asyncio
 import time
 
 from fraudgate_stream.cli.main import main
-from fraudgate_stream.transport.agent import BatchAgent
+from fraudgate_stream.kafka.transport.agent import BatchAgent
 
 WRITE_AFTER_SECONDS = 3  # longer than the commit interval
 

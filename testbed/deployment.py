@@ -21,10 +21,10 @@ from confluent_kafka.admin import (
 )
 
 from fraudgate_stream.kafka.topics import create_topics
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.redis_client import connect_redis
 from fraudgate_stream.settings import Topics, load_settings
-from fraudgate_stream.store.policies import PolicyStore
-from fraudgate_stream.telemetry.members import Roll
+from fraudgate_stream.telemetry.registry import ProcessRegistry
 
 FRAUDGATE = [sys.executable, "-m", "fraudgate_stream"]
 
@@ -113,7 +113,7 @@ class Deployment:
 
     def members(self, role=None):
         with connect_redis(self.settings.redis) as client:
-            return Roll(client, self.settings.redis).members(role)
+            return ProcessRegistry(client, self.settings.redis).members(role)
 
     def send(self, topic, values, producer_options=None, **record):
         """Send bytes and tombstones as they are, and anything else as JSON."""

@@ -12,7 +12,7 @@ import polars as pl
 import uvicorn
 from typer.testing import CliRunner
 
-from fraudgate.decide import Decider
+from fraudgate.policy.decider import Decider
 from fraudgate.synthetic import START
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.cli.main import app

@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from confluent_kafka import Producer
 
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.deployment import wait_until
 
 # One partition is the best case for Bytewax, which polls its partitions in turn.

@@ -18,13 +18,13 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 from fraudgate.models.load import load_model
-from fraudgate.models.shelf import hash_of
-from fraudgate.policy import Policy, as_threshold
-from fraudgate.policy_file import read_policy
-from fraudgate.segments import Segmentation
+from fraudgate.models.store import hash_of
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import tune
+from fraudgate.policy.file import read_policy
+from fraudgate.policy.policy import Policy, infinity_as_none
+from fraudgate.policy.segments import Segmentation
 from fraudgate.synthetic import START, transactions
-from fraudgate.tuning.scored import Scored
-from fraudgate.tuning.tune import tune
 from testbed.deployment import FRAUDGATE
 
 TITLES = {
@@ -73,7 +73,10 @@ class Workload:
     @cached_property
     def thresholds(self):
         segments, now = self._segments().unique(), datetime.now(UTC)
-        return {segment: as_threshold(self.policy.cut(segment, now)) for segment in segments}
+        return {
+            segment: infinity_as_none(self.policy.threshold_for(segment, now))
+            for segment in segments
+        }
 
     @cached_property
     def expected(self):

@@ -7,11 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fraudgate.costs import CostMatrix as CostMatrix
     from fraudgate.errors import FraudgateError as FraudgateError
-    from fraudgate.learning.settings import Limits as Limits
     from fraudgate.learning.tuning import calibrated_policy as calibrated_policy
     from fraudgate.learning.tuning import calibrated_probability as calibrated_probability
+    from fraudgate.offline.predict import predict_fraud as predict_fraud
     from fraudgate.optimise.estimator import CostThresholdClassifier as CostThresholdClassifier
     from fraudgate.optimise.exact import expected_cost as expected_cost
     from fraudgate.optimise.exact import optimal_threshold_by_cost as optimal_threshold_by_cost
@@ -24,19 +23,20 @@ if TYPE_CHECKING:
         optimal_thresholds_by_segment as optimal_thresholds_by_segment,
     )
     from fraudgate.optimise.sweep import threshold_sweep as threshold_sweep
-    from fraudgate.policy import Policy as Policy
-    from fraudgate.policy_file import read_policy as read_policy
-    from fraudgate.policy_file import write_policy as write_policy
-    from fraudgate.predict import predict_fraud as predict_fraud
-    from fraudgate.segments import Segmentation as Segmentation
+    from fraudgate.policy.costs import CostMatrix as CostMatrix
+    from fraudgate.policy.file import read_policy as read_policy
+    from fraudgate.policy.file import write_policy as write_policy
+    from fraudgate.policy.limits import Limits as Limits
+    from fraudgate.policy.policy import Policy as Policy
+    from fraudgate.policy.segments import Segmentation as Segmentation
 else:
     _MODULE_OF = {
-        "CostMatrix": "costs",
+        "CostMatrix": "policy.costs",
         "CostThresholdClassifier": "optimise.estimator",
         "FraudgateError": "errors",
-        "Limits": "learning.settings",
-        "Policy": "policy",
-        "Segmentation": "segments",
+        "Limits": "policy.limits",
+        "Policy": "policy.policy",
+        "Segmentation": "policy.segments",
         "best_recall_at_precision": "optimise.limits",
         "calibrated_policy": "learning.tuning",
         "calibrated_probability": "learning.tuning",
@@ -45,10 +45,10 @@ else:
         "optimal_threshold_by_cost": "optimise.exact",
         "optimal_threshold_within_limits": "optimise.limits",
         "optimal_thresholds_by_segment": "optimise.limits",
-        "predict_fraud": "predict",
-        "read_policy": "policy_file",
+        "predict_fraud": "offline.predict",
+        "read_policy": "policy.file",
         "threshold_sweep": "optimise.sweep",
-        "write_policy": "policy_file",
+        "write_policy": "policy.file",
     }
     __all__ = list(_MODULE_OF)
 

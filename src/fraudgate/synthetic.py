@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 import numpy as np
 import polars as pl
 
-from fraudgate.schema import Floats
+from fraudgate.types import Floats
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 FRAUD_RATE = 0.025

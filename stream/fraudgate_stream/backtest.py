@@ -6,17 +6,17 @@ import polars as pl
 from rich import box
 from rich.table import Column, Table
 
-from fraudgate.backtest.comparison import LOOP, Backtest, backtest
-from fraudgate.backtest.report import write_report
-from fraudgate.backtest.rows import backtest_rows, caveats
-from fraudgate.files.formats import format_of
-from fraudgate.files.times import parse_time
-from fraudgate.files.writing import write_table
-from fraudgate.tuning.from_file import scores_of
-from fraudgate.wording import money, percent
+from fraudgate.formatting import money, percent
+from fraudgate.io.formats import format_of
+from fraudgate.io.times import parse_time
+from fraudgate.io.writing import write_file
+from fraudgate.offline.backtest.comparison import LOOP, Backtest, backtest
+from fraudgate.offline.backtest.rows import backtest_rows, caveats
+from fraudgate.offline.reports.backtest import write_report
+from fraudgate.offline.scoring import scores_of
+from fraudgate_stream.cli.terminal import Steps, plain_console
 from fraudgate_stream.offline import check_outputs, load_configured_model, read_history
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.terminal import Steps, plain_console
 
 PERIODS = 4
 
@@ -41,7 +41,7 @@ def backtest_file(
         rows, since, blank, settings.recalibrate, settings.limits, on_progress=step.advance
     )
     step("Writing")
-    write_table(result.decisions, out)
+    write_file(result.decisions, out)
     report.parent.mkdir(parents=True, exist_ok=True)
     write_report(report, result, file.name, warnings)
     return result, warnings

@@ -8,17 +8,15 @@ from typing import Literal
 from pydantic import ValidationError
 
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate.files.formats import format_of
-from fraudgate.files.table import Table, read_table
-from fraudgate.files.writing import write_table
+from fraudgate.io.formats import format_of
+from fraudgate.io.input_file import InputFile, read_file
+from fraudgate.io.writing import write_file
 from fraudgate.models.model import Model
-from fraudgate.models.shelf import find_model
-from fraudgate.pairing import load_pair
-from fraudgate.policy import Threshold
-from fraudgate.policy_file import write_policy
-from fraudgate.report.thresholds import write_report
-from fraudgate.tuning.assessment import Assessment, assess
-from fraudgate.tuning.from_file import (
+from fraudgate.models.store import find_model
+from fraudgate.offline.assessment import Assessment, assess
+from fraudgate.offline.pairing import load_pair
+from fraudgate.offline.reports.thresholds import write_report
+from fraudgate.offline.scoring import (
     decisions_for,
     labelled_rows,
     lookalike_warnings,
@@ -26,9 +24,11 @@ from fraudgate.tuning.from_file import (
     scores_of,
     unused_cost_warnings,
 )
-from fraudgate.tuning.tune import tune
+from fraudgate.offline.tune import tune
+from fraudgate.policy.file import write_policy
+from fraudgate.policy.policy import Threshold
+from fraudgate_stream.cli.terminal import Steps
 from fraudgate_stream.settings import ModelSettings, Settings
-from fraudgate_stream.terminal import Steps
 
 
 @dataclass(frozen=True)
@@ -114,11 +114,11 @@ def predict_file(
         }
     )
     step("Reading")
-    table = read_table(file, fields)
+    table = read_file(file, fields)
     step("Deciding")
     scores = scores_of(table, model, step.advance)
     decisions = decisions_for(table, scores, policy, datetime.now(UTC), settings.screen.enforced)
-    write_table(decisions, out)
+    write_file(decisions, out)
     flagged = int(decisions["is_fraud"].sum())
     warnings = lookalike_warnings(table, policy.segment_values)
     return Predicted(len(table), flagged, flagged / len(table), warnings)
@@ -135,10 +135,10 @@ def load_configured_model(configured: ModelSettings, step: Steps) -> Model | Non
 
 def read_history(
     file: Path, model: Model | None, settings: Settings, step: Steps
-) -> tuple[Table, list[str]]:
+) -> tuple[InputFile, list[str]]:
     """A file to choose thresholds from, and warnings about costs that apply to none of it."""
     step("Reading")
-    table = read_table(file, settings.fields)
+    table = read_file(file, settings.fields)
     if model is None:
         refuse_mixed_scorers(table)
     return table, unused_cost_warnings(table, settings.costs.matrix())

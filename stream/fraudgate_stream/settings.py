@@ -13,13 +13,14 @@ from pydantic_settings import (
     SettingsConfigDict,
 )
 
-from fraudgate.costs import Cost, CostMatrix
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate.fields import Fields
-from fraudgate.learning.settings import Limits, RecalibrateSettings
-from fraudgate.policy import Policy
-from fraudgate.schema import Document
-from fraudgate.segments import Segmentation
+from fraudgate.learning.settings import RecalibrateSettings
+from fraudgate.policy.costs import Cost, CostMatrix
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import Segmentation
+from fraudgate.records.fields import Fields
+from fraudgate.types import Document
 from fraudgate_stream.archive.settings import ArchiveSettings
 from fraudgate_stream.console.settings import ConsoleSettings
 

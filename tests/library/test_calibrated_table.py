@@ -7,17 +7,17 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.scenarios import generated
-from fraudgate.backtest.loop import decide_rows
-from fraudgate.costs import CostMatrix
-from fraudgate.decide import Decider
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.settings import Limits
 from fraudgate.learning.table import LimitError
 from fraudgate.learning.traffic import MAX_VALUES
 from fraudgate.learning.tuning import calibrated_policy, calibrated_probability
-from fraudgate.policy import Policy
-from fraudgate.tuning.scored import Scored
-from fraudgate.tuning.tune import tune
+from fraudgate.offline.backtest.loop import decide_rows
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import tune
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.decider import Decider
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy
 
 NOW = datetime(2026, 1, 1, tzinfo=UTC)
 DAYS = 20
@@ -65,7 +65,7 @@ def test_the_probability_recovers_a_bent_curve():
 def test_a_threshold_sits_where_a_flag_breaks_even(costs, break_even):
     policy = tuned(ROWS.with_columns(amount=40.0), costs)
     at_threshold = calibrated_probability(
-        policy, [policy.cut("travel/25-50", NOW)], [40], ["travel"]
+        policy, [policy.threshold_for("travel/25-50", NOW)], [40], ["travel"]
     )
     assert at_threshold[0] == pytest.approx(break_even, rel=1e-3)
 
@@ -83,8 +83,8 @@ def test_the_table_beats_the_best_single_threshold_on_new_rows():
 
 def test_an_unseen_value_gets_the_threshold_of_its_band():
     policy = tuned()
-    assert policy.cut("new/100-250", NOW) == policy.thresholds["*/100-250"]
-    assert policy.cut("new/100-250", NOW) < policy.cut("new/10-25", NOW)
+    assert policy.threshold_for("new/100-250", NOW) == policy.thresholds["*/100-250"]
+    assert policy.threshold_for("new/100-250", NOW) < policy.threshold_for("new/10-25", NOW)
 
 
 @settings(max_examples=20)

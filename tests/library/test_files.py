@@ -8,9 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fraudgate.errors import FraudgateError
-from fraudgate.fields import Fields
-from fraudgate.files.table import Table, read_table
-from fraudgate.files.writing import write_table
+from fraudgate.io.input_file import InputFile, read_file
+from fraudgate.io.writing import write_file
+from fraudgate.records.fields import Fields
 
 CLEAN = "id,amount,is_fraud\n007,1234.5,1\n8,20,0\n"
 MOMENT = datetime(2024, 1, 31, 15, 4, 5, tzinfo=UTC)
@@ -20,7 +20,7 @@ MOMENT = datetime(2024, 1, 31, 15, 4, 5, tzinfo=UTC)
 def read(tmp_path):
     def read(content, name="rows.csv", **fields):
         (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_table(tmp_path / name, Fields(**fields))
+        return read_file(tmp_path / name, Fields(**fields))
 
     return read
 
@@ -91,24 +91,32 @@ def test_numbers_are_epochs_in_the_configured_unit_unless_they_spell_dates(read)
     ("accessor", "content", "message"),
     [
         (
-            Table.amounts,
+            InputFile.amounts,
             "Title\n\n" + column("amount", 1, "ten"),
             "row 5, column 'amount': 'ten' is not a number",
         ),
-        (Table.amounts, column("amount", 1, ""), "row 3, column 'amount': a blank"),
-        (Table.amounts, column("amount", -1), "'-1' is negative"),
-        (Table.amounts, column("amount", "1,234", 5), "'1,234' may hold decimals or thousands"),
-        (Table.amounts, "id;amount\n1;1.234\n2;5\n", "'1.234' may hold decimals or thousands"),
-        (Table.amounts, column("amount", "$5", "€5"), "'€5' is not a number"),
-        (Table.amounts, column("amt", 1), r"no column 'amount' \(it has 'amt'.*\[fields\] amount"),
-        (Table.scores, column("score", 37), "'37' is not between 0 and 1"),
-        (Table.labels, column("is_fraud", 0, -1), "row 3, column 'is_fraud': '-1' is not one of"),
-        (Table.times, column("time", "01/02/2024"), "may be 2024-02-01 or 2024-01-02"),
-        (Table.times, column("time", "2024-02-31"), "is not a time"),
-        (Table.times, column("time", "2024-01-31 10:00 EST"), "is not a time"),
-        (Table.times, column("time", 1706713445000), "time_unit"),
-        (Table.times, column("time", 45322.5), "spreadsheet's count of days"),
-        (Table.ids, "id\n1.23457E+11\n", "rounded by a spreadsheet"),
+        (InputFile.amounts, column("amount", 1, ""), "row 3, column 'amount': a blank"),
+        (InputFile.amounts, column("amount", -1), "'-1' is negative"),
+        (InputFile.amounts, column("amount", "1,234", 5), "'1,234' may hold decimals or thousands"),
+        (InputFile.amounts, "id;amount\n1;1.234\n2;5\n", "'1.234' may hold decimals or thousands"),
+        (InputFile.amounts, column("amount", "$5", "€5"), "'€5' is not a number"),
+        (
+            InputFile.amounts,
+            column("amt", 1),
+            r"no column 'amount' \(it has 'amt'.*\[fields\] amount",
+        ),
+        (InputFile.scores, column("score", 37), "'37' is not between 0 and 1"),
+        (
+            InputFile.labels,
+            column("is_fraud", 0, -1),
+            "row 3, column 'is_fraud': '-1' is not one of",
+        ),
+        (InputFile.times, column("time", "01/02/2024"), "may be 2024-02-01 or 2024-01-02"),
+        (InputFile.times, column("time", "2024-02-31"), "is not a time"),
+        (InputFile.times, column("time", "2024-01-31 10:00 EST"), "is not a time"),
+        (InputFile.times, column("time", 1706713445000), "time_unit"),
+        (InputFile.times, column("time", 45322.5), "spreadsheet's count of days"),
+        (InputFile.ids, "id\n1.23457E+11\n", "rounded by a spreadsheet"),
         (len, "id,amount\n1,2\n3,4,5\n", "row 3 has 3 values, but the header has 2"),
         (len, 'id,amount\n1,"2\n3,4\n', "row 2 has a stray quote"),
         (len, "id,amount,amount\n1,2,3\n", "2 of its columns are named 'amount'"),
@@ -154,7 +162,7 @@ def test_float_ids_are_refused_once_they_have_lost_digits(tmp_path):
     pl.DataFrame({"id": [7.0, 2.0**60]}).write_parquet(tmp_path / "a.parquet")
 
     with pytest.raises(FraudgateError, match=r"row 2.*lost digits"):
-        read_table(tmp_path / "a.parquet").ids()
+        read_file(tmp_path / "a.parquet").ids()
 
 
 def test_features_leave_out_what_would_give_the_label_away(read):
@@ -179,7 +187,7 @@ def test_features_leave_out_what_would_give_the_label_away(read):
 def test_csv_output_holds_no_formula(tmp_path):
     ids = ["=1+1", "@SUM(A1)", "-2+3", "+cmd|' /C x'!A0", "007", "-17", "-aB_3", "+aB3/x=="]
 
-    write_table(pl.DataFrame({"id": ids}), tmp_path / "a.csv")
+    write_file(pl.DataFrame({"id": ids}), tmp_path / "a.csv")
 
     written = (tmp_path / "a.csv").read_text().splitlines()[1:]
     assert written == [*(f"'{each}" for each in ids[:4]), *ids[4:]]
@@ -195,7 +203,7 @@ def test_csv_output_holds_no_formula(tmp_path):
 def test_what_is_written_reads_back_exactly(tmp_path_factory, name, ids, score):
     path = tmp_path_factory.getbasetemp() / name
 
-    write_table(pl.DataFrame({"id": ids, "score": score, "time": MOMENT}), path)
+    write_file(pl.DataFrame({"id": ids, "score": score, "time": MOMENT}), path)
 
-    table = read_table(path)
+    table = read_file(path)
     assert (table.ids().to_list(), table.scores()[0], table.times()[0]) == (ids, score, MOMENT)

@@ -23,12 +23,12 @@ from sklearn.tree import DecisionTreeClassifier
 from fraudgate import predict_fraud
 from fraudgate.errors import FraudgateError
 from fraudgate.events.transactions import EventScorer
-from fraudgate.files.table import read_table
+from fraudgate.io.input_file import read_file
 from fraudgate.models.load import admit, load_model
 from fraudgate.models.model import Input
-from fraudgate.models.shelf import find_model, hash_of, shelve
+from fraudgate.models.store import find_model, hash_of, store_model
+from fraudgate.offline.scoring import scores_of
 from fraudgate.synthetic import transactions
-from fraudgate.tuning.from_file import scores_of
 
 PAYMENTS = transactions(1500).with_columns(
     mcc=pl.Series(np.resize([5411, 5812, 7995], 1500)),
@@ -269,7 +269,7 @@ def test_custom_steps_see_the_types_they_were_fitted_with(function, columns, has
     model = load_model(path)
 
     for file in ("rows.csv", "rows.parquet"):
-        np.testing.assert_allclose(scores_of(read_table(tmp_path / file), model), expected)
+        np.testing.assert_allclose(scores_of(read_file(tmp_path / file), model), expected)
     np.testing.assert_allclose(predict_fraud(table, path, thresholds).fraud_probability, expected)
     scorer = EventScorer(model, "score", {})
     events = scorer.score(scorer.decoder.from_objects(table.to_dict("records")))
@@ -287,7 +287,7 @@ def test_categories_with_spaces_around_them_match_csv(tmp_path):
     table = TABLE[["channel"]] + " "
     estimator = make_pipeline(OneHotEncoder(), LogisticRegression()).fit(table, LABELS)
     table.to_csv(file := tmp_path / "rows.csv", index=False)
-    scores = scores_of(read_table(file), admit(estimator, "hash"))
+    scores = scores_of(read_file(file), admit(estimator, "hash"))
     np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
 
 
@@ -309,7 +309,7 @@ def test_files_are_matched_to_inputs_by_name(tmp_path):
     estimator = DecisionTreeClassifier(max_depth=4).fit(table, LABELS)
     nested = PAYMENTS.select(card=pl.struct(ratio="spend_ratio"), Amount=pl.format(" {}", "amount"))
     nested.write_parquet(file := tmp_path / "nested.parquet")
-    scores = scores_of(read_table(file), admit(estimator, "hash"))
+    scores = scores_of(read_file(file), admit(estimator, "hash"))
     np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
 
 
@@ -317,9 +317,9 @@ def test_the_shelf_finds_models_by_content(tmp_path):
     first, second, folder = tmp_path / "a.joblib", tmp_path / "b.joblib", tmp_path / "shelf"
     first.write_bytes(b"first")
     second.write_bytes(b"second")
-    assert shelve(folder, first) == shelve(folder, first) == hash_of(first)
+    assert store_model(folder, first) == store_model(folder, first) == hash_of(first)
     assert find_model(folder).read_bytes() == b"first"
-    assert find_model(folder, shelve(folder, second)).read_bytes() == b"second"
+    assert find_model(folder, store_model(folder, second)).read_bytes() == b"second"
     assert len(list(folder.iterdir())) == 2
     with pytest.raises(FraudgateError, match="several models"):
         find_model(folder)
@@ -329,6 +329,6 @@ def test_the_shelf_finds_models_by_content(tmp_path):
 
 
 def test_the_model_interface_and_the_shelf_import_nothing_heavy():
-    code = "import sys, fraudgate.models.model, fraudgate.models.shelf; print(*sys.modules)"
+    code = "import sys, fraudgate.models.model, fraudgate.models.store; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"sklearn", "numba", "pandas", "polars"} & set(modules)

@@ -14,7 +14,7 @@ from sklearn.preprocessing import OneHotEncoder
 from typer.testing import CliRunner
 
 from fraudgate import CostMatrix, FraudgateError, optimal_threshold_by_cost, read_policy
-from fraudgate.models.shelf import hash_of
+from fraudgate.models.store import hash_of
 from fraudgate_stream.cli.main import app
 from fraudgate_stream.messages import Decision
 

@@ -11,7 +11,7 @@ from benchmarks.scenarios import generated
 from fraudgate.learning.clock import days_covered, in_days, transaction_now
 from fraudgate.learning.delays import Delay
 from fraudgate.learning.outcomes import Outcomes, count_outcomes
-from fraudgate.segments import Segmentation
+from fraudgate.policy.segments import Segmentation
 
 START = datetime(2026, 1, 1, tzinfo=UTC)
 ROWS = generated(per_day=500, history_days=0, days=10).rows

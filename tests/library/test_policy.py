@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fraudgate import FraudgateError, Policy, Segmentation, read_policy, write_policy
-from fraudgate.decide import Decider
-from fraudgate.policy import Override
+from fraudgate.policy.decider import Decider
+from fraudgate.policy.policy import Override
 
 NOW = datetime(2026, 6, 1, tzinfo=UTC)
 SEGMENTATION = Segmentation(field="kind", band_edges=(10, 99.5))

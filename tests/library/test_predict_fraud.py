@@ -13,8 +13,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from fraudgate import FraudgateError, Policy, Segmentation, predict_fraud, synthetic, write_policy
-from fraudgate.fields import Fields
-from fraudgate.models.shelf import hash_of
+from fraudgate.models.store import hash_of
+from fraudgate.records.fields import Fields
 
 INPUTS = ["amount", "category", "device", "distance_km", "spend_ratio"]
 

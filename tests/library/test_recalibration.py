@@ -7,18 +7,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.scenarios import REPORTED, SCORE, TIME, generated
-from fraudgate.backtest.loop import decide_rows
-from fraudgate.costs import CostMatrix
-from fraudgate.decide import Decider
 from fraudgate.learning.approval import accept_proposal, with_costs
 from fraudgate.learning.forecast import Forecast
 from fraudgate.learning.grid import logit
 from fraudgate.learning.outcomes import Outcomes, count_outcomes
 from fraudgate.learning.recalibration import recalibrate
 from fraudgate.learning.run import Run
-from fraudgate.learning.settings import Limits, RecalibrateSettings
+from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.tuning import calibrated_policy
-from fraudgate.policy import Override, Policy
+from fraudgate.offline.backtest.loop import decide_rows
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.decider import Decider
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Override, Policy
 
 BASE = generated(per_day=4000, history_days=20, days=40, median_delay_days=5)
 HISTORY, LIVE = BASE.rows.filter(BASE.start > TIME), BASE.rows.filter(BASE.start <= TIME)
@@ -58,7 +59,9 @@ def drifted(logits):
 
 
 def moved(before, after, segment=SEGMENT):
-    return np.diff(logit(np.array([before.cut(segment, NOW), after.cut(segment, NOW)])))[0]
+    return np.diff(
+        logit(np.array([before.threshold_for(segment, NOW), after.threshold_for(segment, NOW)]))
+    )[0]
 
 
 def kinds(run):
@@ -298,7 +301,7 @@ def test_the_forecast_is_close_to_what_a_policy_really_does():
 
     curve = forecast.cost_curve(SEGMENT)
     cheapest = curve.thresholds[np.argmin(curve.cost_per_day)]
-    assert cheapest == pytest.approx(TUNED.cut(SEGMENT, NOW), abs=0.1)
+    assert cheapest == pytest.approx(TUNED.threshold_for(SEGMENT, NOW), abs=0.1)
 
 
 def test_a_forecast_with_no_labels_counts_flags_and_guesses_nothing():

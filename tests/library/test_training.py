@@ -9,13 +9,13 @@ from scipy.special import logit
 from typer.testing import CliRunner
 
 from fraudgate.errors import FraudgateError
-from fraudgate.files.table import read_table
+from fraudgate.io.input_file import read_file
 from fraudgate.models.load import admit, load_model
-from fraudgate.policy_file import read_policy
+from fraudgate.offline.features import choose_features
+from fraudgate.offline.fit import fit
+from fraudgate.offline.train import train
+from fraudgate.policy.file import read_policy
 from fraudgate.synthetic import transactions
-from fraudgate.training.features import choose_features
-from fraudgate.training.fit import fit
-from fraudgate.training.train import train
 from fraudgate_stream.cli.training import app
 from fraudgate_stream.settings import Settings
 
@@ -27,7 +27,7 @@ FRAUD, ROW = pl.col("is_fraud"), pl.int_range(pl.len())
 
 def train_on(frame, folder, **options):
     frame.write_parquet(folder / "payments.parquet")
-    settings, table = Settings(), read_table(folder / "payments.parquet")
+    settings, table = Settings(), read_file(folder / "payments.parquet")
     return train(table, settings.blank_policy(), settings.limits, **options)
 
 
@@ -143,7 +143,7 @@ def test_a_stray_word_among_numbers_is_named(tmp_path):
     ratio = pl.when(ROW == 7).then(pl.lit("?")).otherwise(pl.col("spend_ratio").cast(pl.String))
     PAYMENTS.with_columns(spend_ratio=ratio).write_csv(file := tmp_path / "payments.csv")
     with pytest.raises(FraudgateError, match=r"row 9, column 'spend_ratio': '\?' is not a number"):
-        train(read_table(file), Settings().blank_policy(), Settings().limits)
+        train(read_file(file), Settings().blank_policy(), Settings().limits)
 
 
 def test_simulated_drift_raises_scores_but_not_the_fraud_rate():

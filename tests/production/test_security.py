@@ -13,7 +13,7 @@ from fraudgate_stream.kafka.topics import create_topics
 from fraudgate_stream.operations.dead_letters import DeadLetterQueue
 from fraudgate_stream.operations.status import system_status
 from fraudgate_stream.operations.thresholds import Thresholds
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.certificates import Authority
 from testbed.compose import ROOT
 from testbed.deployment import Deployment, wait_until

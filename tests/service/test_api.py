@@ -6,7 +6,7 @@ import httpx
 import pytest
 
 from fraudgate_stream.console.app import MAX_BODY_BYTES
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.operator import CommandLine, fill_archive, served_api
 
 CHANGES = [

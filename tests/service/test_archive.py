@@ -10,10 +10,10 @@ from deltalake import DeltaTable, write_deltalake
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from fraudgate.costs import CostMatrix
 from fraudgate.errors import FraudgateError
-from fraudgate.policy import Policy
-from fraudgate.segments import Segmentation
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive import series, summariser, tally, upkeep
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun

@@ -7,7 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
-from fraudgate.fields import Fields
+from fraudgate.records.fields import Fields
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.summary import Counts
 from fraudgate_stream.collect.parsing import Parser

@@ -8,7 +8,7 @@ import pytest
 from playwright.sync_api import expect
 
 from fraudgate_stream.demo.redis_server import free_port, wait_for_port
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.browser import find_chromium, open_page
 from testbed.deployment import wait_until
 from testbed.operator import CommandLine, fill_archive, served_api

@@ -11,7 +11,7 @@ from fraudgate.learning.run import Alert, Proposal, Saving
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.redis_client import connect_redis
-from fraudgate_stream.telemetry.members import Member, Roll
+from fraudgate_stream.telemetry.registry import Member, ProcessRegistry
 from testbed.operator import CommandLine, fill_archive
 
 
@@ -55,7 +55,7 @@ def status_with_screener(deployment, cli, **report):
         name="screen@host:1", role="screen", metrics_url="", started_at=now, seen_at=now, **report
     )
     client = connect_redis(deployment.settings.redis)
-    Roll(client, deployment.settings.redis).announce(member)
+    ProcessRegistry(client, deployment.settings.redis).announce(member)
     client.persist(deployment.settings.redis.key(f"member:{member.name}"))
     result = cli.run("status", "--json")
     status = json.loads(result.stdout)

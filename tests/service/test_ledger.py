@@ -1,8 +1,8 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from fraudgate_stream.transport.ledger import Ledger
-from fraudgate_stream.transport.records import Records
+from fraudgate_stream.kafka.records import Records
+from fraudgate_stream.kafka.transport.ledger import Ledger
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 5)), min_size=1), st.randoms())

@@ -11,8 +11,8 @@ from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_producer
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
-from fraudgate_stream.transport.agent import BatchAgent
-from fraudgate_stream.transport.consumer import BatchConsumer
+from fraudgate_stream.kafka.transport.agent import BatchAgent
+from fraudgate_stream.kafka.transport.consumer import BatchConsumer
 from testbed.deployment import wait_until
 
 

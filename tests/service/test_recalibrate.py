@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 from fraudgate.errors import FraudgateError
-from fraudgate.policy import Override
+from fraudgate.policy.policy import Override
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.worker import worker
 from fraudgate_stream.worker.display import describe_run
 from fraudgate_stream.worker.worker import Worker
@@ -70,7 +70,7 @@ def test_from_the_topics_to_a_published_policy(deployment, store):
     assert (run["status"], run["published_version"]) == ("published", 2)
     assert (run["counts"]["decisions"], run["counts"]["frauds"]) == (ROWS, len(labels))
     policy = store.current()
-    assert policy.learned_cut("*/250-500") < 0.9
+    assert policy.learned_threshold("*/250-500") < 0.9
     assert (policy.author, policy.overrides) == ("recalibrate", OVERRIDES)
     assert [each.id for each in Archive(deployment.settings.archive).runs()] == [run["id"]]
 
@@ -107,7 +107,7 @@ def test_a_paused_policy_gets_a_proposal(deployment, store, archive):
     Worker(deployment.settings).run_once()
 
     assert store.current().version == 2
-    assert archive.latest_proposal().proposal.policy.learned_cut("*/250-500") < 0.9
+    assert archive.latest_proposal().proposal.policy.learned_threshold("*/250-500") < 0.9
 
 
 @pytest.mark.parametrize(("waiting", "age_seconds"), [(1, 3600), (2000, 0)])

@@ -11,9 +11,9 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 
 from fraudgate import synthetic
-from fraudgate.models.shelf import hash_of
-from fraudgate.policy import Override
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate.models.store import hash_of
+from fraudgate.policy.policy import Override
+from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.deployment import wait_until
 
 

@@ -10,8 +10,8 @@ import pytest
 from sklearn.linear_model import LogisticRegression
 
 from fraudgate.errors import FraudgateError
-from fraudgate.models.shelf import hash_of
-from fraudgate.policy_file import write_policy
+from fraudgate.models.store import hash_of
+from fraudgate.policy.file import write_policy
 from testbed.deployment import wait_until
 from testbed.operator import CommandLine, served_api
 

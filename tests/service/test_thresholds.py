@@ -8,10 +8,10 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fraudgate.errors import FraudgateError
-from fraudgate.policy import Policy
-from fraudgate.policy_file import write_policy
-from fraudgate.segments import Segmentation
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate.policy.file import write_policy
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import Segmentation
+from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.operator import CommandLine
 
 TABLE = {"default": 0.5, "travel": 0.2, "grocery": 0.6}
@@ -37,7 +37,7 @@ def publish(cli, tmp_path):
 
 
 def cut(cli, segment, at=None):
-    return Policy(**cli.json("thresholds", "show")).cut(segment, at or datetime.now(UTC))
+    return Policy(**cli.json("thresholds", "show")).threshold_for(segment, at or datetime.now(UTC))
 
 
 def test_with_no_policy_commands_say_what_to_do(cli):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from fraudgate.events.matrix import as_matrix
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.record_batch import record_batches
-from fraudgate_stream.transport.unpack import _checked_batches
+from fraudgate_stream.kafka.transport.unpack import _checked_batches
 
 # Around the sizes at which a varint takes another byte
 blobs = st.sampled_from([0, 1, 57, 63, 64, 8185, 8191, 8192]).map(lambda size: b"\xfe" * size)

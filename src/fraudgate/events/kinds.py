@@ -10,7 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from msgspec import Meta
 
-from fraudgate.schema import Floats
+from fraudgate.types import Floats
 
 MAX_NAME_LENGTH = 256
 _LEAST, _MOST = -(10 ** (MAX_NAME_LENGTH - 1)), 10**MAX_NAME_LENGTH

@@ -9,8 +9,8 @@ from collections.abc import Sequence
 import msgspec
 import numpy as np
 
-from fraudgate.kernel import kernel
-from fraudgate.schema import Bytes, Floats
+from fraudgate.jit import kernel
+from fraudgate.types import Bytes, Floats
 
 _pack = msgspec.msgpack.Encoder().encode
 NIL, TRUE, FLOAT, ARRAY_16, ARRAY_32 = 0xC0, 0xC3, 0xCB, 0xDC, 0xDD

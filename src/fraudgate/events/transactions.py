@@ -10,9 +10,9 @@ from fraudgate.events import kinds
 from fraudgate.events.decoder import Decoded, EventDecoder, Wanted
 from fraudgate.events.matrix import as_matrix
 from fraudgate.events.rejection import Rejection
-from fraudgate.fields import Fields
 from fraudgate.models.model import Model
-from fraudgate.schema import Floats
+from fraudgate.records.fields import Fields
+from fraudgate.types import Floats
 
 
 class ScoredEvents(NamedTuple):

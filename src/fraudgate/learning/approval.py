@@ -1,8 +1,8 @@
 """What an operator's decisions mean for the feedback loop."""
 
-from fraudgate.costs import CostMatrix
-from fraudgate.learning.basis import Basis
-from fraudgate.policy import Policy
+from fraudgate.policy.basis import Basis
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.policy import Policy
 
 
 def accept_proposal(current: Policy, proposal: Policy) -> Policy:

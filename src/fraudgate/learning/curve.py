@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from fraudgate.learning.basis import Calibration
 from fraudgate.learning.grid import Grid, expit
-from fraudgate.schema import Floats, Ints
+from fraudgate.policy.basis import Calibration
+from fraudgate.types import Floats, Ints
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fraudgate.learning.clock import DAY_SECONDS, in_days, transaction_now
-from fraudgate.schema import Floats, Ints
+from fraudgate.types import Floats, Ints
 
 _LONGEST = 180
 _AGES = np.r_[0, np.arange(_LONGEST + 1) + 0.5]  # of a day's transactions, as each day ends

@@ -11,7 +11,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.learning.curve import Curve, locate
 from fraudgate.learning.grid import Grid, expit
 from fraudgate.learning.traffic import Traffic, dot, sums
-from fraudgate.schema import Floats, Ints
+from fraudgate.types import Floats, Ints
 
 _KNOTS = 13
 _LEAST_RISE = 0.01  # of the log odds from knot to knot, so that the curve can be inverted

@@ -7,7 +7,7 @@ import numpy as np
 from fraudgate.learning.outcomes import MAX_LOGIT
 from fraudgate.learning.traffic import dot
 from fraudgate.learning.window import Window
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 
 _RAISES = np.arange(0, 2 * MAX_LOGIT + 1, 0.01)
 

@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudgate.costs import CostMatrix
-from fraudgate.decide import Decider
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.curve import Curve
 from fraudgate.learning.fitting import WEEKS, Fit, Sample, choose_knots, fit_curve
@@ -19,9 +17,11 @@ from fraudgate.learning.soundness import are_constant
 from fraudgate.learning.table import CellCosts
 from fraudgate.learning.traffic import dot
 from fraudgate.learning.window import Window
-from fraudgate.policy import Policy
-from fraudgate.schema import Document, Floats
-from fraudgate.segments import patterns_matching
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.decider import Decider
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import patterns_matching
+from fraudgate.types import Document, Floats
 
 _NINETY_PERCENT = 1.645
 _CURVE_POINTS = 80

@@ -9,8 +9,8 @@ from typing import TypeVar
 import numpy as np
 
 from fraudgate.learning.outcomes import MAX_LOGIT
-from fraudgate.schema import Floats, Ints
-from fraudgate.segments import ANY, EVERYTHING, Segmentation, join_segment
+from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, join_segment
+from fraudgate.types import Floats, Ints
 
 T = TypeVar("T")
 

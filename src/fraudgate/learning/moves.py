@@ -5,13 +5,14 @@ from datetime import timedelta
 
 import numpy as np
 
-from fraudgate.learning.basis import Basis
 from fraudgate.learning.curve import Curve
 from fraudgate.learning.forecast import Forecast
-from fraudgate.learning.settings import Limits, RecalibrateSettings
+from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.table import LimitError, Tables
-from fraudgate.policy import Policy
-from fraudgate.schema import Floats
+from fraudgate.policy.basis import Basis
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy
+from fraudgate.types import Floats
 
 _DAY = timedelta(days=1)
 

@@ -8,7 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from fraudgate.learning.clock import transaction_now
-from fraudgate.segments import ANY, Segmentation
+from fraudgate.policy.segments import ANY, Segmentation
 
 MAX_LOGIT = 16.0
 CELL_KEYS = ("day", "model", "value", "band", "bin", "blocked", "enforced")

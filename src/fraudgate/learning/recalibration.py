@@ -10,11 +10,12 @@ from fraudgate.learning.forecast import Forecast
 from fraudgate.learning.moves import Moves
 from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.run import Alert, AlertKind, Evidence, Proposal, Run, Saving, Status
-from fraudgate.learning.settings import Limits, RecalibrateSettings
+from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.table import LimitError
 from fraudgate.learning.window import NoTrafficError
-from fraudgate.policy import Policy
-from fraudgate.schema import Floats
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy
+from fraudgate.types import Floats
 
 AUTHOR = "recalibrate"
 # Shares of the daily cost. Below them, a new version or an operator's attention is not worth it.

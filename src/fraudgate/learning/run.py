@@ -4,8 +4,8 @@ from typing import Literal, TypeAlias
 
 from pydantic import AwareDatetime, Field
 
-from fraudgate.policy import Policy
-from fraudgate.schema import Document
+from fraudgate.policy.policy import Policy
+from fraudgate.types import Document
 
 Status: TypeAlias = Literal["published", "unchanged", "waiting", "warming_up", "held"]
 AlertKind: TypeAlias = Literal[

@@ -11,8 +11,8 @@ import numpy as np
 
 from fraudgate.learning.grid import Grid
 from fraudgate.learning.traffic import Traffic, sums
-from fraudgate.schema import Floats, Ints
-from fraudgate.segments import ANY, EVERYTHING, join_segment
+from fraudgate.policy.segments import ANY, EVERYTHING, join_segment
+from fraudgate.types import Floats, Ints
 
 Profile: TypeAlias = Mapping[str, tuple[float, ...]]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from fraudgate.learning.traffic import Traffic, dot
-from fraudgate.schema import Floats
+from fraudgate.types import Floats
 
 CLEAR_SIGNAL = 3.0
 

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudgate.costs import CostMatrix
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.curve import Curve
 from fraudgate.learning.outcomes import MAX_LOGIT
-from fraudgate.learning.settings import Limits
 from fraudgate.learning.traffic import Traffic, dot
-from fraudgate.schema import Floats, Ints
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.limits import Limits
+from fraudgate.types import Floats, Ints
 
 _HIGHEST_PRICE = 1e15
 

@@ -8,8 +8,8 @@ import numpy as np
 import polars as pl
 
 from fraudgate.learning.grid import Grid, logit
-from fraudgate.schema import Bools, Floats, Ints
-from fraudgate.segments import ANY, Segmentation
+from fraudgate.policy.segments import ANY, Segmentation
+from fraudgate.types import Bools, Floats, Ints
 
 MAX_VALUES = 500
 _TIE = 1e-7  # what rounding a threshold can do to its logit

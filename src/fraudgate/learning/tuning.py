@@ -5,19 +5,19 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.basis import Basis
 from fraudgate.learning.clock import days_covered
 from fraudgate.learning.curve import Curve
 from fraudgate.learning.fitting import Sample, choose_knots, fit_curve
-from fraudgate.learning.settings import Limits
 from fraudgate.learning.shifts import profile_of
 from fraudgate.learning.soundness import CLEAR_SIGNAL, are_constant, signal
 from fraudgate.learning.table import Tables
 from fraudgate.learning.traffic import Traffic
 from fraudgate.optimise.rows import binary, distinct, finite
-from fraudgate.policy import Policy
-from fraudgate.schema import Bools, Floats
-from fraudgate.segments import split_segment
+from fraudgate.policy.basis import Basis
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import split_segment
+from fraudgate.types import Bools, Floats
 
 
 def calibrated_policy(

@@ -7,7 +7,6 @@ import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.basis import Basis
 from fraudgate.learning.clock import in_days
 from fraudgate.learning.curve import Curve
 from fraudgate.learning.delays import Cohorts, Delay, came_in_bulk, label_horizon
@@ -15,9 +14,10 @@ from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.shifts import daily_shifts, profile_of
 from fraudgate.learning.traffic import Traffic, sums
-from fraudgate.policy import Policy
-from fraudgate.schema import Floats
-from fraudgate.segments import split_segment
+from fraudgate.policy.basis import Basis
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import split_segment
+from fraudgate.types import Floats
 
 _RECENT_DAYS = 7
 

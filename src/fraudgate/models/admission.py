@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 
 from fraudgate.errors import FraudgateError
-from fraudgate.files.cells import LARGEST_EXACT_FLOAT, YES
+from fraudgate.io.cells import LARGEST_EXACT_FLOAT, YES
 from fraudgate.models.hints import Hints
 from fraudgate.models.plain import PlainScorer, WrongRowCount
 from fraudgate.models.probes import Probes, take
-from fraudgate.schema import Floats
+from fraudgate.types import Floats
 
 ROWS = 96
 ROWS_ALONE = 12

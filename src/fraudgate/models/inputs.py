@@ -16,7 +16,7 @@ from fraudgate.models.hints import Hints
 from fraudgate.models.model import Input
 from fraudgate.models.plain import PlainScorer
 from fraudgate.models.probes import ANY_SIZE, UNSEEN_NUMBER, UNSEEN_WORD, Probes, as_batch
-from fraudgate.schema import Floats
+from fraudgate.types import Floats
 
 A_DATE = "2026-03-14T15:09:26Z"
 EPOCH_TIMES = [1.7e9, 1.71234e9, 1.7e12, 1.71234e12]

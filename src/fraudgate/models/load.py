@@ -25,9 +25,9 @@ from fraudgate.models.inputs import find_inputs
 from fraudgate.models.model import Model
 from fraudgate.models.names import column_names
 from fraudgate.models.plain import PlainScorer
-from fraudgate.models.shelf import hash_of_content, read_model_file
+from fraudgate.models.store import hash_of_content, read_model_file
 from fraudgate.models.structure import use_one_job
-from fraudgate.schema import Document
+from fraudgate.types import Document
 
 
 def _plain(value: object) -> object:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from fraudgate.schema import Floats
+from fraudgate.types import Floats
 
 if TYPE_CHECKING:
     import polars as pl

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import ThreadpoolController
 
-from fraudgate.files.cells import LARGEST_EXACT_FLOAT
+from fraudgate.io.cells import LARGEST_EXACT_FLOAT
 from fraudgate.models.hints import Hints
 from fraudgate.models.model import Input, Scores, Texts
 from fraudgate.models.probes import take
 from fraudgate.models.reasons import GAP, NOT_A_PROBABILITY, RAISED, UNUSABLE
-from fraudgate.schema import Bools, Floats, Ints
+from fraudgate.types import Bools, Floats, Ints
 
 # A batch that raises is cut into this many parts, and so on down. One bad row in 5,000 then costs
 # some 35 calls, and a batch of nothing but bad rows little more than one call a row.

@@ -9,7 +9,7 @@ import numpy as np
 
 from fraudgate.models.hints import Hints
 from fraudgate.models.model import Input, Texts
-from fraudgate.schema import Floats, Ints
+from fraudgate.types import Floats, Ints
 
 UNSEEN_WORD = "never seen before"
 UNSEEN_NUMBER = 987_654.5

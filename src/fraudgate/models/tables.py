@@ -5,9 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from fraudgate.files.cells import as_numbers, as_text
+from fraudgate.io.cells import as_numbers, as_text
 from fraudgate.models.model import Input, Texts
-from fraudgate.schema import Floats
+from fraudgate.types import Floats
 
 
 def read_inputs(

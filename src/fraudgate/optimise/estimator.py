@@ -14,13 +14,13 @@ from sklearn.utils.multiclass import type_of_target
 from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from fraudgate.costs import CostMatrix
 from fraudgate.errors import FraudgateError
-from fraudgate.files.cells import NO, YES
-from fraudgate.learning.settings import Limits
+from fraudgate.io.cells import NO, YES
 from fraudgate.optimise.limits import optimal_threshold_within_limits
 from fraudgate.optimise.rows import Details
-from fraudgate.schema import Floats, Ints
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.limits import Limits
+from fraudgate.types import Floats, Ints
 
 
 def _estimator_has(method: str) -> Callable[["CostThresholdClassifier"], bool]:

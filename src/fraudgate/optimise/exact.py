@@ -4,9 +4,9 @@ from typing import NamedTuple, Unpack
 
 from numpy.typing import ArrayLike
 
-from fraudgate.costs import CostMatrix
 from fraudgate.optimise.ranking import Totals, last_argmin, rank
 from fraudgate.optimise.rows import Details, binary, price
+from fraudgate.policy.costs import CostMatrix
 
 
 class Optimum(NamedTuple):

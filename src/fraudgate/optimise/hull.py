@@ -6,10 +6,10 @@ from typing import NamedTuple, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fraudgate.costs import CostMatrix
 from fraudgate.errors import FraudgateError
 from fraudgate.optimise.ranking import last_argmin, rank
 from fraudgate.optimise.rows import Details
+from fraudgate.policy.costs import CostMatrix
 
 
 class CostRatioRange(NamedTuple):

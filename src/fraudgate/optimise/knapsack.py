@@ -3,7 +3,7 @@
 import numpy as np
 
 from fraudgate.optimise.ranking import last_argmin
-from fraudgate.schema import Floats, Ints
+from fraudgate.types import Floats, Ints
 
 FIRST_SHORTLIST_PER_GROUP = 4
 

@@ -6,15 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
-from fraudgate.costs import CostMatrix
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate.learning.settings import Limits
 from fraudgate.optimise.exact import Optimum, cheapest
 from fraudgate.optimise.knapsack import choose_one_of_each
 from fraudgate.optimise.ranking import Ranking, Totals, rank
 from fraudgate.optimise.rows import Details, distinct, finite, price
 from fraudgate.optimise.sweep import Point, measure
-from fraudgate.schema import Bools, Floats
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.limits import Limits
+from fraudgate.types import Bools, Floats
 
 # Lets 29 flags in 100 meet a limit of 0.29, although 0.29 * 100 is a little under 29.
 ROUNDING = 1 + 1e-12

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fraudgate.costs import CostMatrix
 from fraudgate.optimise.rows import Details, PerRow, Rows, finite, pick, price
-from fraudgate.schema import Bools, Floats, Ints
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.types import Bools, Floats, Ints
 
 
 class Totals(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Any, TypeAlias, TypedDict
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fraudgate.costs import CostMatrix
 from fraudgate.errors import FraudgateError
-from fraudgate.schema import Bools, Floats, Ints
-from fraudgate.segments import ANY, Segmentation, join_segment, split_segment
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.segments import ANY, Segmentation, join_segment, split_segment
+from fraudgate.types import Bools, Floats, Ints
 
 PerRow: TypeAlias = float | Floats  # one number stands for every row, and is much faster
 

@@ -6,11 +6,11 @@ from typing import NamedTuple, Unpack
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fraudgate.costs import CostMatrix
 from fraudgate.errors import FraudgateError
 from fraudgate.optimise.ranking import Ranking, Totals, rank, share
 from fraudgate.optimise.rows import Details
-from fraudgate.schema import Floats
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.types import Floats
 
 
 class Point(NamedTuple):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import polars as pl
 
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.rows import (
     DECISIONS,
     LABELS,

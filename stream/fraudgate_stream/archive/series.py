@@ -2,9 +2,9 @@
 
 import polars as pl
 
-from fraudgate.costs import CostMatrix, Tariff
 from fraudgate.learning.outcomes import MAX_LOGIT
-from fraudgate.segments import ANY
+from fraudgate.policy.costs import CostMatrix, Tariff
+from fraudgate.policy.segments import ANY
 from fraudgate_stream.archive.summary import Summary
 
 STRAY_EVENTS = 10  # so few on a day beyond the clock are wrongly dated, and would stretch a chart

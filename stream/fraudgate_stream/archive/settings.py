@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import Field, SecretStr, model_validator
 
-from fraudgate.schema import Document
+from fraudgate.types import Document
 
 
 class ArchiveSettings(Document):

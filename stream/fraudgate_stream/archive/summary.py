@@ -13,7 +13,7 @@ import polars as pl
 
 from fraudgate.learning.clock import in_days
 from fraudgate.learning.outcomes import Outcomes
-from fraudgate.segments import Segmentation
+from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive.table import File
 
 # Raise this when rows are counted in a new way. A summary of any other format is rebuilt.

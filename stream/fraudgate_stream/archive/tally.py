@@ -15,7 +15,7 @@ import numpy as np
 import polars as pl
 
 from fraudgate.learning.outcomes import CELL_KEYS, Outcomes, count_outcomes
-from fraudgate.segments import ANY, split_segment
+from fraudgate.policy.segments import ANY, split_segment
 from fraudgate_stream.archive.rows import one_per_id
 from fraudgate_stream.archive.summary import Counts, Coverage, Layout, Snapshot, Summary
 from fraudgate_stream.archive.table import File, Table

@@ -13,7 +13,7 @@ app = typer.Typer()
 def collect(config: ConfigOption = None) -> None:
     """Gather decisions and labels into the archive, until stopped."""
     from fraudgate_stream.collect.process import CollectProcess
-    from fraudgate_stream.transport.runtime import serve
+    from fraudgate_stream.kafka.transport.runtime import serve
 
     serve(CollectProcess(settings_from(config)).run())
     _exit_now()

@@ -65,8 +65,8 @@ def tune(
     as_json: JsonOption = False,
 ) -> None:
     """Choose thresholds from labelled transactions, without retraining."""
+    from fraudgate_stream.cli.terminal import print_assessment, print_warnings, progress
     from fraudgate_stream.offline import tune_file, with_options
-    from fraudgate_stream.terminal import print_assessment, print_warnings, progress
 
     settings = with_options(
         settings_from(config),
@@ -99,9 +99,9 @@ def predict(
     as_json: JsonOption = False,
 ) -> None:
     """Decide every transaction in a file, keeping its row order."""
-    from fraudgate.wording import percent
+    from fraudgate.formatting import percent
+    from fraudgate_stream.cli.terminal import print_warnings, progress
     from fraudgate_stream.offline import predict_file, with_options
-    from fraudgate_stream.terminal import print_warnings, progress
 
     settings = with_options(settings_from(config), model={"path": model})
     with progress() as step:
@@ -125,8 +125,8 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Send a file's rows to the transactions topic, without their labels."""
+    from fraudgate_stream.cli.terminal import progress
     from fraudgate_stream.sending.files import replay_file
-    from fraudgate_stream.terminal import progress
 
     with progress() as step:
         result = replay_file(file, settings_from(config), rate, dry_run, step)
@@ -151,8 +151,8 @@ def import_labels(
     as_json: JsonOption = False,
 ) -> None:
     """Send a file's labels to the labels topic. Sending them twice does no harm."""
+    from fraudgate_stream.cli.terminal import progress
     from fraudgate_stream.sending.files import import_label_file
-    from fraudgate_stream.terminal import progress
 
     settings = settings_from(config)
     with progress() as step:

@@ -47,7 +47,7 @@ def explain(id: str, config: ConfigOption = None, as_json: JsonOption = False) -
     from fraudgate_stream.archive.archive import Archive
     from fraudgate_stream.operations.explain import explain
     from fraudgate_stream.operations.printing import print_explanation
-    from fraudgate_stream.store.policies import PolicyStore
+    from fraudgate_stream.policy_store.policies import PolicyStore
 
     settings = settings_from(config)
     explanation = explain(settings, PolicyStore(settings), Archive(settings.archive), id)
@@ -60,7 +60,7 @@ def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     from fraudgate_stream.archive.archive import Archive
     from fraudgate_stream.operations.printing import print_status
     from fraudgate_stream.operations.status import system_status
-    from fraudgate_stream.store.policies import PolicyStore
+    from fraudgate_stream.policy_store.policies import PolicyStore
 
     settings = settings_from(config)
     status = system_status(settings, PolicyStore(settings), Archive(settings.archive))

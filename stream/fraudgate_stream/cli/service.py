@@ -28,8 +28,8 @@ def init(config: ConfigOption = None, as_json: JsonOption = False) -> None:
 @app.command()
 def screen(config: ConfigOption = None) -> None:
     """Decide each transaction under the live policy, until stopped."""
+    from fraudgate_stream.kafka.transport.runtime import serve
     from fraudgate_stream.screen.process import ScreenProcess
-    from fraudgate_stream.transport.runtime import serve
 
     serve(ScreenProcess(settings_from(config)).run())
 
@@ -61,8 +61,8 @@ def demo(
 def traffic(config: ConfigOption = None) -> None:
     """Send generated payments and fraud reports to a trial installation, until stopped."""
     from fraudgate_stream.demo.traffic import send_traffic
+    from fraudgate_stream.kafka.transport.runtime import serve
     from fraudgate_stream.telemetry.logs import configure_logs
-    from fraudgate_stream.transport.runtime import serve
 
     settings = settings_from(config)
     configure_logs("traffic", settings.telemetry.log_level)

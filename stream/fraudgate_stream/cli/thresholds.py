@@ -17,7 +17,7 @@ from fraudgate_stream.cli.operator_options import (
 )
 
 if TYPE_CHECKING:
-    from fraudgate_stream.store.policies import PolicyStore
+    from fraudgate_stream.policy_store.policies import PolicyStore
 
 app = typer.Typer(help="Read and change the live policy.", no_args_is_help=True)
 
@@ -30,7 +30,7 @@ CostOption = Annotated[str | None, typer.Option(help='A number, or such as "amou
 
 
 def _store(config: Path | None) -> "PolicyStore":
-    from fraudgate_stream.store.policies import PolicyStore
+    from fraudgate_stream.policy_store.policies import PolicyStore
 
     return PolicyStore(settings_from(config))
 

@@ -32,10 +32,10 @@ def train(
     as_json: JsonOption = False,
 ) -> None:
     """Train a model on labelled transactions and choose its thresholds."""
-    from fraudgate.files.table import read_table
-    from fraudgate.training import train as training
+    from fraudgate.io.input_file import read_file
+    from fraudgate.offline import train as training
+    from fraudgate_stream.cli.terminal import print_assessment, print_warnings, progress
     from fraudgate_stream.offline import check_outputs
-    from fraudgate_stream.terminal import print_assessment, print_warnings, progress
 
     settings = settings_from(config)
     check_outputs([file], [out / name for name in training.FILES])
@@ -43,7 +43,7 @@ def train(
     with progress() as step:
         step("Reading")
         result = training.train(
-            read_table(file, settings.fields),
+            read_file(file, settings.fields),
             settings.blank_policy(),
             settings.limits,
             exclude=exclude or (),

@@ -6,9 +6,9 @@ from collections.abc import Awaitable
 from fraudgate_stream.collect.parsing import Parser
 from fraudgate_stream.collect.writer import Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
+from fraudgate_stream.kafka.records import Record, Records
 from fraudgate_stream.kafka.sender import Sender
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.transport.records import Record, Records
 
 CHUNK_RECORDS = 3000  # as many as the processor's cache holds while they are parsed
 LONGEST_PAUSE_SECONDS = 0.2

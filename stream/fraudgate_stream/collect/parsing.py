@@ -12,9 +12,9 @@ from fraudgate.events import kinds
 from fraudgate.events.decoder import Decoded, EventDecoder, Wanted
 from fraudgate.events.kinds import Kind
 from fraudgate.events.rejection import Rejection
-from fraudgate.fields import Fields
-from fraudgate.files.cells import NO, YES
-from fraudgate.schema import Floats
+from fraudgate.io.cells import NO, YES
+from fraudgate.records.fields import Fields
+from fraudgate.types import Floats
 from fraudgate_stream.archive.rows import DECISIONS, LABELS, TIME
 
 MAX_MESSAGE_BYTES = 256 * 1024

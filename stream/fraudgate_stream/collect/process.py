@@ -4,15 +4,15 @@ import asyncio
 
 from fraudgate_stream.archive.archive import Archive, layout_for
 from fraudgate_stream.collect.collector import Collector
-from fraudgate_stream.collect.keeper import Keeper
+from fraudgate_stream.collect.maintenance import ArchiveMaintenance
 from fraudgate_stream.collect.writer import FLUSH_ROWS, Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.topics import require_topics
+from fraudgate_stream.kafka.transport.agent import BatchAgent
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.members import Report
-from fraudgate_stream.telemetry.presence import Presence
-from fraudgate_stream.transport.agent import BatchAgent
+from fraudgate_stream.telemetry.heartbeat import Heartbeat
+from fraudgate_stream.telemetry.registry import ProcessState
 
 
 class CollectProcess:
@@ -23,17 +23,17 @@ class CollectProcess:
         self._dead_letters = DeadLetters(settings.topics.dead_letters)
         archive = Archive(settings.archive)
         layout = layout_for(settings.blank_policy(), settings.recalibrate.window_days)
-        self._keeper = Keeper(archive, layout)
-        self._writer = Writer(archive, self._keeper.wake)
+        self._maintenance = ArchiveMaintenance(archive, layout)
+        self._writer = Writer(archive, self._maintenance.wake)
 
     async def run(self) -> None:
         settings = self._settings
-        with Presence(settings, "collect", self._report):
+        with Heartbeat(settings, "collect", self._report):
             await require_topics(settings.kafka, self._inputs)
             async with open_sender(settings.kafka, [settings.topics.dead_letters]) as sender:
                 # Joining the group first would hold partitions that others could collect.
                 await self._writer.open()
-                self._keeper.start()
+                self._maintenance.start()
                 collector = Collector(settings, self._writer, sender, self._dead_letters)
                 await self._read_and_write(collector)
 
@@ -49,11 +49,11 @@ class CollectProcess:
             await asyncio.wait([reading])
             writing.cancel()
 
-    def _report(self) -> Report:
+    def _report(self) -> ProcessState:
         report = self._agent.report()
         if problem := self._writer.problem:
             report.problems.insert(0, problem)
-        if warning := self._keeper.warning:
+        if warning := self._maintenance.warning:
             report.warnings.append(warning)
         self._dead_letters.add_to(report)
         return report

@@ -18,7 +18,7 @@ from fraudgate_stream.console.context import BEARER, Installation
 from fraudgate_stream.console.guard import Guard, refusal
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.operations.explain import NotFound
-from fraudgate_stream.store.errors import Conflict, NeedsRestore
+from fraudgate_stream.policy_store.errors import Conflict, NeedsRestore
 
 MAX_BODY_BYTES = 4 * 2**20
 STATIC = Path(__file__).with_name("static")

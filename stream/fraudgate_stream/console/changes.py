@@ -4,10 +4,10 @@ from typing import Annotated, Any, Literal, TypeAlias
 
 from pydantic import Field
 
-from fraudgate.costs import Cost
-from fraudgate.policy import Threshold
-from fraudgate.policy_file import policy_from
-from fraudgate.schema import Document
+from fraudgate.policy.costs import Cost
+from fraudgate.policy.file import policy_from
+from fraudgate.policy.policy import Threshold
+from fraudgate.types import Document
 from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.overrides import Mode
 from fraudgate_stream.operations.proposals import Proposals

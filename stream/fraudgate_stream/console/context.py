@@ -5,15 +5,15 @@ from typing import Annotated, TypeAlias
 from fastapi import Depends, Request
 from fastapi.security import HTTPBearer
 
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.console.monitor import Monitor
 from fraudgate_stream.operations.analysis import Analysis
 from fraudgate_stream.operations.editor import existing, live_policy
 from fraudgate_stream.operations.proposals import Proposals
 from fraudgate_stream.operations.status import Status, system_status
 from fraudgate_stream.operations.tokens import Holder, Tokens
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.policies import PolicyStore
 
 # The guard checks tokens. This only puts the scheme into the OpenAPI document.
 BEARER = Depends(HTTPBearer(auto_error=False))

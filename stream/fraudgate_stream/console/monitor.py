@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from fraudgate_stream.operations.status import Status
-from fraudgate_stream.telemetry.members import Report
+from fraudgate_stream.telemetry.registry import ProcessState
 
 log = logging.getLogger(__name__)
 INTERVAL_SECONDS = 2
@@ -51,9 +51,9 @@ class Monitor:
         age = datetime.now(UTC) - status.at
         return Pulse(status=status, age_seconds=age.total_seconds(), samples=list(self._samples))
 
-    def report(self) -> Report:
+    def report(self) -> ProcessState:
         # An outage elsewhere leaves the console ready, since that is when it is needed.
-        return Report(stalled=time.monotonic() - self._looked_at > self._stall_seconds)
+        return ProcessState(stalled=time.monotonic() - self._looked_at > self._stall_seconds)
 
     def _watch(self) -> None:
         while not self._stopping.is_set():

@@ -5,7 +5,7 @@ from typing import Annotated, Any, TypeAlias
 
 from fastapi import APIRouter, Body, Query
 
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.console.changes import ChangeRequest, carry_out
 from fraudgate_stream.console.context import Caller, System
 from fraudgate_stream.operations import history

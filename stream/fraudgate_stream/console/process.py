@@ -12,7 +12,7 @@ from fraudgate_stream.console.app import create_app
 from fraudgate_stream.console.context import Installation
 from fraudgate_stream.operations.tokens import console_url
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.presence import Presence
+from fraudgate_stream.telemetry.heartbeat import Heartbeat
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def serve_console(settings: Settings, port: int | None = None) -> None:
     installation = Installation(settings)
     # uvicorn raises the signal again once it has drained, and the heartbeat must still sign off.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with listener, Presence(settings, "console", installation.monitor.report):
+    with listener, Heartbeat(settings, "console", installation.monitor.report):
         installation.monitor.start()
         log.info("serving", extra={"url": console_url(console)})
         if not installation.tokens.holders():

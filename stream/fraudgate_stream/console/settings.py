@@ -4,7 +4,7 @@ from pathlib import Path
 
 from pydantic import Field
 
-from fraudgate.schema import Document
+from fraudgate.types import Document
 
 
 class ConsoleSettings(Document):

@@ -8,7 +8,7 @@ from rich.padding import Padding
 from rich.text import Text
 
 from fraudgate.errors import printable
-from fraudgate.wording import money, percent
+from fraudgate.formatting import money, percent
 from fraudgate_stream.demo.feed import Feed
 from fraudgate_stream.demo.scoreboard import AT_HALF, LIVE, NEVER_RECALIBRATED, Scoreboard
 

@@ -9,10 +9,10 @@ from typing import NamedTuple
 import polars as pl
 
 from fraudgate import synthetic
-from fraudgate.backtest.rows import with_simulated_reports
-from fraudgate.fields import Fields
-from fraudgate.files.sheet import Sheet
-from fraudgate.files.table import Table
+from fraudgate.io.input_file import InputFile
+from fraudgate.io.sheet import Sheet
+from fraudgate.offline.backtest.rows import with_simulated_reports
+from fraudgate.records.fields import Fields
 from fraudgate_stream.sending.messages import transaction_rows
 
 FIELDS = Fields(segment="category")
@@ -37,7 +37,7 @@ class Payments(NamedTuple):
         return list(map(Payments, self.events.iter_slices(size), self.truth.iter_slices(size)))
 
 
-def payments_in(table: Table, report_delay_days: float = REPORT_DELAY_DAYS) -> Payments:
+def payments_in(table: InputFile, report_delay_days: float = REPORT_DELAY_DAYS) -> Payments:
     truth = pl.select(id=table.ids(), time=table.times(), label=table.labels(required=True))
     table.refuse(table.fields.id, ~truth["id"].is_first_distinct(), "repeats an earlier id")
     if table.has(table.fields.label_time):
@@ -48,7 +48,7 @@ def payments_in(table: Table, report_delay_days: float = REPORT_DELAY_DAYS) -> P
     return Payments(transaction_rows(table)[order], truth[order])
 
 
-def generated(start: datetime, days: int, drift: float = 0) -> Table:
+def generated(start: datetime, days: int, drift: float = 0) -> InputFile:
     """The start decides the ids and the seed, so that no two stretches share either."""
     second = int(start.timestamp())
     rows = synthetic.transactions(
@@ -62,7 +62,7 @@ def generated(start: datetime, days: int, drift: float = 0) -> Table:
         seed=second,
     )
     row_numbers = pl.int_range(1, rows.height + 1, eager=True)
-    return Table(Path("generated payments"), Sheet(rows, row_numbers, None), FIELDS)
+    return InputFile(Path("generated payments"), Sheet(rows, row_numbers, None), FIELDS)
 
 
 def generated_days(start: datetime, drift: float = 0) -> Iterator[Payments]:

@@ -5,10 +5,10 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from fraudgate.decide import Decider
 from fraudgate.optimise.exact import expected_cost
-from fraudgate.policy import Policy
-from fraudgate.segments import split_segment
+from fraudgate.policy.decider import Decider
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import split_segment
 
 LIVE, NEVER_RECALIBRATED, AT_HALF = "fraudgate", "never recalibrating", "threshold 0.5"
 

@@ -6,7 +6,7 @@ from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
-from fraudgate.files.table import Table, read_table
+from fraudgate.io.input_file import InputFile, read_file
 from fraudgate_stream.demo import payments
 from fraudgate_stream.demo.payments import Payments, generated, generated_days, payments_in
 from fraudgate_stream.settings import Settings
@@ -21,7 +21,7 @@ START = datetime(2026, 1, 1, tzinfo=UTC)
 
 class Script(NamedTuple):
     description: str
-    history: Table
+    history: InputFile
     steps: list[Payments]
     drift_step: int | None
     encore: Iterator[Payments]  # for --keep-running
@@ -38,7 +38,7 @@ def generated_script() -> Script:
 
 def script_from(file: Path, settings: Settings) -> Script:
     """The early part of a file trains the model, and the rest is played as it happened."""
-    table = read_table(file, settings.fields)
+    table = read_file(file, settings.fields)
     table = table.where(table.labels().is_not_null())
     is_history = table.times().rank("ordinal") <= HISTORY_SHARE * len(table)
     live = payments_in(table.where(~is_history), settings.recalibrate.report_delay_days)

@@ -10,9 +10,9 @@ from typing import get_args
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.policy import Policy, as_threshold
-from fraudgate.segments import ANY, join_segment, split_segment
-from fraudgate.wording import score
+from fraudgate.formatting import score
+from fraudgate.policy.policy import Policy, infinity_as_none
+from fraudgate.policy.segments import ANY, join_segment, split_segment
 from fraudgate_stream.demo import payments
 from fraudgate_stream.demo.feed import Feed, open_feed
 from fraudgate_stream.demo.first_policy import train_and_publish
@@ -29,10 +29,10 @@ from fraudgate_stream.demo.script import (
 from fraudgate_stream.demo.services import Services, embedded_services
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.operations.tokens import WORKER_NAME, Tokens, sign_in_link
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.redis_client import connect_redis
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.policies import PolicyStore
-from fraudgate_stream.telemetry.members import Role, Roll
+from fraudgate_stream.telemetry.registry import ProcessRegistry, Role
 
 STEP_SECONDS, ENCORE_STEP_SECONDS = 0.75, 5
 STEPS_A_ROW = 3
@@ -68,7 +68,9 @@ class Show:
         self._script = script
         self._narrator = say
         self._store = PolicyStore(services.settings)
-        self._roll = Roll(connect_redis(services.settings.redis), services.settings.redis)
+        self._roll = ProcessRegistry(
+            connect_redis(services.settings.redis), services.settings.redis
+        )
         self._operator = Thresholds(services.settings, "demo")
         self._versions = {first.version: first}
         self._board = Scoreboard(first)
@@ -126,7 +128,7 @@ class Show:
     def _stage_events(self, step: int) -> None:
         segment = join_segment(split_segment(self._watched)[0], ANY)
         if step == OVERRIDE_STEP:
-            cut = min(self._versions[1].learned_cut(self._watched), 1) / TIGHTENING
+            cut = min(self._versions[1].learned_threshold(self._watched), 1) / TIGHTENING
             value = float(f"{cut:.2g}")
             self._narrator.event("operator", f"thresholds set '{segment}' {value} --at-most")
             self._operator.set(segment, value, "Suspected attack", mode="at_most")
@@ -143,7 +145,10 @@ class Show:
             before = self._versions[max(self._versions)]
             policy = self._versions[version] = self._store.get(version)
             now = datetime.now(UTC)
-            cuts = (score(as_threshold(p.cut(self._watched, now))) for p in (before, policy))
+            cuts = (
+                score(infinity_as_none(p.threshold_for(self._watched, now)))
+                for p in (before, policy)
+            )
             actor = "worker" if policy.author == WORKER_NAME else "operator"
             move = f"{self._watched} {' -> '.join(cuts)}"
             self._narrator.event(actor, f"version {version} is live, with no restart: {move}")

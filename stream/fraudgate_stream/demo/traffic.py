@@ -11,8 +11,8 @@ from fraudgate_stream.demo.first_policy import train_and_publish
 from fraudgate_stream.demo.script import HISTORY_DAYS, START
 from fraudgate_stream.operations.editor import live_policy
 from fraudgate_stream.operations.traffic import latest_decisions
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.policies import PolicyStore
 
 log = logging.getLogger(__name__)
 SECONDS_A_DAY = 10

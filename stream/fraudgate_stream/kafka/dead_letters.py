@@ -10,10 +10,10 @@ from prometheus_client import Counter as CounterMetric
 
 from fraudgate.events.rejection import Cause, Rejection
 from fraudgate_stream.kafka.packed import Packed
+from fraudgate_stream.kafka.records import Record, Records
 from fraudgate_stream.kafka.sender import Sender
 from fraudgate_stream.messages import MAX_KEY_BYTES, DeadLetter
-from fraudgate_stream.telemetry.members import Report
-from fraudgate_stream.transport.records import Record, Records
+from fraudgate_stream.telemetry.registry import ProcessState
 
 DEAD_LETTERS = CounterMetric("fraudgate_dead_letters", "Records set aside", ["cause"])
 LAST_DATE_MS = 253_402_300_799_000
@@ -58,7 +58,7 @@ class DeadLetters:
         else:
             self._is_mostly_rejected[topic] = rejected > read / 2
 
-    def add_to(self, report: Report) -> None:
+    def add_to(self, report: ProcessState) -> None:
         """Safe to call from any thread."""
         report.dead_letters = dict(self._counts)
         report.problems += [

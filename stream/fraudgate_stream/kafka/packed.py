@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fraudgate.schema import Bytes, Ints
+from fraudgate.types import Bytes, Ints
 
 
 class Packed(NamedTuple):

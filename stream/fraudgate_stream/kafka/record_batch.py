@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import google_crc32c
 import numpy as np
 
-from fraudgate.kernel import kernel
-from fraudgate.schema import Bytes, Ints
+from fraudgate.jit import kernel
+from fraudgate.types import Bytes, Ints
 from fraudgate_stream.kafka.packed import Packed
 
 # Base offset, size of all that follows it, leader epoch, format, checksum of all that follows it

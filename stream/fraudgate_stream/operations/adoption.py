@@ -5,7 +5,7 @@ import time
 from pydantic import BaseModel
 
 from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.telemetry.members import Roll
+from fraudgate_stream.telemetry.registry import ProcessRegistry
 
 PATIENCE_SECONDS = 0.3
 
@@ -16,7 +16,7 @@ class Adoption(BaseModel):
     adoption_ms: float | None
 
 
-def adoptions(roll: Roll, version: int) -> list[Adoption]:
+def adoptions(roll: ProcessRegistry, version: int) -> list[Adoption]:
     """Each screener's version, after a short wait for this one to take hold."""
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:

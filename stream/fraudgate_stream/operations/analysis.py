@@ -11,8 +11,8 @@ from pydantic import BaseModel, Field
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.forecast import Effect, Forecast
-from fraudgate.policy import Policy
-from fraudgate.segments import ANY, split_segment
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import ANY, split_segment
 from fraudgate_stream.archive import series
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.summary import Counts, Summary

@@ -6,10 +6,10 @@ from itertools import islice
 
 from pydantic import BaseModel
 
-from fraudgate.costs import CELLS
-from fraudgate.policy import Override, Policy, Threshold, as_cut, as_threshold
-from fraudgate.segments import ANY, join_segment
-from fraudgate.wording import score
+from fraudgate.formatting import score
+from fraudgate.policy.costs import CELLS
+from fraudgate.policy.policy import Override, Policy, Threshold, infinity_as_none, none_as_infinity
+from fraudgate.policy.segments import ANY, join_segment
 
 
 class Move(BaseModel):
@@ -21,7 +21,7 @@ class Move(BaseModel):
 
     @property
     def tightens(self) -> bool:
-        return as_cut(self.after) < as_cut(self.before)
+        return none_as_infinity(self.after) < none_as_infinity(self.before)
 
     def __str__(self) -> str:
         return f"{self.segment}: {score(self.before)} -> {score(self.after)}"
@@ -67,11 +67,11 @@ def difference(before: Policy | None, after: Policy, now: datetime) -> Differenc
     ]
     before = before or Policy(default=None)
     cuts = (
-        (segment, before.cut(segment, now), after.cut(segment, now))
+        (segment, before.threshold_for(segment, now), after.threshold_for(segment, now))
         for segment in segments_of(after, before.segment_values)
     )
     moves = [
-        Move(segment=segment, before=as_threshold(was), after=as_threshold(becomes))
+        Move(segment=segment, before=infinity_as_none(was), after=infinity_as_none(becomes))
         for segment, was, becomes in cuts
         if was != becomes
     ]

@@ -10,14 +10,14 @@ from typing import TypeAlias
 from pydantic import BaseModel, Field
 
 from fraudgate.errors import FraudgateError
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.operations.adoption import Adoption, adoptions
 from fraudgate_stream.operations.difference import Difference, difference
 from fraudgate_stream.operations.swap import loaded_everywhere
+from fraudgate_stream.policy_store.errors import Conflict
+from fraudgate_stream.policy_store.policies import PolicyStore, as_stored
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.errors import Conflict
-from fraudgate_stream.store.policies import PolicyStore, as_stored
-from fraudgate_stream.telemetry.members import Roll
+from fraudgate_stream.telemetry.registry import ProcessRegistry
 
 Edit: TypeAlias = Callable[[Policy | None, datetime], Policy]
 MAX_REASON_LENGTH = 1000
@@ -104,7 +104,9 @@ class Editor:
         with loaded_everywhere(self.settings, self.store, after.model) if swaps else nullcontext():
             change.after = self.store.commit(after, version)
         change.version = change.after.version
-        change.screeners = adoptions(Roll(self.store.client, self.settings.redis), change.version)
+        change.screeners = adoptions(
+            ProcessRegistry(self.store.client, self.settings.redis), change.version
+        )
         return change
 
     def _explained(self, conflict: Conflict) -> Conflict:

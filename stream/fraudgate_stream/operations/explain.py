@@ -6,16 +6,16 @@ import msgspec
 from pydantic import BaseModel, Field
 
 from fraudgate.errors import FraudgateError
-from fraudgate.policy import Policy
-from fraudgate.segments import patterns_matching
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import patterns_matching
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.messages import Decision
 from fraudgate_stream.operations.difference import describe_override
 from fraudgate_stream.operations.history import Headline
 from fraudgate_stream.operations.traffic import latest_decisions
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.policies import PolicyStore
 
 UNARCHIVED_DECISIONS = 5000
 
@@ -82,7 +82,7 @@ def _rule(decision: Decision, policy: Policy) -> str:
     override = policy.override_for(segment, decision.decided_at)
     if override and (
         not override.at_most
-        or policy.cut(segment, decision.decided_at) < policy.learned_cut(segment)
+        or policy.threshold_for(segment, decision.decided_at) < policy.learned_threshold(segment)
     ):
         name = next(name for name in patterns if policy.overrides.get(name) is override)
         return (

@@ -4,10 +4,10 @@ from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.operations.difference import Amendment, Difference, difference
 from fraudgate_stream.operations.editor import existing, live_policy
-from fraudgate_stream.store.policies import PolicyStore
+from fraudgate_stream.policy_store.policies import PolicyStore
 
 
 class Headline(BaseModel):

@@ -7,8 +7,8 @@ from datetime import UTC, datetime, timedelta
 from typing import Literal, TypeAlias
 
 from fraudgate.errors import FraudgateError
-from fraudgate.policy import Override, Policy
-from fraudgate.segments import ANY, join_segment, split_segment
+from fraudgate.policy.policy import Override, Policy
+from fraudgate.policy.segments import ANY, join_segment, split_segment
 from fraudgate_stream.operations.difference import difference, listed
 
 Mode: TypeAlias = Literal["exact", "at_most"]

@@ -5,11 +5,11 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from fraudgate.costs import CELLS, CostMatrix
 from fraudgate.errors import printable
-from fraudgate.policy import Policy
-from fraudgate.segments import EVERYTHING
-from fraudgate.wording import money, percent, score
+from fraudgate.formatting import money, percent, score
+from fraudgate.policy.costs import CELLS, CostMatrix
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import EVERYTHING
 from fraudgate_stream.operations.difference import Difference, describe_override
 from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.overrides import active_overrides
@@ -67,7 +67,7 @@ def print_policy(policy: Policy) -> None:
     print_table(
         ("In force", *bands),
         (
-            (value, *(score(policy.cut(f"{value}/{band}", now)) for band in bands))
+            (value, *(score(policy.threshold_for(f"{value}/{band}", now)) for band in bands))
             for value in ("*", *policy.segment_values)
         ),
     )

@@ -4,13 +4,13 @@ from datetime import datetime
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.approval import accept_proposal
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.operations.editor import Change, Editor, existing, live_policy
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.redis_client import redis_errors
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.policies import PolicyStore
 
 SHORT_ID = 8
 REJECTION_SECONDS = 90 * 86400

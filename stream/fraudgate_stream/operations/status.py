@@ -7,17 +7,17 @@ from datetime import UTC, datetime, timedelta
 from pydantic import BaseModel, Field, computed_field
 
 from fraudgate.errors import FraudgateError
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.kafka.lag import Lag, group_lag
 from fraudgate_stream.operations.editor import existing
 from fraudgate_stream.operations.history import Headline
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
+from fraudgate_stream.policy_store.errors import NeedsRestore
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.errors import NeedsRestore
-from fraudgate_stream.store.policies import PolicyStore
-from fraudgate_stream.telemetry.members import Member, Role, Roll
+from fraudgate_stream.telemetry.registry import Process, ProcessRegistry, Role
 
 ADOPTION_GRACE = timedelta(seconds=5)
 # A group is behind when its backlog is above the floor, and is this many seconds of its work.
@@ -36,7 +36,7 @@ class Status(BaseModel):
     policy: PolicyInForce | None = None
     needs_restore: bool = False
     proposal: str | None = Field(None, description="The id of one that waits for an answer")
-    members: list[Member] = []
+    members: list[Process] = []
     lag: dict[str, int] = Field({}, description="Messages waiting for `screen` and for `collect`")
 
     @computed_field  # type: ignore[prop-decorator]
@@ -44,7 +44,7 @@ class Status(BaseModel):
     def ok(self) -> bool:
         return not self.problems
 
-    def running(self, role: Role) -> list[Member]:
+    def running(self, role: Role) -> list[Process]:
         return [member for member in self.members if member.role == role]
 
 
@@ -53,7 +53,7 @@ def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> S
     status = Status(at=datetime.now(UTC))
     has_redis = has_kafka = False
     with _reported(status):
-        status.members = Roll(store.client, settings.redis).members()
+        status.members = ProcessRegistry(store.client, settings.redis).members()
         has_redis = True
         _check_members(status)
     with _reported(status):

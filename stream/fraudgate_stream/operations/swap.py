@@ -6,10 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fraudgate.errors import FraudgateError
-from fraudgate.models.shelf import find_model, hash_of, shelve
+from fraudgate.models.store import find_model, hash_of, store_model
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.policies import PolicyStore
-from fraudgate_stream.telemetry.members import Member, Roll
+from fraudgate_stream.telemetry.registry import Process, ProcessRegistry
 
 LOAD_SECONDS = 120
 POLL_SECONDS = 0.05
@@ -21,7 +21,7 @@ class ModelRefused(FraudgateError):
 
 
 @contextmanager
-def shelved(settings: Settings, file: Path) -> Iterator[None]:
+def stored_model(settings: Settings, file: Path) -> Iterator[None]:
     """Put a model where the screeners look. One that they refuse is taken away again."""
     configured, model = settings.model.path, hash_of(file)
     if configured is None:
@@ -36,7 +36,7 @@ def shelved(settings: Settings, file: Path) -> Iterator[None]:
         return
     copy = configured / f"{model}.joblib"
     was_there = copy.exists()
-    shelve(configured, file)
+    store_model(configured, file)
     try:
         yield
     except ModelRefused:
@@ -48,7 +48,7 @@ def shelved(settings: Settings, file: Path) -> Iterator[None]:
 @contextmanager
 def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None) -> Iterator[None]:
     """Enter once every live screener has loaded and checked the model, and holds it ready."""
-    roll = Roll(store.client, settings.redis)
+    roll = ProcessRegistry(store.client, settings.redis)
     screeners = roll.members("screen")
     if settings.model.path is None and not any(s.loaded_models for s in screeners):
         yield  # the events carry their scores
@@ -68,7 +68,7 @@ def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None)
         yield
 
 
-def _still_loading(roll: Roll, model: str, earlier: list[Member]) -> list[str]:
+def _still_loading(roll: ProcessRegistry, model: str, earlier: list[Process]) -> list[str]:
     waiting = []
     for screener in roll.members("screen"):
         is_news = screener not in earlier  # an older heartbeat may speak of an earlier attempt

@@ -4,9 +4,9 @@ from datetime import datetime
 
 from pydantic import BaseModel, Field
 
-from fraudgate.costs import CostMatrix
-from fraudgate.policy import Override, Policy, Threshold, as_threshold
-from fraudgate.segments import ANY, join_segment
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.policy import Override, Policy, Threshold, infinity_as_none
+from fraudgate.policy.segments import ANY, join_segment
 from fraudgate_stream.operations.history import Headline
 from fraudgate_stream.operations.overrides import active_overrides
 
@@ -28,7 +28,7 @@ def table_in_force(policy: Policy, now: datetime) -> TableInForce:
     def cell(segment: str) -> Cell:
         return Cell(
             segment=segment,
-            threshold=as_threshold(policy.cut(segment, now)),
+            threshold=infinity_as_none(policy.threshold_for(segment, now)),
             overridden=policy.override_for(segment, now) is not None,
         )
 

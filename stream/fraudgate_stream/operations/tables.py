@@ -2,9 +2,9 @@
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.approval import with_costs
-from fraudgate.models.shelf import find_model, hash_of
-from fraudgate.policy import Policy
-from fraudgate.segments import Segmentation
+from fraudgate.models.store import find_model, hash_of
+from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.settings import Settings
 
 NO_SEGMENT_FIELD = "no segment field is configured; set [fields] segment, or use * for the value"

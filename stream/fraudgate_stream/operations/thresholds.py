@@ -6,16 +6,16 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, TypeAlias
 
-from fraudgate.costs import Cost, CostMatrix, parse_cost
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.approval import with_costs
-from fraudgate.models.shelf import find_model, hash_of
-from fraudgate.policy import Override, Policy
-from fraudgate.policy_file import read_policy
-from fraudgate.segments import ANY, EVERYTHING, split_segment
+from fraudgate.models.store import find_model, hash_of
+from fraudgate.policy.costs import Cost, CostMatrix, parse_cost
+from fraudgate.policy.file import read_policy
+from fraudgate.policy.policy import Override, Policy
+from fraudgate.policy.segments import ANY, EVERYTHING, split_segment
 from fraudgate_stream.operations import overrides, tables
 from fraudgate_stream.operations.editor import Change, Editor, existing, live_policy
-from fraudgate_stream.operations.swap import check_model, shelved
+from fraudgate_stream.operations.swap import check_model, stored_model
 from fraudgate_stream.operations.traffic import latest_decisions
 
 OverrideChoice: TypeAlias = Literal["keep", "drop"]
@@ -114,7 +114,7 @@ class Thresholds(Editor):
                 f"the thresholds in {folder} were not tuned for {file} ({hash_of(file)}); "
                 "`fraudgate tune --model` makes ones that are"
             )
-        with shelved(self.settings, file):
+        with stored_model(self.settings, file):
             return self.publish_model(table, reason, choice)
 
     def _publish(

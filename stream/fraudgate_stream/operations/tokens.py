@@ -10,7 +10,7 @@ from typing import Literal, TypeAlias
 from pydantic import AwareDatetime, ValidationError
 
 from fraudgate.errors import FraudgateError
-from fraudgate.schema import Document
+from fraudgate.types import Document
 from fraudgate_stream.console.settings import ConsoleSettings
 from fraudgate_stream.settings import Settings
 

@@ -8,13 +8,13 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 from fraudgate.errors import FraudgateError
-from fraudgate.models.shelf import find_model, hash_of
-from fraudgate.policy import Policy
+from fraudgate.models.store import find_model, hash_of
+from fraudgate.policy.policy import Policy
+from fraudgate_stream.policy_store.journal import latest_journalled
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.screen.gate import Gate
 from fraudgate_stream.screen.models import Models
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.journal import latest_journalled
-from fraudgate_stream.store.policies import PolicyStore
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 1

@@ -8,18 +8,18 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from fraudgate.decide import Decider
 from fraudgate.events import kinds
 from fraudgate.events.decoder import EventDecoder, Wanted
 from fraudgate.events.rejection import Rejection
 from fraudgate.events.transactions import EventScorer, ScoredEvents, transaction_fields
 from fraudgate.models.model import Model
-from fraudgate.policy import Policy
-from fraudgate.schema import Bools, Floats
+from fraudgate.policy.decider import Decider
+from fraudgate.policy.policy import Policy
+from fraudgate.types import Bools, Floats
 from fraudgate_stream.kafka.packed import Packed
+from fraudgate_stream.kafka.records import Record
 from fraudgate_stream.messages import MAX_KEY_BYTES, Decision
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.transport.records import Record
 
 ACTIONS = ("allow", "block")
 MAX_BYTES_FOR_AN_ID = 16 * 2**20  # a message too large to score may still be blocked

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 
 from fraudgate.errors import FraudgateError
 from fraudgate.models.model import Model
-from fraudgate.models.shelf import find_model
+from fraudgate.models.store import find_model
 from fraudgate_stream.settings import ModelSettings
 
 log = logging.getLogger(__name__)

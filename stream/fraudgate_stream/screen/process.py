@@ -10,14 +10,14 @@ from prometheus_client import REGISTRY
 from fraudgate_stream.kafka.dead_letters import DeadLetters
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.topics import require_topics
+from fraudgate_stream.kafka.transport.agent import BatchAgent
 from fraudgate_stream.screen.follower import Follower
 from fraudgate_stream.screen.gate import Gate
+from fraudgate_stream.screen.metrics import ScreenMetrics
 from fraudgate_stream.screen.screener import Screener
-from fraudgate_stream.screen.tally import Tally
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.members import Report
-from fraudgate_stream.telemetry.presence import Presence
-from fraudgate_stream.transport.agent import BatchAgent
+from fraudgate_stream.telemetry.heartbeat import Heartbeat
+from fraudgate_stream.telemetry.registry import ProcessState
 
 log = logging.getLogger(__name__)
 MAX_UNCONFIRMED_RECORDS = 50_000
@@ -29,14 +29,14 @@ class ScreenProcess:
         topics = settings.topics
         self._agent = BatchAgent(settings, "screen", [topics.transactions], MAX_UNCONFIRMED_RECORDS)
         self._dead_letters = DeadLetters(topics.dead_letters)
-        self._tally = Tally()
-        self._presence = Presence(settings, "screen", self._report)
+        self._metrics = ScreenMetrics()
+        self._heartbeat = Heartbeat(settings, "screen", self._report)
         self._follower = Follower(settings, self._on_policy_change)
 
     async def run(self) -> None:
         kafka, topics = self._settings.kafka, self._settings.topics
-        REGISTRY.register(self._tally)
-        with self._presence:
+        REGISTRY.register(self._metrics)
+        with self._heartbeat:
             await require_topics(kafka, [topics.transactions, topics.policies])
             outputs = [topics.decisions, topics.flags, topics.dead_letters]
             async with open_sender(kafka, outputs) as sender:
@@ -44,7 +44,7 @@ class ScreenProcess:
                 await self._wait_for_gate()
                 # The thread that adopts a policy waits this long for the GIL at each step.
                 sys.setswitchinterval(0.001)
-                screener = Screener(self._gate, sender, topics, self._dead_letters, self._tally)
+                screener = Screener(self._gate, sender, topics, self._dead_letters, self._metrics)
                 await self._agent.run(screener, start_at_latest=kafka.start_at == "latest")
 
     async def _wait_for_gate(self) -> None:
@@ -60,11 +60,11 @@ class ScreenProcess:
 
     def _on_policy_change(self) -> None:
         if gate := self._follower.gate:
-            self._tally.policy_version = gate.policy.version
-        self._presence.announce()
+            self._metrics.policy_version = gate.policy.version
+        self._heartbeat.announce()
 
-    def _report(self) -> Report:
-        follower, tally, gate = self._follower, self._tally, self._follower.gate
+    def _report(self) -> ProcessState:
+        follower, metrics, gate = self._follower, self._metrics, self._follower.gate
         report = self._agent.report()
         if gate is None:
             report.problems = follower.troubles() or report.problems
@@ -72,7 +72,7 @@ class ScreenProcess:
             report.warnings = follower.troubles()
             report.policy_version, report.model = gate.policy.version, gate.model_name
         self._dead_letters.add_to(report)
-        report.blocked, report.latency_p99_ms = tally.blocked, tally.latency_p99_ms()
+        report.blocked, report.latency_p99_ms = metrics.blocked, metrics.latency_p99_ms()
         report.adoption_ms = follower.adoption_ms
         report.loaded_models = [model.hash for model in list(follower.models.loaded.values())]
         report.refused_models = {h: why for h, why in dict(follower.models.refused).items() if h}

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from fraudgate_stream.kafka.dead_letters import DeadLetters
+from fraudgate_stream.kafka.records import Record, Records
 from fraudgate_stream.kafka.sender import Sender
 from fraudgate_stream.screen.gate import Gate, Verdicts
-from fraudgate_stream.screen.tally import Tally
+from fraudgate_stream.screen.metrics import ScreenMetrics
 from fraudgate_stream.settings import Topics
-from fraudgate_stream.transport.records import Record, Records
 
 # Large enough to spread fixed costs; small enough to stay in cache and meet a new policy soon.
 BATCH_RECORDS = 2048
@@ -33,13 +33,13 @@ class Screener:
         sender: Sender,
         topics: Topics,
         dead_letters: DeadLetters,
-        tally: Tally,
+        metrics: ScreenMetrics,
     ) -> None:
         self._gate = gate
         self._sender = sender
         self._topics = topics
         self._dead_letters = dead_letters
-        self._tally = tally
+        self._metrics = metrics
 
     async def process(self, fetch: list[Records]) -> Awaitable[None]:
         for number, batch in enumerate(_batches(fetch)):
@@ -67,7 +67,7 @@ class Screener:
             own = {row - start: why for row, why in rejected.items() if start <= row < end}
             await self._dead_letters.set_aside(self._sender, source, items, own)
             start = end
-        self._tally.add(stamps_ms, len(verdicts.rows), int(verdicts.blocked.sum()))
+        self._metrics.add(stamps_ms, len(verdicts.rows), int(verdicts.blocked.sum()))
 
     async def _send(self, verdicts: Verdicts, start: int, end: int, partition: int) -> None:
         """Keeping to the input's partition keeps each key's order, with no hashing."""

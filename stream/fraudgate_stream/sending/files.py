@@ -9,14 +9,14 @@ from pathlib import Path
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.files.cells import MISSING_TEXT
-from fraudgate.files.table import Table, read_table
-from fraudgate.files.times import parse_time
+from fraudgate.io.cells import MISSING_TEXT
+from fraudgate.io.input_file import InputFile, read_file
+from fraudgate.io.times import parse_time
+from fraudgate_stream.cli.terminal import Steps
 from fraudgate_stream.offline import load_configured_model
 from fraudgate_stream.sending.messages import label_rows, to_messages, transaction_rows
 from fraudgate_stream.sending.send import ROWS_ENCODED_AT_ONCE, send_rows
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.terminal import Steps
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def replay_file(
     if rate is not None and not 0 < rate < math.inf:
         raise FraudgateError("--rate must be a number of transactions a second, above 0")
     step("Reading")
-    table = read_table(file, settings.fields)
+    table = read_file(file, settings.fields)
     rows = _with_the_models_gaps(transaction_rows(table), table, settings, step)
     topic, key = settings.topics.transactions, settings.fields.id
     if dry_run:
@@ -58,7 +58,7 @@ def replay_file(
 
 
 def _with_the_models_gaps(
-    rows: pl.DataFrame, table: Table, settings: Settings, step: Steps
+    rows: pl.DataFrame, table: InputFile, settings: Settings, step: Steps
 ) -> pl.DataFrame:
     """Send as null the words, such as `NULL`, that `predict` would score as gaps."""
     texts = rows.select(pl.selectors.string()).drop(table.fields.id)
@@ -80,7 +80,7 @@ def import_label_file(
     unit = settings.fields.microseconds_per_time_unit
     known_at = None if label_time is None else parse_time("--label-time", label_time, unit)
     step("Reading")
-    table = read_table(file, settings.fields)
+    table = read_file(file, settings.fields)
     rows, topic = label_rows(table, source, final, known_at), settings.topics.labels
     if dry_run:
         _print(rows, "id")

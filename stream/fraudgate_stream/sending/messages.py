@@ -7,8 +7,8 @@ from typing import NamedTuple
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.files.table import Table
-from fraudgate.files.times import UTC_TIME, as_iso
+from fraudgate.io.input_file import InputFile
+from fraudgate.io.times import UTC_TIME, as_iso
 
 
 class Messages(NamedTuple):
@@ -42,7 +42,7 @@ def _nested(columns: dict[tuple[str, ...], pl.Expr]) -> pl.Expr:
     return pl.struct(members)
 
 
-def transaction_rows(table: Table) -> pl.DataFrame:
+def transaction_rows(table: InputFile) -> pl.DataFrame:
     """A file as its events would have arrived, which is before their labels were known.
 
     The screener judges each transaction, so one with a gap or a negative amount is sent too.
@@ -64,7 +64,7 @@ def transaction_rows(table: Table) -> pl.DataFrame:
     return pl.DataFrame(columns)
 
 
-def _event_times(table: Table) -> pl.Series:
+def _event_times(table: InputFile) -> pl.Series:
     """Epoch numbers stay as they are, since a model may read them. Other spellings become ISO."""
     name = table.fields.time
     times, written = table.datetimes(name), table.typed(name)
@@ -76,7 +76,10 @@ def _event_times(table: Table) -> pl.Series:
 
 
 def label_rows(
-    table: Table, source: str | None = None, final: bool = False, known_at: datetime | None = None
+    table: InputFile,
+    source: str | None = None,
+    final: bool = False,
+    known_at: datetime | None = None,
 ) -> pl.DataFrame:
     """The rows that have a label. The options stand in wherever the file gives no value."""
     fields = table.fields

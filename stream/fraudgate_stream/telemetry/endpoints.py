@@ -10,13 +10,13 @@ from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.settings import TelemetrySettings
-from fraudgate_stream.telemetry.members import Report
+from fraudgate_stream.telemetry.registry import ProcessState
 
 PORTS_TO_TRY = 100
 
 
 def bind_endpoints(
-    settings: TelemetrySettings, report: Callable[[], Report]
+    settings: TelemetrySettings, report: Callable[[], ProcessState]
 ) -> ThreadingHTTPServer:
     """Take the first free port from the configured one up, so processes can share a host."""
 
@@ -42,7 +42,7 @@ def bind_endpoints(
     raise FraudgateError(f"[telemetry] port: {settings.port} to {port} are all in use")
 
 
-def _answer(path: str, report: Report) -> tuple[HTTPStatus, str, bytes]:
+def _answer(path: str, report: ProcessState) -> tuple[HTTPStatus, str, bytes]:
     if path == "/metrics":
         return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest()
     stall = ["stalled"] if report.stalled else []

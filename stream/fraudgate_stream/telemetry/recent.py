@@ -4,7 +4,7 @@ import time
 from collections import deque
 from typing import Generic, TypeVar
 
-from fraudgate.schema import Ints
+from fraudgate.types import Ints
 
 Total = TypeVar("Total", int, Ints)
 RECENT_SECONDS = 10

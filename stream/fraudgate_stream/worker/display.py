@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from fraudgate.errors import printable_lines
+from fraudgate.formatting import money, percent, score
 from fraudgate.learning.run import Proposal
-from fraudgate.policy import Policy
-from fraudgate.wording import money, percent, score
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.runs import RecordedRun
 
 MOST_SEGMENTS = 12
@@ -57,7 +57,7 @@ def _effect(proposal: Proposal) -> str:
 def _changes(old: Policy, new: Policy, title: str) -> Iterator[str]:
     """The thresholds that move the most."""
     cuts = {
-        segment: (old.learned_cut(segment), new.learned_cut(segment))
+        segment: (old.learned_threshold(segment), new.learned_threshold(segment))
         for segment in (*new.thresholds, *old.thresholds)
     }
     moved = [segment for segment, (before, after) in cuts.items() if before != after]

@@ -12,8 +12,8 @@ from fraudgate.errors import FraudgateError
 from fraudgate.learning.run import AlertKind, Status
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.members import Report
-from fraudgate_stream.telemetry.presence import Presence
+from fraudgate_stream.telemetry.heartbeat import Heartbeat
+from fraudgate_stream.telemetry.registry import ProcessState
 from fraudgate_stream.worker.worker import Worker
 
 log = logging.getLogger(__name__)
@@ -39,14 +39,14 @@ class WorkerProcess:
         self._problem: str | None = None
         self._alerts: list[str] = []
         self._running_since: float | None = None
-        self._presence = Presence(settings, "recalibrate", self._report)
+        self._heartbeat = Heartbeat(settings, "recalibrate", self._report)
         for status in (*get_args(Status), "failed"):
             RUNS.labels(status)
 
     def run(self) -> None:
         """Work until SIGTERM or Ctrl-C. A run under way is dropped, unless it is publishing."""
         signal.signal(signal.SIGTERM, signal.default_int_handler)
-        with self._presence:
+        with self._heartbeat:
             working = threading.Thread(target=self._work, name="worker", daemon=True)
             try:
                 working.start()
@@ -66,7 +66,7 @@ class WorkerProcess:
                 self._show_failure(error)
                 pause, retry = min(retry, self._interval), min(2 * retry, LAST_RETRY_SECONDS)
             self._running_since = None
-            self._presence.announce()
+            self._heartbeat.announce()
             time.sleep(pause)
 
     def _show(self, run: RecordedRun) -> None:
@@ -92,9 +92,9 @@ class WorkerProcess:
             )
         self._problem = problem
 
-    def _report(self) -> Report:
+    def _report(self) -> ProcessState:
         since, problem = self._running_since, self._problem
-        return Report(
+        return ProcessState(
             stalled=since is not None and time.monotonic() - since > STALL_SECONDS,
             problems=[problem] if problem else [],
             warnings=self._alerts,

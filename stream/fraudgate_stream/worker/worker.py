@@ -8,14 +8,14 @@ from typing import NamedTuple
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.recalibration import recalibrate
 from fraudgate.learning.run import Alert
-from fraudgate.policy import Policy
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.archive.summary import Summary
 from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.policy_store.errors import Conflict
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.store.errors import Conflict
-from fraudgate_stream.store.policies import PolicyStore
 from fraudgate_stream.worker.backlog import Backlog, collector_backlog
 
 # A replay or an import is all new to Kafka, so its backlog shows in its size and not in its age.

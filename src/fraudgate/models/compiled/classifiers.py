@@ -18,7 +18,7 @@ from fraudgate.models.compiled.transformers import transform
 from fraudgate.models.model import Scorer, Scores, Texts
 from fraudgate.models.reasons import NOT_A_PROBABILITY
 from fraudgate.models.structure import library_name, pandas_categories, wrapped
-from fraudgate.schema import Floats
+from fraudgate.types import Floats
 
 PASS_THROUGH = (
     "GridSearchCV",

@@ -11,7 +11,7 @@ import numpy as np
 from fraudgate.models.compiled.kernels import STEP, Op, prepare
 from fraudgate.models.model import Input, Scores, Texts
 from fraudgate.models.reasons import GAP, UNSEEN, UNUSABLE
-from fraudgate.schema import Floats, Ints
+from fraudgate.types import Floats, Ints
 
 REFUSED = math.inf  # what a category becomes when the model's encoder raises on it
 CHUNK = 768  # rows prepared at once: few enough to stay in the cache

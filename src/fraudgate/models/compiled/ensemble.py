@@ -8,7 +8,7 @@ import numpy as np
 
 from fraudgate.models.compiled import kernels
 from fraudgate.models.compiled.kernels import CROWN, CUT, EXIT, GAP_BIN, LANE, NODE, Records
-from fraudgate.schema import Bools, Bytes, Floats, Ints
+from fraudgate.types import Bools, Bytes, Floats, Ints
 
 MAX_SWEPT_SPLITS = 255  # so that a byte can number the exits
 # Sweeping a split costs every row about a hundredth of what walking it costs one.

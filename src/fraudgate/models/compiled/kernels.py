@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fraudgate.kernel import kernel
-from fraudgate.schema import Bytes, Floats, Ints
+from fraudgate.jit import kernel
+from fraudgate.types import Bytes, Floats, Ints
 
 Records: TypeAlias = NDArray[Any]
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from fraudgate.models.compiled.columns import Unsupported
 from fraudgate.models.compiled.ensemble import Tree
-from fraudgate.schema import Bools, Floats
+from fraudgate.types import Bools, Floats
 
 
 def from_sklearn(tree: Any, values: Floats) -> Tree:

@@ -1,1 +1,0 @@
-"""Files of transactions and labels, read as their users save them."""

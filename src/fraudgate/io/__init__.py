@@ -1,0 +1,1 @@
+"""Events and files into batches, and back."""

@@ -1,0 +1,1 @@
+"""Working on files: train, tune, predict, backtest and their reports."""

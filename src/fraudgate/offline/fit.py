@@ -1,0 +1,57 @@
+"""The baseline model: gradient boosting, made only of scikit-learn's own parts."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import polars as pl
+from sklearn.compose import ColumnTransformer
+from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import Pipeline, make_pipeline
+from sklearn.preprocessing import OrdinalEncoder
+from threadpoolctl import threadpool_limits
+
+from fraudgate.types import Bools
+
+MAX_CATEGORIES = 250  # the boosting takes 255 at most
+LEAST_CATEGORY_ROWS = 10
+GAP = "(missing)"
+ROWS_WORTH_THREADS = 100_000
+
+
+def fit(features: pl.DataFrame, is_fraud: Bools) -> Any:
+    """A Pipeline that takes these Float64 and String columns raw, gaps and new categories too."""
+    words = features.select(pl.selectors.string())
+    # Rare values share a code with those never seen, so the model learns what a new one means.
+    encode = make_pipeline(
+        SimpleImputer(
+            missing_values=pd.NA, strategy="constant", fill_value=GAP, keep_empty_features=True
+        ),
+        OrdinalEncoder(
+            categories=[_common_values(column) for column in words],
+            handle_unknown="use_encoded_value",
+            unknown_value=MAX_CATEGORIES,
+        ),
+    )
+    columns = ColumnTransformer([("text", encode, words.columns)], remainder="passthrough")
+    boosting = HistGradientBoostingClassifier(
+        max_iter=200,
+        l2_regularization=10,
+        min_samples_leaf=int(np.clip(len(is_fraud) // 100, 2, 50)),
+        max_features=0.5,
+        categorical_features=list(range(words.width)) or None,
+        random_state=0,
+    )
+    pipeline = Pipeline([("columns", columns), ("boosting", boosting)])
+    with threadpool_limits(1 if len(is_fraud) < ROWS_WORTH_THREADS else None):
+        pipeline.fit(features.to_pandas(), is_fraud.astype(np.int8))
+    pipeline.fraudgate_ = {"format": 1, "optional": [x.name for x in features if x.has_nulls()]}
+    return pipeline
+
+
+def _common_values(column: pl.Series) -> list[str]:
+    counts = column.fill_null(GAP).alias("value").value_counts()
+    ranked = counts.sort("count", "value", descending=[True, False])
+    common = int((ranked["count"] >= LEAST_CATEGORY_ROWS).sum())
+    return ranked["value"][: min(max(common, 1), MAX_CATEGORIES)].to_list()

@@ -1,0 +1,170 @@
+"""Train on the past, choose thresholds on what followed, and judge both on the latest rows."""
+
+import io
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import joblib
+import numpy as np
+import polars as pl
+
+from fraudgate.errors import FraudgateError
+from fraudgate.io.cells import stray_words
+from fraudgate.io.formats import format_of
+from fraudgate.io.input_file import InputFile
+from fraudgate.models.load import admit
+from fraudgate.models.model import Model
+from fraudgate.models.store import hash_of_content
+from fraudgate.offline.assessment import Assessment, assess
+from fraudgate.offline.features import choose_features
+from fraudgate.offline.fit import fit
+from fraudgate.offline.reports.thresholds import write_report
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.scoring import labelled_rows, unused_cost_warnings
+from fraudgate.offline.tune import tune
+from fraudgate.policy.file import write_policy
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy
+from fraudgate.types import Bools, Ints
+
+FILES = "model.joblib", "threshold.json", "report.html"
+PARTS = {"training": (0, 0.6), "validation": (0.6, 0.8), "test": (0.8, 1)}
+LEAST_OF_A_CLASS = {"training": 5, "validation": 1, "test": 1}
+STRAY_WORD = (
+    "is not a number, as nearly all of the column is; correct or blank it, "
+    "or pass --keep to learn from the column as text"
+)
+
+
+@dataclass(frozen=True)
+class Training:
+    model_file: bytes
+    model: Model
+    policy: Policy
+    rows: dict[str, int]  # by part
+    test: Scored
+    assessment: Assessment
+    left_out: dict[str, str]
+    warnings: list[str]
+
+    def write(self, folder: Path, source: str) -> list[Path]:
+        model, thresholds, report = paths = [folder / name for name in FILES]
+        rows = f"{source}, test rows"
+        write_report(report, self.assessment, self.test, self.policy, rows, self.warnings)
+        partial = model.with_suffix(".partial")  # a screener may be looking in this folder
+        partial.write_bytes(self.model_file)
+        partial.replace(model)
+        write_policy(self.policy, thresholds)
+        return paths
+
+    def summary(self) -> dict[str, object]:
+        return {
+            "model": self.model.hash,
+            "inputs": [each._asdict() for each in self.model.inputs],
+            "left_out": self.left_out,
+            "rows": self.rows,
+            "default": self.policy.default,
+            "thresholds": self.policy.thresholds,
+            "assessment": self.assessment,
+            "warnings": self.warnings,
+        }
+
+
+def train(
+    table: InputFile,
+    blank: Policy,
+    limits: Limits,
+    *,
+    exclude: Collection[str] = (),
+    keep: Collection[str] = (),
+    in_file_order: bool = False,
+    step: Callable[[str], None] = lambda _: None,
+) -> Training:
+    """`blank` gives the costs and segments. `keep` overrules the judgement of some columns."""
+    step("Checking the columns")
+    labels = table.labels()
+    is_fraud, parts = labels.fill_null(False).to_numpy(), _split(table, labels, in_file_order)
+    _refuse_one_class(is_fraud, parts)
+    table.amounts()  # a bad amount should not wait until the training is over to be named
+    unused_costs = unused_cost_warnings(table, blank.costs)
+    past, with_gaps = _candidates(table, parts["training"], exclude, keep)
+    outcomes = is_fraud[parts["training"]]
+    inputs, left_out, warnings = choose_features(past, outcomes, {*keep, table.fields.amount})
+
+    step(f"Training on {len(past):,} transactions and {len(inputs)} columns")
+    estimator, saved = fit(past[inputs], outcomes), io.BytesIO()
+    estimator.fraudgate_["optional"] = [name for name in inputs if name in with_gaps]
+    del past
+    joblib.dump(estimator, saved)
+    model = admit(estimator, hash_of_content(saved.getvalue()))
+
+    step("Scoring the later transactions")
+    validation, cautions = labelled_rows(_rows(table, parts["validation"]), model)
+    test, _ = labelled_rows(_rows(table, parts["test"]), model)
+    if unlabelled := labels.null_count():
+        warnings.append(
+            f"Rows left out for having no label: {unlabelled:,}. Label good payments 0."
+        )
+
+    step("Choosing thresholds")
+    reason = f"tuned on {len(validation):,} validation transactions"
+    policy = tune(validation, blank.replace(model=model.hash, reason=reason), limits)
+    assessment = assess(policy, test, tuned_on=validation, limits=limits)
+    sizes = {name: len(rows) for name, rows in parts.items()}
+    warnings += cautions + unused_costs
+    return Training(saved.getvalue(), model, policy, sizes, test, assessment, left_out, warnings)
+
+
+def _candidates(
+    table: InputFile, rows: Ints, exclude: Collection[str], keep: Collection[str]
+) -> tuple[pl.DataFrame, set[str]]:
+    """These rows of each possible feature, and the features that have a gap in any row."""
+    columns, with_gaps = {}, set()
+    text_may_be_numbers = format_of(table.path) != "parquet"
+    for column in table.features(exclude):
+        name = column.name
+        is_known = name in (*keep, table.fields.segment)
+        if text_may_be_numbers and column.dtype == pl.String and not is_known:
+            table.refuse(name, stray_words(column), STRAY_WORD)
+        if column.has_nulls():
+            with_gaps.add(name)
+        columns[name] = column[rows]
+    for name in ({*exclude} - {*table.columns}) | ({*keep} - {*exclude, *columns}):
+        raise FraudgateError(f"{table.path} has no column {name!r} that could be a feature")
+    return pl.DataFrame(columns), with_gaps
+
+
+def _split(table: InputFile, labels: pl.Series, in_file_order: bool) -> dict[str, Ints]:
+    """The positions of each part's labelled rows, in time order."""
+    rows = np.flatnonzero(labels.is_not_null().to_numpy())
+    if not in_file_order:
+        try:
+            times = table.times().to_numpy()
+        except FraudgateError as error:
+            hint = "If the rows are already oldest first, pass --in-file-order"
+            raise FraudgateError(f"{error}. Training splits by time. {hint}") from None
+        rows = rows[np.argsort(times[rows], kind="stable")]
+    count = len(rows)
+    return {name: rows[round(a * count) : round(b * count)] for name, (a, b) in PARTS.items()}
+
+
+def _refuse_one_class(is_fraud: Bools, parts: dict[str, Ints]) -> None:
+    labelled = is_fraud[np.concatenate(list(parts.values()))]
+    if labelled.all() or not labelled.any():
+        raise FraudgateError(
+            f"{labelled.sum():,} of the {len(labelled):,} labelled transactions are fraud, which "
+            "is only one class; a model needs both frauds and good payments"
+        )
+    for name, rows in parts.items():
+        frauds, (start, end) = int(is_fraud[rows].sum()), PARTS[name]
+        if min(frauds, len(rows) - frauds) < LEAST_OF_A_CLASS[name]:
+            raise FraudgateError(
+                f"the {name} part, from {start:.0%} to {end:.0%} of the rows by time, has "
+                f"{frauds:,} frauds and {len(rows) - frauds:,} good payments, and needs at least "
+                f"{LEAST_OF_A_CLASS[name]} of each class; use more data, labelled throughout"
+            )
+
+
+def _rows(table: InputFile, positions: Ints) -> InputFile:
+    return table.where(pl.repeat(False, len(table), eager=True).scatter(positions, True))

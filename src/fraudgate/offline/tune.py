@@ -1,0 +1,75 @@
+"""Thresholds from labelled transactions, for `tune` and `train` alike."""
+
+from contextlib import suppress
+from typing import Literal
+
+from fraudgate.errors import FraudgateError
+from fraudgate.learning.table import LimitError
+from fraudgate.learning.tuning import calibrated_policy
+from fraudgate.offline.scored import Scored
+from fraudgate.optimise.limits import optimal_threshold_within_limits
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy, infinity_as_none
+
+
+def tune(
+    rows: Scored,
+    blank: Policy,
+    limits: Limits | None = None,
+    method: Literal["calibrated", "sweep"] = "calibrated",
+) -> Policy:
+    """Fill in the thresholds of `blank`, which gives the costs, segments and model.
+
+    "calibrated" makes a table by segment, and "sweep" the one threshold that is best on these rows.
+    Where no table meets the limits but one threshold does, both give that threshold.
+    """
+    limits = limits or Limits()
+    _refuse_what_teaches_nothing(rows)
+    if limits.max_false_positives_per_day is not None and rows.days is None:
+        raise FraudgateError("a limit per day needs a time column")
+    if method == "sweep":
+        return _swept(rows, blank, limits)
+    try:
+        return calibrated_policy(
+            rows.is_fraud,
+            rows.scores,
+            rows.amounts,
+            blank,
+            values=rows.segment_values,
+            times=rows.times,
+            limits=limits,
+        )
+    except LimitError:
+        with suppress(FraudgateError):
+            return _swept(rows, blank, limits)
+        raise
+
+
+def _swept(rows: Scored, blank: Policy, limits: Limits) -> Policy:
+    threshold = infinity_as_none(best_single_threshold(rows, blank, limits))
+    return blank.replace(default=threshold, thresholds={}, basis=None)
+
+
+def best_single_threshold(rows: Scored, policy: Policy, limits: Limits) -> float:
+    return optimal_threshold_within_limits(
+        rows.is_fraud,
+        rows.scores,
+        policy.costs,
+        limits=limits,
+        days=rows.days,
+        **rows.details(policy),
+    ).threshold
+
+
+def _refuse_what_teaches_nothing(rows: Scored) -> None:
+    if rows.is_fraud.all() or not rows.is_fraud.any():
+        only = "fraud" if rows.is_fraud.any() else "good"
+        raise FraudgateError(
+            f"all {len(rows):,} labelled transactions are {only}, which is only one class; "
+            "a threshold needs both frauds and good payments"
+        )
+    if rows.scores.min() == rows.scores.max():
+        raise FraudgateError(
+            f"the scores are constant, all {rows.scores[0]:g}, "
+            "so no threshold can tell frauds from good payments"
+        )

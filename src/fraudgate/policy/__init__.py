@@ -1,0 +1,1 @@
+"""The policy and its parts: what turns a score into a decision."""

@@ -1,0 +1,96 @@
+"""The policy: the one versioned document that turns a score into a decision."""
+
+import math
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self, TypeAlias
+
+from pydantic import AwareDatetime, Field, ValidationError, model_validator
+
+from fraudgate.errors import FraudgateError, describe_invalid
+from fraudgate.policy.basis import Basis
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.segments import ANY, Segmentation, patterns_matching, split_segment
+from fraudgate.types import Document
+
+# None flags nothing. JSON has no infinity, which is what the arithmetic uses instead.
+Threshold: TypeAlias = Annotated[float, Field(ge=0, le=1, strict=True)] | None
+
+
+def none_as_infinity(threshold: float | None) -> float:
+    return math.inf if threshold is None else threshold
+
+
+def infinity_as_none(cut: float) -> float | None:
+    return None if cut > 1 else float(cut)
+
+
+class Override(Document):
+    """An operator's threshold. With `at_most` it is a ceiling on the learned thresholds."""
+
+    threshold: Threshold
+    at_most: bool = False
+    expires_at: AwareDatetime | None = None
+    author: str = ""
+    reason: str = ""
+
+    def holds_at(self, now: datetime) -> bool:
+        return self.expires_at is None or now < self.expires_at
+
+
+class Policy(Document):
+    format: Literal[1] = 1
+    version: int = Field(0, ge=0, description="0 until published")
+    model: str | None = Field(None, description="The model's hash, or a ready scorer's name")
+    segmentation: Segmentation = Segmentation()
+    default: Threshold
+    thresholds: dict[str, Threshold] = {}
+    overrides: dict[str, Override] = {}
+    costs: CostMatrix = CostMatrix(cost_fn="amount")
+    basis: Basis | None = None
+    paused: bool = Field(False, description="The worker may propose but not publish")
+    author: str = ""
+    reason: str = ""
+    created_at: AwareDatetime | None = None
+
+    @model_validator(mode="after")
+    def _segments_have_full_names(self) -> Self:
+        for segment in (*self.thresholds, *self.overrides, *self.costs.segments):
+            value, band = split_segment(segment)
+            if not value or band not in (ANY, *self.segmentation.bands):
+                raise ValueError(f"write {segment!r} as {self.segmentation.parse(segment)!r}")
+        return self
+
+    def replace(self, **changes: Any) -> "Policy":
+        """A changed copy, checked like any other policy."""
+        try:
+            return Policy(**{**dict(self), **changes})
+        except ValidationError as error:
+            raise FraudgateError(describe_invalid(error)) from None
+
+    @property
+    def segment_values(self) -> list[str]:
+        """The values of the segment field that some threshold or override names."""
+        named = {split_segment(segment)[0] for segment in (*self.thresholds, *self.overrides)}
+        return sorted(named - {ANY})
+
+    def learned_threshold(self, segment: str) -> float:
+        """The score from which a segment is flagged, leaving overrides aside."""
+        for pattern in patterns_matching(segment):
+            if pattern in self.thresholds:
+                return none_as_infinity(self.thresholds[pattern])
+        return none_as_infinity(self.default)
+
+    def override_for(self, segment: str, now: datetime) -> Override | None:
+        for pattern in patterns_matching(segment):
+            override = self.overrides.get(pattern)
+            if override and override.holds_at(now):
+                return override
+        return None
+
+    def threshold_for(self, segment: str, now: datetime) -> float:
+        """The score from which a segment is flagged; infinity flags nothing."""
+        override = self.override_for(segment, now)
+        if override is None:
+            return self.learned_threshold(segment)
+        cut = none_as_infinity(override.threshold)
+        return min(cut, self.learned_threshold(segment)) if override.at_most else cut

@@ -1,0 +1,1 @@
+"""Transactions, decisions and labels, and the rules by which their values are read."""

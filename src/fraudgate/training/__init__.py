@@ -1,1 +1,0 @@
-"""A baseline model, and thresholds for it, from a file of labelled transactions."""

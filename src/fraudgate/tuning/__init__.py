@@ -1,1 +1,0 @@
-"""The offline workflow: thresholds from labelled transactions, and how well they do."""

@@ -1,0 +1,77 @@
+"""Progress and results of the commands that work on files."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.table import Column, Table
+
+from fraudgate.formatting import money, percent, score
+
+if TYPE_CHECKING:
+    from fraudgate.offline.assessment import Assessment
+
+
+class Steps:
+    """Call it to name the step now under way."""
+
+    def __init__(self, display: Progress) -> None:
+        self._display = display
+
+    def __call__(self, description: str) -> None:
+        for task in self._display.task_ids:
+            self._display.remove_task(task)
+        self._task = self._display.add_task(description, total=None)
+        if self._display.disable:
+            self._display.console.print(description)
+
+    def advance(self, done: int, total: int) -> None:
+        self._display.update(self._task, completed=done, total=total)
+
+
+def plain_console(stderr: bool = False) -> Console:
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def progress() -> Iterator[Steps]:
+    """Show each step on standard error: as a bar in a terminal, and as a line in a log."""
+    console = plain_console(stderr=True)
+    description = TextColumn("{task.description}", markup=False)
+    columns = (description, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
+    display = Progress(
+        *columns,
+        console=console,
+        transient=True,
+        redirect_stdout=False,
+        disable=not console.is_terminal,
+    )
+    with display:
+        yield Steps(display)
+
+
+def print_warnings(warnings: Iterable[str]) -> None:
+    for warning in warnings:
+        plain_console(stderr=True).print(f"warning: {warning}", style="yellow")
+
+
+def print_assessment(assessment: "Assessment") -> None:
+    tuned = assessment.tuned
+    figures = ("Cost", "Tuning saves", "Flag rate", "Precision", "Recall")
+    columns = (Column(name, justify="right", no_wrap=True) for name in figures)
+    table = Table("", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for name, effect in {"Tuned thresholds": tuned, **assessment.alternatives}.items():
+        saving = "" if effect is tuned else percent(assessment.saving_against(effect))
+        shares = map(percent, (effect.flag_rate, effect.precision, effect.recall))
+        table.add_row(name, money(effect.cost), saving, *shares, style="" if saving else "bold")
+    rows = "held-out transactions" if assessment.held_out else "transactions that were tuned on"
+    console = plain_console()
+    console.print(f"On {tuned.transactions:,} {rows}, {tuned.frauds:,} of them fraud:")
+    console.print(table, soft_wrap=False)
+    console.print(
+        f"The tuned thresholds flag {percent(tuned.flag_rate)} of transactions. "
+        f"The best global threshold is {score(assessment.single_threshold)}."
+    )

@@ -1,0 +1,84 @@
+"""What every long-running process does to be seen: logs, endpoints and a heartbeat."""
+
+import logging
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Self
+
+from prometheus_client import Gauge
+
+from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.redis_client import connect_redis
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.telemetry.endpoints import bind_endpoints
+from fraudgate_stream.telemetry.logs import configure_logs
+from fraudgate_stream.telemetry.registry import (
+    HEARTBEAT_SECONDS,
+    Process,
+    ProcessRegistry,
+    ProcessState,
+    Role,
+)
+
+log = logging.getLogger(__name__)
+READY = Gauge("fraudgate_ready", "1 while the process is doing its job", ["role"])
+WARNINGS = Gauge("fraudgate_warnings", "Conditions that need attention", ["role"])
+
+
+class Heartbeat:
+    """A context in which the process is visible. `report` is called from other threads."""
+
+    def __init__(self, settings: Settings, role: Role, report: Callable[[], ProcessState]) -> None:
+        configure_logs(role, settings.telemetry.log_level)
+        self._role = role
+        self._report = report
+        self._name = f"{role}@{socket.gethostname()}:{os.getpid()}"
+        self._started_at = datetime.now(UTC)
+        self._roll = ProcessRegistry(connect_redis(settings.redis), settings.redis)
+        self._server = bind_endpoints(settings.telemetry, report)
+        self._url = f"http://{settings.telemetry.host}:{self._server.server_port}"
+        self._heartbeat = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        self._changed = threading.Event()
+        self._leaving = False
+        READY.labels(role).set_function(self._is_ready)
+        WARNINGS.labels(role).set_function(lambda: len(report().warnings))
+
+    def __enter__(self) -> Self:
+        threading.Thread(target=self._server.serve_forever, name="endpoints", daemon=True).start()
+        self._heartbeat.start()
+        log.info("started", extra={"endpoints": self._url})
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._leaving = True
+        self.announce()
+        self._heartbeat.join(HEARTBEAT_SECONDS)
+
+    def announce(self) -> None:
+        """Send the next heartbeat now."""
+        self._changed.set()
+
+    def _is_ready(self) -> bool:
+        report = self._report()
+        return not (report.stalled or report.problems)
+
+    def _beat(self) -> None:
+        while not self._leaving:
+            self._changed.clear()
+            member = Process(
+                **dict(self._report()),
+                name=self._name,
+                role=self._role,
+                metrics_url=f"{self._url}/metrics",
+                started_at=self._started_at,
+                seen_at=datetime.now(UTC),
+            )
+            with suppress(Unavailable):
+                self._roll.announce(member)
+            self._changed.wait(HEARTBEAT_SECONDS)
+        with suppress(Unavailable):
+            self._roll.withdraw(self._name)

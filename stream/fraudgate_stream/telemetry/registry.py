@@ -1,0 +1,74 @@
+"""The roll of running processes, kept in Redis by their heartbeats."""
+
+from typing import Literal, TypeAlias, cast
+
+import redis
+from pydantic import AwareDatetime, BaseModel
+
+from fraudgate_stream.redis_client import redis_errors
+from fraudgate_stream.settings import RedisSettings
+
+Role: TypeAlias = Literal["screen", "collect", "recalibrate", "console"]
+HEARTBEAT_SECONDS = 1.0
+ABSENT_AFTER_SECONDS = 6
+
+
+class ProcessState(BaseModel):
+    """What a process says of itself. Counts run from its start."""
+
+    stalled: bool = False  # fails liveness
+    problems: list[str] = []  # fail readiness
+    warnings: list[str] = []  # need attention, though the process still does its job
+
+    # Screeners and collectors
+    processed: int = 0
+    per_second: float = 0
+    dead_letters: dict[str, int] = {}  # by cause
+    lost_to_retention: int = 0
+
+    # Screeners
+    blocked: int = 0
+    latency_p99_ms: float | None = None  # from a transaction's Kafka timestamp to its decision
+    policy_version: int | None = None
+    adoption_ms: float | None = None  # from that version's creation to its use here
+    model: str | None = None
+    loaded_models: list[str] = []
+    refused_models: dict[str, str] = {}  # hash to reason
+
+
+class Process(ProcessState):
+    name: str
+    role: Role
+    metrics_url: str
+    started_at: AwareDatetime
+    seen_at: AwareDatetime
+
+
+class ProcessRegistry:
+    def __init__(self, client: redis.Redis, settings: RedisSettings) -> None:
+        self._client = client
+        self._settings = settings
+        self._names = settings.key("members")
+
+    def _key(self, name: str) -> str:
+        return self._settings.key(f"member:{name}")
+
+    def announce(self, member: Process) -> None:
+        with redis_errors(), self._client.pipeline() as pipeline:
+            pipeline.set(self._key(member.name), member.model_dump_json(), ex=ABSENT_AFTER_SECONDS)
+            pipeline.sadd(self._names, member.name)
+            pipeline.execute()
+
+    def withdraw(self, name: str) -> None:
+        with redis_errors():
+            self._client.delete(self._key(name))
+
+    def members(self, role: Role | None = None) -> list[Process]:
+        """The processes heard from in the last few seconds."""
+        with redis_errors():
+            names = sorted(n.decode() for n in cast(set[bytes], self._client.smembers(self._names)))
+            reports = cast(list[bytes | None], self._client.mget(list(map(self._key, names))))
+            if absent := [name for name, report in zip(names, reports, strict=True) if not report]:
+                self._client.srem(self._names, *absent)
+        members = (Process.model_validate_json(report) for report in reports if report)
+        return [member for member in members if role in (None, member.role)]
