@@ -12,9 +12,9 @@ if TYPE_CHECKING:
     from fraudgate.learning.tuning import calibrated_probability as calibrated_probability
     from fraudgate.offline.predict import predict_fraud as predict_fraud
     from fraudgate.optimise.estimator import CostThresholdClassifier as CostThresholdClassifier
+    from fraudgate.optimise.exact import cost_ratio_range as cost_ratio_range
     from fraudgate.optimise.exact import expected_cost as expected_cost
     from fraudgate.optimise.exact import optimal_threshold_by_cost as optimal_threshold_by_cost
-    from fraudgate.optimise.hull import cost_ratio_range as cost_ratio_range
     from fraudgate.optimise.limits import best_recall_at_precision as best_recall_at_precision
     from fraudgate.optimise.limits import (
         optimal_threshold_within_limits as optimal_threshold_within_limits,
@@ -40,7 +40,7 @@ else:
         "best_recall_at_precision": "optimise.limits",
         "calibrated_policy": "learning.tuning",
         "calibrated_probability": "learning.tuning",
-        "cost_ratio_range": "optimise.hull",
+        "cost_ratio_range": "optimise.exact",
         "expected_cost": "optimise.exact",
         "optimal_threshold_by_cost": "optimise.exact",
         "optimal_threshold_within_limits": "optimise.limits",

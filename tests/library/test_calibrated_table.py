@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from benchmarks.scenarios import generated
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.table import LimitError
+from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.traffic import MAX_VALUES
 from fraudgate.learning.tuning import calibrated_policy, calibrated_probability
 from fraudgate.offline.backtest.loop import decide_rows

@@ -186,7 +186,7 @@ def test_a_folder_is_not_taken_for_a_file_nor_the_reverse(command, cause):
     ("name", "full"), [("100-250", "*/100-250"), ("1000+", "*/1000+"), ("default", "*/*")]
 )
 def test_costs_name_segments_as_thresholds_do(name, full):
-    assert CostMatrix(segments={name: {"cost_fp": 500}}).tariffs(full).fp.fee == 500
+    assert CostMatrix(segments={name: {"cost_fp": 500}}).for_segment(full).fp.fee == 500
 
 
 def test_costs_that_apply_to_no_row_are_pointed_out(monkeypatch):

@@ -91,7 +91,7 @@ def rows(weights=st.integers(0, 3), min_size=1):  # noqa: B008
 
 
 flat = st.tuples(st.just(0), st.integers(-5, 40))
-tariffs = flat | st.tuples(st.integers(0, 2), st.integers(-5, 40))
+formulas = flat | st.tuples(st.integers(0, 2), st.integers(-5, 40))
 usual = {"cost_fn": (1, 10), "cost_fp": (0, 2), "cost_tn": (0, 0), "cost_tp": (0, 1)}
 cases = st.one_of(
     st.builds(
@@ -101,8 +101,8 @@ cases = st.one_of(
     st.builds(
         Case,
         rows(),
-        st.fixed_dictionaries(dict.fromkeys(CELLS, tariffs)),
-        st.dictionaries(st.sampled_from(CELLS), tariffs),
+        st.fixed_dictionaries(dict.fromkeys(CELLS, formulas)),
+        st.dictionaries(st.sampled_from(CELLS), formulas),
     ),
 )
 tenths = st.integers(1, 10).map(lambda count: count / 10)

@@ -8,9 +8,14 @@ from hypothesis import strategies as st
 from polars.testing import assert_frame_equal
 
 from benchmarks.scenarios import generated
-from fraudgate.learning.clock import days_covered, in_days, transaction_now
 from fraudgate.learning.delays import Delay
-from fraudgate.learning.outcomes import Outcomes, count_outcomes
+from fraudgate.learning.outcomes import (
+    Outcomes,
+    count_outcomes,
+    days_covered,
+    in_days,
+    transaction_now,
+)
 from fraudgate.policy.segments import Segmentation
 
 START = datetime(2026, 1, 1, tzinfo=UTC)

@@ -7,13 +7,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.scenarios import REPORTED, SCORE, TIME, generated
-from fraudgate.learning.approval import accept_proposal, with_costs
 from fraudgate.learning.forecast import Forecast
-from fraudgate.learning.grid import logit
 from fraudgate.learning.outcomes import Outcomes, count_outcomes
-from fraudgate.learning.recalibration import recalibrate
-from fraudgate.learning.run import Run
+from fraudgate.learning.recalibrate import recalibrate
+from fraudgate.learning.run import Run, accept_proposal, with_costs
 from fraudgate.learning.settings import RecalibrateSettings
+from fraudgate.learning.traffic import logit
 from fraudgate.learning.tuning import calibrated_policy
 from fraudgate.offline.backtest.loop import decide_rows
 from fraudgate.policy.costs import CostMatrix

@@ -20,8 +20,8 @@ def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
     settings = load_settings(file)
 
     assert (settings.kafka.brokers, settings.kafka.partitions) == ("b:2", 3)
-    tariffs = settings.blank_policy().costs.tariffs()
-    assert (tariffs.fn.at(40), tariffs.fp.at(40)) == (40, 7.5)
+    formulas = settings.blank_policy().costs.for_segment()
+    assert (formulas.fn.at(40), formulas.fp.at(40)) == (40, 7.5)
 
 
 @pytest.mark.parametrize(

@@ -7,13 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fraudgate.learning.curve import Curve
+from fraudgate.learning.calibration import Curve
 from fraudgate.learning.delays import Delay
+from fraudgate.learning.drift import mirrors
 from fraudgate.learning.run import Alert
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.shifts import mirrors
-from fraudgate.learning.soundness import CLEAR_SIGNAL, are_constant, signal
-from fraudgate.learning.traffic import dot
+from fraudgate.learning.traffic import CLEAR_SIGNAL, are_constant, dot, signal
 from fraudgate.learning.window import Window
 
 _LEAST_ROWS = 50

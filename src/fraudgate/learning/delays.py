@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fraudgate.learning.clock import DAY_SECONDS, in_days, transaction_now
+from fraudgate.learning.outcomes import DAY_SECONDS, in_days, transaction_now
 from fraudgate.types import Floats, Ints
 
 _LONGEST = 180

@@ -7,15 +7,12 @@ from typing import NamedTuple
 import numpy as np
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.curve import Curve
-from fraudgate.learning.fitting import WEEKS, Fit, Sample, choose_knots, fit_curve
-from fraudgate.learning.grid import cuts_from, expit
+from fraudgate.learning.calibration import WEEKS, Curve, Fit, Sample, choose_knots, fit_curve
 from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.run import Saving
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.soundness import are_constant
-from fraudgate.learning.table import CellCosts
-from fraudgate.learning.traffic import dot
+from fraudgate.learning.thresholds import CellCosts
+from fraudgate.learning.traffic import are_constant, cuts_from, dot, expit
 from fraudgate.learning.window import Window
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.decider import Decider

@@ -1,9 +1,11 @@
-"""The record of one recalibration."""
+"""The record of one recalibration, and the operator's changes that the next one starts from."""
 
 from typing import Literal, TypeAlias
 
 from pydantic import AwareDatetime, Field
 
+from fraudgate.policy.basis import Basis
+from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.policy import Policy
 from fraudgate.types import Document
 
@@ -70,3 +72,15 @@ class Run(Document):
     @property
     def policy_to_publish(self) -> Policy | None:
         return self.move.policy if self.move else None
+
+
+def accept_proposal(current: Policy, proposal: Policy) -> Policy:
+    """The current policy with the proposed table, which becomes the anchor for later moves."""
+    return current.replace(
+        default=proposal.default, thresholds=proposal.thresholds, basis=proposal.basis
+    )
+
+
+def with_costs(policy: Policy, costs: CostMatrix) -> Policy:
+    """New costs. The basis keeps the old ones, so the next run knows what the change explains."""
+    return policy.replace(costs=costs, basis=policy.basis or Basis(costs=policy.costs))

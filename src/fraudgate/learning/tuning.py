@@ -5,13 +5,11 @@ import polars as pl
 from numpy.typing import ArrayLike
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.clock import days_covered
-from fraudgate.learning.curve import Curve
-from fraudgate.learning.fitting import Sample, choose_knots, fit_curve
-from fraudgate.learning.shifts import profile_of
-from fraudgate.learning.soundness import CLEAR_SIGNAL, are_constant, signal
-from fraudgate.learning.table import Tables
-from fraudgate.learning.traffic import Traffic
+from fraudgate.learning.calibration import Curve, Sample, choose_knots, fit_curve
+from fraudgate.learning.drift import profile_of
+from fraudgate.learning.outcomes import days_covered
+from fraudgate.learning.thresholds import Tables
+from fraudgate.learning.traffic import CLEAR_SIGNAL, Traffic, are_constant, signal
 from fraudgate.optimise.rows import binary, distinct, finite
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.limits import Limits

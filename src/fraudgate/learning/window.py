@@ -7,12 +7,11 @@ import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.clock import in_days
-from fraudgate.learning.curve import Curve
+from fraudgate.learning.calibration import Curve
 from fraudgate.learning.delays import Cohorts, Delay, came_in_bulk, label_horizon
-from fraudgate.learning.outcomes import Outcomes
+from fraudgate.learning.drift import daily_shifts, profile_of
+from fraudgate.learning.outcomes import Outcomes, in_days
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.shifts import daily_shifts, profile_of
 from fraudgate.learning.traffic import Traffic, sums
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.policy import Policy

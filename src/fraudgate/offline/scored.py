@@ -5,7 +5,7 @@ from functools import cached_property
 
 import polars as pl
 
-from fraudgate.learning.clock import days_covered
+from fraudgate.learning.outcomes import days_covered
 from fraudgate.optimise.rows import Details
 from fraudgate.policy.policy import Policy
 from fraudgate.types import Bools, Floats

@@ -4,7 +4,7 @@ from contextlib import suppress
 from typing import Literal
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.table import LimitError
+from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.tuning import calibrated_policy
 from fraudgate.offline.scored import Scored
 from fraudgate.optimise.limits import optimal_threshold_within_limits

@@ -64,13 +64,13 @@ def price(y_true: ArrayLike, cost: CostMatrix | None, details: Details) -> Rows:
 def _cell_costs(
     cost: CostMatrix, amounts: Floats | None, details: Details, length: int
 ) -> list[PerRow]:
-    by_segment, codes = [cost.tariffs()], None
+    by_segment, codes = [cost.for_segment()], None
     if cost.segments:
         names, codes = _priced_segments(cost, amounts, details, length)
-        by_segment = [cost.tariffs(name) for name in names]
+        by_segment = [cost.for_segment(name) for name in names]
     cells: list[PerRow] = []
-    for tariffs in zip(*by_segment, strict=True):
-        rate, fee = tariffs[0] if len(set(tariffs)) == 1 else np.array(tariffs)[codes].T
+    for formulas in zip(*by_segment, strict=True):
+        rate, fee = formulas[0] if len(set(formulas)) == 1 else np.array(formulas)[codes].T
         if not np.any(rate):
             cells.append(fee)
         elif amounts is None:

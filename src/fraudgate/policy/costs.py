@@ -17,7 +17,7 @@ _NUMBER = r"\d+(?:\.\d+)?"
 _FORMULA = re.compile(rf"(?:(?P<rate>-?{_NUMBER})\*)?amount(?P<fee>[+-]{_NUMBER})?")
 
 
-class Tariff(NamedTuple):
+class LinearCost(NamedTuple):
     """A cost of `rate * amount + fee`."""
 
     rate: float
@@ -27,17 +27,17 @@ class Tariff(NamedTuple):
         return self.rate * amount + self.fee
 
 
-class Tariffs(NamedTuple):
-    fn: Tariff
-    fp: Tariff
-    tn: Tariff
-    tp: Tariff
+class OutcomeCosts(NamedTuple):
+    fn: LinearCost
+    fp: LinearCost
+    tn: LinearCost
+    tp: LinearCost
 
 
-def parse_cost(name: str, cost: Cost) -> Tariff:
+def parse_cost(name: str, cost: Cost) -> LinearCost:
     formula = _FORMULA.fullmatch(str(cost).lower().replace(" ", ""))
     if formula:
-        return Tariff(float(formula["rate"] or 1), float(formula["fee"] or 0))
+        return LinearCost(float(formula["rate"] or 1), float(formula["fee"] or 0))
     try:
         fee = float(cost)
     except (TypeError, ValueError):
@@ -47,7 +47,7 @@ def parse_cost(name: str, cost: Cost) -> Tariff:
             f'{name} must be a finite number or a formula such as "amount", "amount + 15" '
             f'or "0.02 * amount + 5", not {cost!r}'
         )
-    return Tariff(0.0, fee)
+    return LinearCost(0.0, fee)
 
 
 def _checked(cells: Mapping[str, Cost]) -> dict[str, Cost]:
@@ -81,9 +81,9 @@ class CostMatrix:
         named = {full_name(name): _checked(cells) for name, cells in self.segments.items()}
         object.__setattr__(self, "segments", named)
 
-    def tariffs(self, segment: str = EVERYTHING) -> Tariffs:
+    def for_segment(self, segment: str = EVERYTHING) -> OutcomeCosts:
         """The four costs in force in a segment."""
         cells = {name: getattr(self, name) for name in CELLS}
         for pattern in reversed(patterns_matching(segment)):
             cells.update(self.segments.get(pattern, {}))
-        return Tariffs(*(parse_cost(name, cost) for name, cost in cells.items()))
+        return OutcomeCosts(*(parse_cost(name, cost) for name, cost in cells.items()))

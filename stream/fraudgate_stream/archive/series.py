@@ -3,7 +3,7 @@
 import polars as pl
 
 from fraudgate.learning.outcomes import MAX_LOGIT
-from fraudgate.policy.costs import CostMatrix, Tariff
+from fraudgate.policy.costs import CostMatrix, LinearCost
 from fraudgate.policy.segments import ANY
 from fraudgate_stream.archive.summary import Summary
 
@@ -23,16 +23,16 @@ def daily(summary: Summary, costs: CostMatrix, days: int = 30) -> pl.DataFrame:
     """
     sums = pl.col("count", "amount", "fraud", "fraud_amount").sum()
     cells = _by(summary, days, ["blocked"], sums)
-    tariffs = {name: costs.tariffs(name) for name in cells["segment"].unique()}
+    formulas = {name: costs.for_segment(name) for name in cells["segment"].unique()}
 
     def cost(cell: str, count: pl.Expr, amount: pl.Expr) -> pl.Expr:
         rate, fee = (
             pl.col("segment").replace_strict(
-                {name: getattr(getattr(each, cell), part) for name, each in tariffs.items()},
+                {name: getattr(getattr(each, cell), part) for name, each in formulas.items()},
                 default=None,
                 return_dtype=pl.Float64,
             )
-            for part in Tariff._fields
+            for part in LinearCost._fields
         )
         return rate * amount + fee * count
 

@@ -11,8 +11,7 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
-from fraudgate.learning.clock import in_days
-from fraudgate.learning.outcomes import Outcomes
+from fraudgate.learning.outcomes import Outcomes, in_days
 from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive.table import File
 

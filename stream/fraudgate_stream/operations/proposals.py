@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.approval import accept_proposal
+from fraudgate.learning.run import accept_proposal
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun

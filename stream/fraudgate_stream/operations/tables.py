@@ -1,7 +1,7 @@
 """Fitting a published table of thresholds to the installation that will use it."""
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.approval import with_costs
+from fraudgate.learning.run import with_costs
 from fraudgate.models.store import find_model, hash_of
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import Segmentation

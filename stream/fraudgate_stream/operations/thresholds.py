@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Literal, TypeAlias
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.approval import with_costs
+from fraudgate.learning.run import with_costs
 from fraudgate.models.store import find_model, hash_of
 from fraudgate.policy.costs import Cost, CostMatrix, parse_cost
 from fraudgate.policy.file import read_policy
@@ -172,8 +172,8 @@ class Thresholds(Editor):
         if not (cells or segment):
             raise FraudgateError("name a cost to change, or a segment whose own costs to clear")
         # A number is kept as one, however it was typed.
-        tariffs = {cell: parse_cost(cell, cost) for cell, cost in cells.items()}
-        cells = {cell: cells[cell] if t.rate else t.fee for cell, t in tariffs.items()}
+        formulas = {cell: parse_cost(cell, cost) for cell, cost in cells.items()}
+        cells = {cell: cells[cell] if t.rate else t.fee for cell, t in formulas.items()}
 
         def edit(live: Policy | None, _: datetime) -> Policy:
             policy = existing(live)

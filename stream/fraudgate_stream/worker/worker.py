@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.recalibration import recalibrate
+from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import Alert
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive

@@ -8,9 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fraudgate.learning.clock import in_days
-from fraudgate.learning.outcomes import Outcomes, count_outcomes
-from fraudgate.learning.recalibration import recalibrate
+from fraudgate.learning.outcomes import Outcomes, count_outcomes, in_days
+from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import Run
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.policy.decider import Decider, Decisions

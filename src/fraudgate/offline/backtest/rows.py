@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from fraudgate.io.input_file import InputFile
-from fraudgate.learning.clock import DAY_SECONDS
+from fraudgate.learning.outcomes import DAY_SECONDS
 from fraudgate.types import Floats
 
 _DELAY_SPREAD = 0.7  # of the logarithm

@@ -1,20 +1,25 @@
-"""How far the worker may move the thresholds on its own."""
+"""How far the worker may move the thresholds without an operator."""
 
+from bisect import bisect_left
 from dataclasses import replace
 from datetime import timedelta
 
 import numpy as np
 
-from fraudgate.learning.curve import Curve
+from fraudgate.learning.calibration import Curve
 from fraudgate.learning.forecast import Forecast
+from fraudgate.learning.outcomes import MAX_LOGIT
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.table import LimitError, Tables
+from fraudgate.learning.thresholds import LimitError, Tables
+from fraudgate.learning.traffic import dot
+from fraudgate.learning.window import Window
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
 from fraudgate.types import Floats
 
 _DAY = timedelta(days=1)
+_RAISES = np.arange(0, 2 * MAX_LOGIT + 1, 0.01)
 
 
 class Moves:
@@ -117,3 +122,19 @@ class Moves:
             return float(np.clip((window.now - basis.moved_at) / _DAY, 0, 1))
         # A table written by hand may be far out, so its first move may use every day it has stood.
         return 1.0 if basis.calibration else float(np.ptp(window.traffic.day) + 1)
+
+
+def within_flag_rate(window: Window, policy: Policy, rate: float) -> Policy | None:
+    """The policy with every threshold raised alike, just enough. None if there is no need."""
+    grid, recent = window.grid, window.recent
+    cuts = grid.read_cuts(policy.thresholds, policy.default)
+
+    def is_enough(logits: float) -> bool:
+        return bool(dot(recent.flagged(cuts + logits), recent.count) <= rate * recent.count.sum())
+
+    if is_enough(0):
+        return None
+    least = _RAISES[bisect_left(_RAISES.tolist(), True, key=is_enough)]
+    anchor = window.basis.anchor or grid.write_cuts(cuts)
+    basis = window.basis.model_copy(update={"anchor": anchor})
+    return policy.replace(thresholds=grid.write_cuts(cuts + least), basis=basis)

@@ -9,8 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fraudgate.learning.grid import Grid
-from fraudgate.learning.traffic import Traffic, sums
+from fraudgate.learning.traffic import Grid, Traffic, sums
 from fraudgate.policy.segments import ANY, EVERYTHING, join_segment
 from fraudgate.types import Floats, Ints
 

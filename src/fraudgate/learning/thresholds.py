@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.curve import Curve
+from fraudgate.learning.calibration import Curve
 from fraudgate.learning.outcomes import MAX_LOGIT
 from fraudgate.learning.traffic import Traffic, dot
 from fraudgate.policy.costs import CostMatrix
@@ -30,8 +30,10 @@ class CellCosts(NamedTuple):
     @classmethod
     def of(cls, costs: CostMatrix, names: list[str], segment: Ints, amounts: Floats) -> "CellCosts":
         """What one transaction of each given segment and amount costs."""
-        tariffs = [costs.tariffs(name) for name in names] if costs.segments else [costs.tariffs()]
-        rate, fee = np.array(tariffs).T[:, :, segment if costs.segments else [0]]
+        formulas = (
+            [costs.for_segment(name) for name in names] if costs.segments else [costs.for_segment()]
+        )
+        rate, fee = np.array(formulas).T[:, :, segment if costs.segments else [0]]
         return cls(*(rate * amounts + fee))
 
     @property

@@ -1,4 +1,4 @@
-"""Fit the calibration: penalised logistic regression on counted outcomes."""
+"""The probability of fraud by score and segment, fitted by penalised logistic regression."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -8,9 +8,8 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.curve import Curve, locate
-from fraudgate.learning.grid import Grid, expit
-from fraudgate.learning.traffic import Traffic, dot, sums
+from fraudgate.learning.traffic import Grid, Traffic, dot, expit, sums
+from fraudgate.policy.basis import Calibration
 from fraudgate.types import Floats, Ints
 
 _KNOTS = 13
@@ -18,6 +17,45 @@ _LEAST_RISE = 0.01  # of the log odds from knot to knot, so that the curve can b
 _FIT_BINS = 50
 _MAX_HALVINGS = 12
 WEEKS = 4
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A `Calibration` laid out on a grid. The line goes on straight beyond its outer knots."""
+
+    knots: Floats
+    heights: Floats
+    offsets: Floats
+
+    @classmethod
+    def read(cls, calibration: Calibration, grid: Grid) -> "Curve":
+        offsets = grid.read(calibration.offsets, 0.0)
+        return cls(np.array(calibration.knots), np.array(calibration.heights), np.array(offsets))
+
+    def write(self, grid: Grid) -> Calibration:
+        return Calibration(
+            knots=self.knots.tolist(),
+            heights=self.heights.round(6).tolist(),
+            offsets=grid.write(self.offsets.round(4).tolist()),
+        )
+
+    def probability(self, segment: Ints, logits: Floats) -> Floats:
+        return expit(_follow(self.knots, self.heights, logits) + self.offsets[segment])
+
+    def cuts(self, log_odds: Floats) -> Floats:
+        """The logit at which each segment reaches the given log odds of fraud."""
+        return _follow(self.heights, self.knots, log_odds - self.offsets)
+
+
+def locate(knots: Floats, points: Floats) -> tuple[Ints, Floats]:
+    """The interval that each point belongs to, and how far along it the point lies."""
+    interval = np.clip(knots.searchsorted(points) - 1, 0, len(knots) - 2)
+    return interval, (points - knots[interval]) / np.diff(knots)[interval]
+
+
+def _follow(knots: Floats, heights: Floats, points: Floats) -> Floats:
+    interval, along = locate(knots, points)
+    return heights[interval] + along * np.diff(heights)[interval]
 
 
 class Penalties(NamedTuple):

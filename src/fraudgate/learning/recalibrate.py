@@ -4,14 +4,13 @@ from datetime import datetime
 from typing import Any
 
 from fraudgate.learning.alerts import open_reports, score_alerts, shift_alert, silence_alerts
-from fraudgate.learning.fitting import DegenerateFitError
-from fraudgate.learning.flag_rate import within_flag_rate
+from fraudgate.learning.calibration import DegenerateFitError
 from fraudgate.learning.forecast import Forecast
-from fraudgate.learning.moves import Moves
+from fraudgate.learning.guardrails import Moves, within_flag_rate
 from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.run import Alert, AlertKind, Evidence, Proposal, Run, Saving, Status
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.table import LimitError
+from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.window import NoTrafficError
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
