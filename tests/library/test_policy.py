@@ -86,7 +86,7 @@ def test_a_short_form_as_notepad_saves_it(tmp_path):
         ('{"travel/100-205": 0.1, "default": 0.2}', "did you mean 'travel/100-250'"),
         ('{"travel": 0.1, "travel/*": 0.2, "default": 0.2}', "same segment"),
         ('{"travel": 0.1, "travel": 0.2, "default": 0.2}', "'travel' appears twice"),
-        ('{"format": 2}', "needs a newer fraudgate"),
+        ('{"format": 3}', "needs a newer fraudgate"),
         ('{"format": 1, "default": 0.1, "treshold": 1}', "treshold: unknown key"),
         ("[0.1]", "JSON object"),
         ("{", "line 1"),

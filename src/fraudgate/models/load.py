@@ -27,6 +27,7 @@ from fraudgate.models.names import column_names
 from fraudgate.models.plain import PlainScorer
 from fraudgate.models.store import hash_of_content, read_model_file
 from fraudgate.models.structure import use_one_job
+from fraudgate.policy.model_schema import ModelSchema
 from fraudgate.types import Document
 
 
@@ -45,7 +46,9 @@ class Notes(Document):
     example: dict[str, Annotated[str | bool | int | float, BeforeValidator(_plain)]] | None = None
 
 
-def load_model(path: str | Path, optional: Collection[str] = ()) -> Model:
+def load_model(
+    path: str | Path, optional: Collection[str] = (), schema: ModelSchema | None = None
+) -> Model:
     """Load a joblib file, which runs any code in it. Events may leave out `optional` inputs."""
     content = read_model_file(path)
     try:
@@ -66,6 +69,7 @@ def admit(estimator: Any, content_hash: str, optional: Collection[str] = ()) -> 
     plain = PlainScorer(estimator, hints, inputs, positive, probes.example)
     check_rows_are_independent(plain, probes)
     words = {each.name: hints.words(each.name) for each in inputs if each.kind == "text"}
+    inputs = tuple(x._replace(categories=tuple(sorted(words.get(x.name, ())))) for x in inputs)
     try:
         return Model(content_hash, inputs, compile_model(plain, probes), words=words)
     except Unsupported as reason:

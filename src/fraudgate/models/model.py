@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fraudgate.policy.model_schema import ModelSchema
 from fraudgate.types import Floats
 
 if TYPE_CHECKING:
@@ -22,6 +23,8 @@ class Input(NamedTuple):
     nullable: bool = False  # the model handles a gap here
     optional: bool = False  # the key may be absent, which counts as a gap
     takes_infinity: bool = False
+    presence: float | None = None  # the share of training or tuning rows that had a value
+    categories: tuple[str, ...] = ()  # text that the model is known to take, as it spells it
 
 
 class Scores(NamedTuple):
@@ -39,6 +42,7 @@ class Model:
     scorer: Scorer
     why_not_compiled: str | None = None
     words: Mapping[str, Collection[str]] = field(default_factory=dict)  # known, by text input
+    schema: ModelSchema | None = None  # to store with its thresholds
 
     @property
     def compiled(self) -> bool:

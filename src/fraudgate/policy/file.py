@@ -35,8 +35,6 @@ def policy_from(document: object, unbound: Policy) -> Policy:
         raise FraudgateError('it must hold a JSON object, such as {"threshold": 0.18}')
     if "format" not in document:
         return _expand_short_form(document, unbound)
-    if document["format"] != 1:
-        raise FraudgateError(f"format {document['format']!r} needs a newer fraudgate")
     try:
         return Policy.model_validate(document)
     except ValidationError as error:

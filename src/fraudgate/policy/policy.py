@@ -4,11 +4,12 @@ import math
 from datetime import datetime
 from typing import Annotated, Any, Literal, Self, TypeAlias
 
-from pydantic import AwareDatetime, Field, ValidationError, model_validator
+from pydantic import AwareDatetime, Field, ValidationError, field_validator, model_validator
 
 from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.model_schema import ModelSchema
 from fraudgate.policy.segments import ANY, Segmentation, patterns_matching, split_segment
 from fraudgate.types import Document
 
@@ -38,9 +39,10 @@ class Override(Document):
 
 
 class Policy(Document):
-    format: Literal[1] = 1
+    format: Literal[2] = 2
     version: int = Field(0, ge=0, description="0 until published")
     model: str | None = Field(None, description="The model's hash, or a ready scorer's name")
+    model_schema: ModelSchema | None = None
     segmentation: Segmentation = Segmentation()
     default: Threshold
     thresholds: dict[str, Threshold] = {}
@@ -51,6 +53,13 @@ class Policy(Document):
     author: str = ""
     reason: str = ""
     created_at: AwareDatetime | None = None
+
+    @field_validator("format", mode="before")
+    @classmethod
+    def _upgrade(cls, found: object) -> int:
+        if found not in (1, 2):  # format 1 lacks only the model's schema
+            raise ValueError(f"{found!r} needs a newer fraudgate")
+        return 2
 
     @model_validator(mode="after")
     def _segments_have_full_names(self) -> Self:
