@@ -2,7 +2,7 @@
 
     python -m benchmarks.collect [--decisions 5000000] [--ids random]
 
-The figures include the collector's upkeep of the archive, and leave out its start-up.
+The figures include the collector's maintenance of the archive, and leave out its start-up.
 """
 
 import argparse

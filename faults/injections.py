@@ -118,7 +118,7 @@ def _restore_after(system, damage):
         system.await_refusal()
         _end(system, [_victim(system, "screen")], SIGTERM)
         system.require_status_to_say("thresholds restore")
-        system.wait(lambda: sum(not m.problems for m in system.members("screen")) == 2)
+        system.wait(lambda: sum(not m.problems for m in system.heartbeats("screen")) == 2)
         system.catch_up("screen")
     newest = max(change["version"] for change in system.acknowledged())
     restored = system.deployment.json("thresholds", "restore")["version"]
@@ -139,7 +139,7 @@ def corrupt_policy(system):
 
 def _outlast_archive_failure(system):
     system.make_busy()
-    system.wait(lambda: all("archive" in str(m.problems) for m in system.members("collect")))
+    system.wait(lambda: all("archive" in str(m.problems) for m in system.heartbeats("collect")))
     system.catch_up("screen")
     # What it could not write must still be in Kafka for its successor.
     _end(system, [_victim(system, "collect")], SIGKILL)

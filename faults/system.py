@@ -77,17 +77,17 @@ class System:
     def wait(self, condition):
         return wait_until(condition, PATIENCE_SECONDS, interval=0.2)
 
-    def members(self, role=None):
+    def heartbeats(self, role=None):
         """The heartbeats of the processes that are alive."""
         pids = {str(process.pid) for process in self.supervisor.running(role)}
-        return [m for m in self.deployment.members(role) if m.name.rpartition(":")[2] in pids]
+        return [m for m in self.deployment.heartbeats(role) if m.name.rpartition(":")[2] in pids]
 
     def is_ready(self, since=None):
         try:
-            members = self.members()
+            heartbeats = self.heartbeats()
         except Unavailable:
             return False
-        ready = [m for m in members if not m.problems and (not since or m.seen_at > since)]
+        ready = [m for m in heartbeats if not m.problems and (not since or m.seen_at > since)]
         return self.supervisor.is_complete() and len(ready) == len(self.supervisor.running())
 
     def catch_up(self, *roles):

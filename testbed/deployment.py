@@ -111,9 +111,9 @@ class Deployment:
         current = store.current() or self.settings.blank_policy()
         return store.commit(current.replace(**changes), current.version)
 
-    def members(self, role=None):
+    def heartbeats(self, role=None):
         with connect_redis(self.settings.redis) as client:
-            return ProcessRegistry(client, self.settings.redis).members(role)
+            return ProcessRegistry(client, self.settings.redis).processes(role)
 
     def send(self, topic, values, producer_options=None, **record):
         """Send bytes and tombstones as they are, and anything else as JSON."""

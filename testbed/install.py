@@ -70,7 +70,9 @@ def check_processes(fraudgate, folder, kafka):
         def all_are_ready():
             for process in processes:
                 assert process.poll() is None, process.log()
-            return sum(not member.problems for member in deployment.members()) == len(ROLES)
+            return sum(not heartbeat.problems for heartbeat in deployment.heartbeats()) == len(
+                ROLES
+            )
 
         wait_until(all_are_ready, timeout=300, interval=0.5)
         deployment.read("decisions", at_least=payments.height)

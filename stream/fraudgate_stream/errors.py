@@ -1,7 +1,31 @@
 """Errors particular to the service."""
 
 from fraudgate.errors import FraudgateError
+from fraudgate.policy.policy import Policy
 
 
 class Unavailable(FraudgateError):
     """Kafka, Redis or the archive cannot be used now. The same call may work later."""
+
+
+class Conflict(FraudgateError):
+    """Someone else changed the policy first. Nothing was changed by this call."""
+
+    def __init__(self, based_on: int, newer: Policy, difference: str = "") -> None:
+        super().__init__(
+            f"this change is based on version {based_on}, but version {newer.version} is in force "
+            f"({newer.author}: {newer.reason}); look at it and try again{difference}"
+        )
+        self.based_on = based_on
+        self.newer = newer
+
+
+class NeedsRestore(FraudgateError):
+    """Redis and the journal disagree."""
+
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}; run `fraudgate thresholds restore`")
+
+
+class CorruptPolicy(NeedsRestore):
+    """What Redis holds is not a policy that fraudgate published."""

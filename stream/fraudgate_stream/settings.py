@@ -21,8 +21,6 @@ from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import Segmentation
 from fraudgate.records.fields import Fields
 from fraudgate.types import Document
-from fraudgate_stream.archive.settings import ArchiveSettings
-from fraudgate_stream.console.settings import ConsoleSettings
 
 ENV_PREFIX = "FRAUDGATE_"
 
@@ -156,6 +154,46 @@ class ScreenSettings(Document):
     )
     max_message_bytes: int = Field(
         256 * 1024, ge=1, description="A larger transaction becomes a dead letter"
+    )
+
+
+class ArchiveSettings(Document):
+    path: str = Field("data/archive", min_length=1, description="A folder, or s3://BUCKET/PREFIX")
+    flush_seconds: float = Field(
+        5, gt=0, description="The longest that a collector holds records before it writes them"
+    )
+    retention_days: int = Field(
+        400, ge=0, le=36_500, description="Days of transaction time to keep; 0 keeps everything"
+    )
+    s3_endpoint: str | None = Field(
+        None, pattern="^https?://", description="The URL of an S3 server other than AWS"
+    )
+    s3_region: str | None = Field(None, description="Default: AWS_REGION")
+    s3_access_key_id: str | None = Field(
+        None, description="Default: the AWS_* environment variables, or else the machine's role"
+    )
+    s3_secret_access_key: SecretStr | None = Field(None, description="Goes with the key id")
+
+    @property
+    def is_on_s3(self) -> bool:
+        return self.path.startswith("s3://")
+
+    @model_validator(mode="after")
+    def _location_is_complete(self) -> Self:
+        if "://" in self.path and not self.is_on_s3:
+            raise ValueError("path must be a folder or start with s3://")
+        if self.s3_endpoint and not self.is_on_s3:
+            raise ValueError("s3_endpoint needs a path that starts with s3://")
+        if (self.s3_access_key_id is None) != (self.s3_secret_access_key is None):
+            raise ValueError("set s3_access_key_id and s3_secret_access_key together")
+        return self
+
+
+class ConsoleSettings(Document):
+    host: str = Field("127.0.0.1", description="The address that the console and API listen on")
+    port: int = Field(8400, ge=1, le=65535, description="Their port")
+    tokens_path: Path = Field(
+        Path("data/tokens"), description="The folder of hashed access tokens, one file each"
     )
 
 

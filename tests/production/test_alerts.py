@@ -33,8 +33,10 @@ def test_a_healthy_system_raises_no_alert_and_a_schema_change_does(deployment, t
     )
     deployment.publish(default=0.5)
     processes = [deployment.start(role) for role in ROLES]
-    wait_until(lambda: len(deployment.members()) == len(ROLES), timeout=120)
-    hosts = {member.role: member.metrics_url.split("/")[2] for member in deployment.members()}
+    wait_until(lambda: len(deployment.heartbeats()) == len(ROLES), timeout=120)
+    hosts = {
+        heartbeat.role: heartbeat.metrics_url.split("/")[2] for heartbeat in deployment.heartbeats()
+    }
     payment = {"id": 1, "amount": 20, "score": 0.1, "card": CARD}
 
     def readiness():

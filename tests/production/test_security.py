@@ -133,7 +133,7 @@ def test_screening_collecting_and_a_change_work_and_log_no_secret(
         deployment.read("decisions", at_least=1)
 
         Thresholds(settings, "analyst").set("*/*", 0.2, "an attack")
-        wait_until(lambda: [m.policy_version for m in deployment.members("screen")] == [2])
+        wait_until(lambda: [m.policy_version for m in deployment.heartbeats("screen")] == [2])
         deployment.send("transactions", [{"id": "after", **payment}])
 
         (after,) = wait_until(lambda: archive.lookup("after").decisions)

@@ -96,7 +96,7 @@ def test_collect_archives_both_topics_and_writes_what_it_holds_when_stopped(depl
     deployment.send("labels", encoded(label(1, on=2), {"id": 2}, None, label("unmatched")))
     deployment.send("decisions", [*decisions(range(7000)), b"[]", *decisions([1])])
     collector = deployment.start("collect")
-    wait_until(lambda: [m for m in deployment.members("collect") if m.processed == 7006])
+    wait_until(lambda: [m for m in deployment.heartbeats("collect") if m.processed == 7006])
     assert deployment.lag("collect", "decisions") > 0
 
     assert collector.stop() == 0
@@ -125,19 +125,19 @@ def test_an_unwritable_archive_loses_nothing_and_says_why(deployment):
 
     deployment.send("decisions", decisions(range(10, 20)))
 
-    (member,) = wait_until(
-        lambda: [m for m in deployment.members("collect") if "archive" in str(m.problems)]
+    (heartbeat,) = wait_until(
+        lambda: [m for m in deployment.heartbeats("collect") if "archive" in str(m.problems)]
     )
     with pytest.raises(urllib.error.HTTPError, match="503") as refusal:
-        urllib.request.urlopen(member.metrics_url.replace("metrics", "readyz"))
+        urllib.request.urlopen(heartbeat.metrics_url.replace("metrics", "readyz"))
     assert "Not a directory" in json.load(refusal.value)["problems"][0]
     assert deployment.lag("collect", "decisions") == 10
 
     table.unlink()
-    wait_until(lambda: "has gone" in str(deployment.members("collect")))
+    wait_until(lambda: "has gone" in str(deployment.heartbeats("collect")))
     aside.rename(table)
     wait_until(lambda: is_drained(deployment))
-    wait_until(lambda: [m for m in deployment.members("collect") if not m.problems])
+    wait_until(lambda: [m for m in deployment.heartbeats("collect") if not m.problems])
     assert Archive(deployment.settings.archive).summary().counts == Counts(decisions=20)
 
 
@@ -146,11 +146,11 @@ def test_readiness_fails_while_most_labels_are_dead_letters(deployment):
     deployment.send("labels", [{"id": n, "fraud": 1} for n in range(60)], partition=0)
     deployment.start("collect")
     expected = f"most of topic {deployment.topic('labels')} is becoming dead letters"
-    wait_until(lambda: expected in str(deployment.members("collect")))
+    wait_until(lambda: expected in str(deployment.heartbeats("collect")))
 
     deployment.send("labels", encoded(*map(label, range(200))), partition=0)
 
-    wait_until(lambda: [m for m in deployment.members("collect") if not m.problems])
+    wait_until(lambda: [m for m in deployment.heartbeats("collect") if not m.problems])
 
 
 def test_two_collectors_share_an_archive_on_s3_and_one_is_killed(deployment, tmp_path):

@@ -61,7 +61,7 @@ def test_an_analyst_previews_publishes_explains_and_rolls_back(deployment, page)
     page.goto(link)
     expect(decision_shown_for("before")).to_contain_text("allowed")
     assert "token" not in page.url
-    wait_until(lambda: deployment.members("screen"))
+    wait_until(lambda: deployment.heartbeats("screen"))
 
     go_to(page, "Thresholds")
     page.get_by_title("travel/100-250").click()

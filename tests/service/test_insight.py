@@ -11,7 +11,7 @@ from fraudgate.learning.run import Alert, Proposal, Saving
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.redis_client import connect_redis
-from fraudgate_stream.telemetry.registry import Member, ProcessRegistry
+from fraudgate_stream.telemetry.registry import Process, ProcessRegistry
 from testbed.operator import CommandLine, fill_archive
 
 
@@ -51,12 +51,12 @@ def record_run(deployment, policy, **facts):
 
 def status_with_screener(deployment, cli, **report):
     now = datetime.now(UTC)
-    member = Member(
+    heartbeat = Process(
         name="screen@host:1", role="screen", metrics_url="", started_at=now, seen_at=now, **report
     )
     client = connect_redis(deployment.settings.redis)
-    ProcessRegistry(client, deployment.settings.redis).announce(member)
-    client.persist(deployment.settings.redis.key(f"member:{member.name}"))
+    ProcessRegistry(client, deployment.settings.redis).announce(heartbeat)
+    client.persist(deployment.settings.redis.key(f"member:{heartbeat.name}"))
     result = cli.run("status", "--json")
     status = json.loads(result.stdout)
     assert result.exit_code == (not status["ok"]) == bool(status["problems"])

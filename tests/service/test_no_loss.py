@@ -111,7 +111,7 @@ def test_the_commit_never_passes_an_unfinished_offset(deployment):
 
     def script(agent, has_ended):
         feed(deployment, processor, 1)(agent, has_ended)
-        wait_until(lambda: agent.report().stalled)
+        wait_until(lambda: agent.state().stalled)
 
     run_agent(deployment, processor, script)
 
@@ -145,12 +145,12 @@ def test_input_lost_to_retention_is_counted_and_the_rest_is_read(deployment):
     )
 
     assert processor.seen == [8, 9, 10, 11]
-    assert agent.report().lost_to_retention == 5
+    assert agent.state().lost_to_retention == 5
 
 
 def test_starting_at_latest_skips_only_what_came_before_the_group(deployment):
     deployment.send("transactions", [{}] * 5, partition=0)
-    joined = lambda agent, _: wait_until(lambda: not agent.report().problems)  # noqa: E731
+    joined = lambda agent, _: wait_until(lambda: not agent.state().problems)  # noqa: E731
     run_agent(deployment, Recorder(), joined, start_at_latest=True)
     deployment.send("transactions", [{}] * 7, partition=0)
 
@@ -224,7 +224,7 @@ def test_a_fetch_that_is_queued_as_a_rebalance_begins_does_not_stop_the_agent(
         monkeypatch.undo()
         await hand_to_agent(consumer, fetch)
         consumer.app.flow_control.suspend()  # as Faust does, first thing
-        consumer.member._client._coordinator.request_rejoin()
+        consumer.group._client._coordinator.request_rejoin()
 
     monkeypatch.setattr(BatchConsumer, "_hand_to_agent", hand_over_then_rebalance)
     processor = Recorder()

@@ -11,10 +11,10 @@ import pytest
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Override
 from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.cli.printing import describe_run
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.worker import worker
-from fraudgate_stream.worker.display import describe_run
 from fraudgate_stream.worker.worker import Worker
 from testbed.deployment import wait_until
 from testbed.outcomes import add, decision, label
@@ -156,8 +156,10 @@ def test_the_worker_outlives_a_redis_outage_and_stops_when_told(deployment, arch
     redis_server.process.send_signal(signal.SIGCONT)
 
     wait_until(lambda: "recalibrated" in process.log())
-    (member,) = wait_until(lambda: [m for m in deployment.members("recalibrate") if not m.problems])
-    with urllib.request.urlopen(member.metrics_url) as metrics:
+    (heartbeat,) = wait_until(
+        lambda: [m for m in deployment.heartbeats("recalibrate") if not m.problems]
+    )
+    with urllib.request.urlopen(heartbeat.metrics_url) as metrics:
         assert b'fraudgate_recalibrate_runs_total{status="published"} 1.0' in metrics.read()
     assert archive.runs()[0].published_version == 2
     assert process.stop() == 0

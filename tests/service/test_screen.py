@@ -79,19 +79,21 @@ def decide(deployment, number, **changes):
 
 
 def wait_for_screener(deployment, condition):
-    return wait_until(lambda: next(filter(condition, deployment.members("screen")), None))
+    return wait_until(lambda: next(filter(condition, deployment.heartbeats("screen")), None))
 
 
 def test_a_screener_waits_for_a_policy_follows_it_and_outlives_redis(deployment, redis_server):
     deployment.send("transactions", [event(0)])
     screener = deployment.start("screen")
-    wait_for_screener(deployment, lambda member: "no policy is published" in str(member.problems))
+    wait_for_screener(
+        deployment, lambda heartbeat: "no policy is published" in str(heartbeat.problems)
+    )
     assert deployment.read("decisions") == []
 
     deployment.publish(default=0.5)
     assert decide(deployment, 1)["action"] == "allow"
     deployment.publish(overrides={"*/100-250": Override(threshold=0.3)})
-    wait_for_screener(deployment, lambda member: member.policy_version == 2)
+    wait_for_screener(deployment, lambda heartbeat: heartbeat.policy_version == 2)
     assert decide(deployment, 2)["action"] == "block"
 
     redis_server.stop()
@@ -102,7 +104,7 @@ def test_a_screener_waits_for_a_policy_follows_it_and_outlives_redis(deployment,
     assert decide(deployment, 4)["policy_version"] == 2
 
     redis_server.start()  # empty
-    wait_for_screener(deployment, lambda member: "restore" in str(member.warnings))
+    wait_for_screener(deployment, lambda heartbeat: "restore" in str(heartbeat.warnings))
     PolicyStore(deployment.settings).restore()
     deployment.publish(overrides={})
     wait_for_screener(deployment, lambda m: m.policy_version == 3 and not m.warnings)

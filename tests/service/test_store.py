@@ -10,10 +10,9 @@ from confluent_kafka.admin import AdminClient
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.errors import Conflict, CorruptPolicy, NeedsRestore, Unavailable
 from fraudgate_stream.kafka.lag import Lag, group_lag
 from fraudgate_stream.policy_store import live
-from fraudgate_stream.policy_store.errors import Conflict, CorruptPolicy, NeedsRestore
 from fraudgate_stream.policy_store.journal import Journal, latest_journalled
 from fraudgate_stream.policy_store.policies import PolicyStore
 

@@ -79,13 +79,13 @@ def test_a_swap_under_load_loses_nothing_and_never_mixes_a_pair(deployment, cli)
 
     def wait_for_decisions_under(version):
         def on_version():
-            members = deployment.members("screen")
-            return {m.name: m.processed for m in members if m.policy_version == version}
+            heartbeats = deployment.heartbeats("screen")
+            return {m.name: m.processed for m in heartbeats if m.policy_version == version}
 
         counts = wait_until(lambda: len(on_version()) == 2 and on_version())
         wait_until(lambda: all(on_version().get(name, 0) > n for name, n in counts.items()))
 
-    wait_until(lambda: [m.policy_version for m in deployment.members("screen")] == [1, 1])
+    wait_until(lambda: [m.policy_version for m in deployment.heartbeats("screen")] == [1, 1])
     with traffic(deployment) as sent:
         wait_for_decisions_under(1)
         with pytest.raises(FraudgateError, match=f"screen@.* refused model {junk.hash}"):

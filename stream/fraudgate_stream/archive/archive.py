@@ -7,6 +7,7 @@ from typing import NamedTuple
 import polars as pl
 
 from fraudgate.policy.policy import Policy
+from fraudgate_stream.archive.counting import Tables
 from fraudgate_stream.archive.rows import (
     DECISIONS,
     LABELS,
@@ -16,16 +17,15 @@ from fraudgate_stream.archive.rows import (
     with_keys,
 )
 from fraudgate_stream.archive.runs import RUNS, RecordedRun
-from fraudgate_stream.archive.settings import ArchiveSettings
 from fraudgate_stream.archive.storage import archive_errors, open_storage
 from fraudgate_stream.archive.summariser import Summariser
 from fraudgate_stream.archive.summary import Layout, Summary
 from fraudgate_stream.archive.table import Table
-from fraudgate_stream.archive.tally import Tables
 from fraudgate_stream.messages import Decision
+from fraudgate_stream.settings import ArchiveSettings
 
 
-class Trail(NamedTuple):
+class TransactionRecord(NamedTuple):
     """All that is known of one id. The first of each list is the one that counts."""
 
     decisions: list[Decision]
@@ -63,14 +63,14 @@ class Archive:
         with self.errors():
             self.run_log.append(run.as_row(), uuid.UUID(run.id))
 
-    def lookup(self, id: str) -> Trail:
+    def lookup(self, id: str) -> TransactionRecord:
         key = with_keys(pl.DataFrame({"id": [id]}))["key"].item()
         with self.errors():
             decisions, labels = (
                 table.scan(table.files()).filter(key=key, id=id).unique().collect()
                 for table in (self.decisions, self.labels)
             )
-        return Trail(
+        return TransactionRecord(
             [Decision(**row) for row in earliest_first(decisions).drop("key").to_dicts()],
             [Label(**row) for row in latest_first(labels).drop("key").to_dicts()],
         )

@@ -14,8 +14,8 @@ from deltalake.exceptions import DeltaError
 from obstore.store import S3Store
 from polars.exceptions import ComputeError
 
-from fraudgate_stream.archive.settings import ArchiveSettings
 from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.settings import ArchiveSettings
 
 # The clients would retry for minutes. Callers retry too, and say meanwhile what is wrong.
 S3_RETRIES = 2

@@ -4,6 +4,7 @@ import threading
 from contextlib import suppress
 from dataclasses import replace
 
+from fraudgate_stream.archive.counting import Tables, count_afresh, count_changes, has_all_its_days
 from fraudgate_stream.archive.storage import Storage, archive_errors
 from fraudgate_stream.archive.summary import (
     Layout,
@@ -12,7 +13,6 @@ from fraudgate_stream.archive.summary import (
     decode_summary,
     encode_summary,
 )
-from fraudgate_stream.archive.tally import Tables, count_afresh, count_changes, has_all_its_days
 from fraudgate_stream.errors import Unavailable
 
 STORED_SUMMARY = "summary.cache"

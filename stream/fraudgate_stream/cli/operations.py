@@ -1,28 +1,44 @@
 """Commands that watch and run the live system."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from fraudgate_stream.cli import dead_letters, proposals, thresholds, tokens
-from fraudgate_stream.cli.common import ConfigOption, JsonOption, print_json, settings_from
-from fraudgate_stream.cli.operator_options import (
+from fraudgate_stream.cli import thresholds
+from fraudgate_stream.cli.common import (
     AuthorOption,
     BasedOnOption,
+    ConfigOption,
+    JsonOption,
+    LimitOption,
     ReasonOption,
+    author_or_user,
     editor,
     either,
-    report_change,
+    print_json,
+    settings_from,
+    show_change,
 )
+
+if TYPE_CHECKING:
+    from fraudgate_stream.operations.editor import Editor
+    from fraudgate_stream.operations.proposals import Proposals
 
 app = typer.Typer()
 model = typer.Typer(help="Swap the model.", no_args_is_help=True)
+proposals = typer.Typer(help="Accept or reject the worker's proposals.", no_args_is_help=True)
+dead_letters = typer.Typer(
+    help="List dead letters, and send them through again.", no_args_is_help=True
+)
+tokens = typer.Typer(help="Give and take access to the console and the API.", no_args_is_help=True)
 app.add_typer(thresholds.app, name="thresholds")
 app.add_typer(model, name="model")
-app.add_typer(proposals.app, name="proposals")
-app.add_typer(dead_letters.app, name="dead-letters")
-app.add_typer(tokens.app, name="tokens")
+app.add_typer(proposals, name="proposals")
+app.add_typer(dead_letters, name="dead-letters")
+app.add_typer(tokens, name="tokens")
+
+IdArgument = Annotated[str, typer.Argument(help="As `proposals show` gives it.")]
 
 
 @model.command()
@@ -38,15 +54,15 @@ def publish(
 ) -> None:
     """Switch model and thresholds together, once every screener has checked the model."""
     choice: Any = either(keep=keep, drop=drop)
-    report_change(editor(config, author, based_on).publish_folder(folder, reason, choice), as_json)
+    show_change(editor(config, author, based_on).publish_folder(folder, reason, choice), as_json)
 
 
 @app.command()
 def explain(id: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show one transaction's decision, and why it was made."""
     from fraudgate_stream.archive.archive import Archive
+    from fraudgate_stream.cli.printing import print_explanation
     from fraudgate_stream.operations.explain import explain
-    from fraudgate_stream.operations.printing import print_explanation
     from fraudgate_stream.policy_store.policies import PolicyStore
 
     settings = settings_from(config)
@@ -58,7 +74,7 @@ def explain(id: str, config: ConfigOption = None, as_json: JsonOption = False) -
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show the health of the whole system. Exits with 1 when something needs attention."""
     from fraudgate_stream.archive.archive import Archive
-    from fraudgate_stream.operations.printing import print_status
+    from fraudgate_stream.cli.printing import print_status
     from fraudgate_stream.operations.status import system_status
     from fraudgate_stream.policy_store.policies import PolicyStore
 
@@ -77,3 +93,114 @@ def console(
     from fraudgate_stream.console.process import serve_console
 
     serve_console(settings_from(config), port)
+
+
+def _proposals(operator: "Editor") -> "Proposals":
+    from fraudgate_stream.archive.archive import Archive
+    from fraudgate_stream.operations.proposals import Proposals
+
+    return Proposals(operator.settings, operator.store, Archive(operator.settings.archive))
+
+
+@proposals.command()
+def show(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Show the proposal that waits for an answer, with its evidence."""
+    from fraudgate_stream.cli.printing import print_difference, print_run
+    from fraudgate_stream.operations.proposals import SHORT_ID
+
+    onlooker = editor(config, None, None, dry_run=True)
+    queue = _proposals(onlooker)
+    run = queue.waiting()
+    if as_json:
+        print_json(run)
+    elif run is None:
+        print("No proposal waits for an answer.")
+    else:
+        print_run(run)
+        print_difference(queue.accept(onlooker, run.id).difference)
+        print(f"Answer with `fraudgate proposals accept {run.id[:SHORT_ID]}`, or `reject`.")
+
+
+@proposals.command()
+def accept(
+    id: IdArgument,
+    reason: ReasonOption = "",
+    author: AuthorOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Publish a proposal's thresholds. Overrides stay."""
+    operator = editor(config, author, None)
+    show_change(_proposals(operator).accept(operator, id, reason), as_json)
+
+
+@proposals.command()
+def reject(
+    id: IdArgument,
+    reason: ReasonOption = "",
+    author: AuthorOption = None,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Close a proposal without publishing it."""
+    operator = editor(config, author, None)
+    _proposals(operator).reject(id, operator.author, reason)
+    print_json({"rejected": id}) if as_json else print("Rejected. The policy stays as it is.")
+
+
+@dead_letters.command("list")
+def list_letters(
+    limit: LimitOption = 20, config: ConfigOption = None, as_json: JsonOption = False
+) -> None:
+    """List the newest dead letters. With --json, the start of each message is there too."""
+    from fraudgate_stream.cli.printing import print_letters
+    from fraudgate_stream.operations.dead_letters import DeadLetterQueue
+
+    (print_json if as_json else print_letters)(DeadLetterQueue(settings_from(config)).latest(limit))
+
+
+@dead_letters.command()
+def resend(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Send each dead letter that has not been sent yet back to its topic."""
+    from fraudgate_stream.operations.dead_letters import DeadLetterQueue
+
+    resent = DeadLetterQueue(settings_from(config)).resend()
+    skipped = "".join(f" Skipped as {why}: {count:,}." for why, count in resent.skipped.items())
+    print_json(resent) if as_json else print(f"Sent again: {resent.sent:,}.{skipped}")
+
+
+@tokens.command()
+def create(
+    name: Annotated[str, typer.Argument(help="The holder's name in the history.")],
+    role: Annotated[Literal["viewer", "operator"], typer.Option(help="Its rights.")] = "viewer",
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Make a token. It is shown once, and only its hash is kept."""
+    from fraudgate_stream.operations.tokens import Tokens, sign_in_link
+
+    settings = settings_from(config)
+    token = Tokens(settings).create(name, role, author_or_user(None))
+    link = sign_in_link(settings.console, token)
+    if as_json:
+        print_json({"name": name, "role": role, "token": token, "link": link})
+    else:
+        print(f"Token for {name} ({role}), shown only now:\n  {token}\nSign in at:\n  {link}")
+
+
+@tokens.command("list")
+def list_tokens(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """List who has a token."""
+    from fraudgate_stream.cli.printing import print_holders
+    from fraudgate_stream.operations.tokens import Tokens
+
+    (print_json if as_json else print_holders)(Tokens(settings_from(config)).holders())
+
+
+@tokens.command()
+def revoke(name: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
+    """Delete a token, which stops working at once."""
+    from fraudgate_stream.operations.tokens import Tokens
+
+    Tokens(settings_from(config)).revoke(name)
+    print_json({"revoked": name}) if as_json else print(f"Revoked the token of {name}.")

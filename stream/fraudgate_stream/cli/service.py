@@ -1,7 +1,7 @@
-"""Commands that set up and run the screening service."""
+"""Commands that set up the service and run its processes."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, NoReturn
 
 import typer
 
@@ -67,3 +67,47 @@ def traffic(config: ConfigOption = None) -> None:
     settings = settings_from(config)
     configure_logs("traffic", settings.telemetry.log_level)
     serve(send_traffic(settings))
+
+
+@app.command()
+def collect(config: ConfigOption = None) -> None:
+    """Gather decisions and labels into the archive, until stopped."""
+    from fraudgate_stream.collect.process import CollectProcess
+    from fraudgate_stream.kafka.transport.runtime import serve
+
+    serve(CollectProcess(settings_from(config)).run())
+    _exit_now()
+
+
+@app.command()
+def recalibrate(
+    once: Annotated[bool, typer.Option("--once", help="Run once and print the result.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Neither publish nor record anything.")
+    ] = False,
+    config: ConfigOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Learn thresholds from the archive and publish them, now and at every interval."""
+    from fraudgate_stream.cli.printing import describe_run
+    from fraudgate_stream.worker.process import WorkerProcess
+    from fraudgate_stream.worker.worker import Worker
+
+    if as_json and not once:
+        raise typer.BadParameter("add --once; a running worker logs its runs", param_hint="--json")
+    settings = settings_from(config)
+    if not once:
+        WorkerProcess(settings, dry_run).run()
+        _exit_now()
+    policy, run = Worker(settings).run_once(dry_run)
+    if as_json:
+        print_json(run)
+    else:
+        print(describe_run(run, policy))
+
+
+def _exit_now() -> NoReturn:
+    """Skip the interpreter's teardown, which is unsafe while a thread is inside polars."""
+    import os
+
+    os._exit(0)

@@ -5,15 +5,18 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from fraudgate_stream.cli.common import ConfigOption, JsonOption, print_json, settings_from
-from fraudgate_stream.cli.operator_options import (
+from fraudgate_stream.cli.common import (
     AuthorOption,
     BasedOnOption,
+    ConfigOption,
+    JsonOption,
     LimitOption,
     ReasonOption,
     editor,
     either,
-    report_change,
+    print_json,
+    settings_from,
+    show_change,
 )
 
 if TYPE_CHECKING:
@@ -49,8 +52,8 @@ def show(
     as_json: JsonOption = False,
 ) -> None:
     """Show the policy."""
+    from fraudgate_stream.cli.printing import print_policy
     from fraudgate_stream.operations.editor import existing, live_policy
-    from fraudgate_stream.operations.printing import print_policy
 
     store = _store(config)
     policy = existing(live_policy(store)) if version is None else store.get(version)
@@ -75,7 +78,7 @@ def set_override(
     """Override a segment's threshold, until it is cleared or expires."""
     mode: Any = either(at_most=at_most, exact=exact)
     thresholds = editor(config, author, based_on)
-    report_change(thresholds.set(segment, _threshold(value), reason, mode, expires, new), as_json)
+    show_change(thresholds.set(segment, _threshold(value), reason, mode, expires, new), as_json)
 
 
 @app.command()
@@ -88,7 +91,7 @@ def clear(
     as_json: JsonOption = False,
 ) -> None:
     """Remove an override."""
-    report_change(editor(config, author, based_on).clear(segment, reason), as_json)
+    show_change(editor(config, author, based_on).clear(segment, reason), as_json)
 
 
 @app.command()
@@ -102,8 +105,8 @@ def publish(
 ) -> None:
     """Replace the learned thresholds. Overrides stay."""
     thresholds = editor(config, author, based_on)
-    table = thresholds.read_table(file)
-    report_change(thresholds.publish(table, reason or f"Publish {file.name}"), as_json)
+    table = thresholds.read_file(file)
+    show_change(thresholds.publish(table, reason or f"Publish {file.name}"), as_json)
 
 
 @app.command()
@@ -119,8 +122,8 @@ def preview(
     as_json: JsonOption = False,
 ) -> None:
     """Show what a change would do to recent traffic, and publish nothing."""
+    from fraudgate_stream.cli.printing import print_preview
     from fraudgate_stream.operations.analysis import Analysis
-    from fraudgate_stream.operations.printing import print_preview
 
     mode: Any = either(at_most=at_most, exact=exact)
     thresholds = editor(config, None, None, dry_run=True)
@@ -131,7 +134,7 @@ def preview(
     elif target and clear:
         change = thresholds.clear(target)
     elif target:
-        change = thresholds.publish(thresholds.read_table(Path(target)))
+        change = thresholds.publish(thresholds.read_file(Path(target)))
     else:
         raise typer.BadParameter("give SEGMENT VALUE, SEGMENT --clear, FILE or --rollback VERSION")
     (print_json if as_json else print_preview)(Analysis(thresholds.settings).preview(change))
@@ -145,8 +148,8 @@ def history(
     as_json: JsonOption = False,
 ) -> None:
     """List the versions, newest first."""
+    from fraudgate_stream.cli.printing import print_history
     from fraudgate_stream.operations.history import history
-    from fraudgate_stream.operations.printing import print_history
 
     (print_json if as_json else print_history)(history(_store(config), limit, before))
 
@@ -159,8 +162,8 @@ def diff(
     as_json: JsonOption = False,
 ) -> None:
     """Show what changed between two versions."""
+    from fraudgate_stream.cli.printing import print_difference
     from fraudgate_stream.operations.history import diff
-    from fraudgate_stream.operations.printing import print_difference
 
     difference = diff(_store(config), old, new)
     print_json(difference) if as_json else print_difference(difference, limit=None)
@@ -176,7 +179,7 @@ def rollback(
     as_json: JsonOption = False,
 ) -> None:
     """Publish an earlier version again, model included, and pause the worker."""
-    report_change(editor(config, author, based_on).rollback(version, reason), as_json)
+    show_change(editor(config, author, based_on).rollback(version, reason), as_json)
 
 
 @app.command()
@@ -187,7 +190,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Let the worker publish again after a rollback."""
-    report_change(editor(config, author, None).resume(reason), as_json)
+    show_change(editor(config, author, None).resume(reason), as_json)
 
 
 @app.command()
@@ -205,14 +208,14 @@ def costs(
     as_json: JsonOption = False,
 ) -> None:
     """Change the costs that the worker minimises. With no cost given, show them."""
+    from fraudgate_stream.cli.printing import print_costs
     from fraudgate_stream.operations.editor import existing, live_policy
-    from fraudgate_stream.operations.printing import print_costs
 
     given = {"cost_fn": cost_fn, "cost_fp": cost_fp, "cost_tn": cost_tn, "cost_tp": cost_tp}
     cells = {name: cost for name, cost in given.items() if cost is not None}
     thresholds = editor(config, author, based_on)
     if either(clear=clear, costs=bool(cells)):
-        report_change(thresholds.costs(cells, segment, reason), as_json)
+        show_change(thresholds.costs(cells, segment, reason), as_json)
     else:
         (print_json if as_json else print_costs)(existing(live_policy(thresholds.store)).costs)
 

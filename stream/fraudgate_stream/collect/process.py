@@ -3,8 +3,8 @@
 import asyncio
 
 from fraudgate_stream.archive.archive import Archive, layout_for
+from fraudgate_stream.archive.maintenance import ArchiveMaintenance
 from fraudgate_stream.collect.collector import Collector
-from fraudgate_stream.collect.maintenance import ArchiveMaintenance
 from fraudgate_stream.collect.writer import FLUSH_ROWS, Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
 from fraudgate_stream.kafka.sender import open_sender
@@ -28,7 +28,7 @@ class CollectProcess:
 
     async def run(self) -> None:
         settings = self._settings
-        with Heartbeat(settings, "collect", self._report):
+        with Heartbeat(settings, "collect", self._state):
             await require_topics(settings.kafka, self._inputs)
             async with open_sender(settings.kafka, [settings.topics.dead_letters]) as sender:
                 # Joining the group first would hold partitions that others could collect.
@@ -49,11 +49,11 @@ class CollectProcess:
             await asyncio.wait([reading])
             writing.cancel()
 
-    def _report(self) -> ProcessState:
-        report = self._agent.report()
+    def _state(self) -> ProcessState:
+        state = self._agent.state()
         if problem := self._writer.problem:
-            report.problems.insert(0, problem)
+            state.problems.insert(0, problem)
         if warning := self._maintenance.warning:
-            report.warnings.append(warning)
-        self._dead_letters.add_to(report)
-        return report
+            state.warnings.append(warning)
+        self._dead_letters.add_to(state)
+        return state

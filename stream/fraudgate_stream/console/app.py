@@ -13,12 +13,11 @@ from prometheus_client import Counter
 from starlette.exceptions import HTTPException
 
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate_stream.console import policy_routes, system_routes
 from fraudgate_stream.console.context import BEARER, Installation
 from fraudgate_stream.console.guard import Guard, refusal
-from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.console.routes import policy_router, system_router
+from fraudgate_stream.errors import Conflict, NeedsRestore, Unavailable
 from fraudgate_stream.operations.explain import NotFound
-from fraudgate_stream.policy_store.errors import Conflict, NeedsRestore
 
 MAX_BODY_BYTES = 4 * 2**20
 STATIC = Path(__file__).with_name("static")
@@ -43,8 +42,8 @@ def create_app(installation: Installation) -> FastAPI:
     )
     app.state.installation = installation
     app.add_middleware(Guard, tokens=installation.tokens)
-    for routes in (policy_routes, system_routes):
-        app.include_router(routes.router, prefix="/api", dependencies=[BEARER])
+    for router in (policy_router, system_router):
+        app.include_router(router, prefix="/api", dependencies=[BEARER])
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (FraudgateError, OSError, RequestValidationError, HTTPException):
         app.add_exception_handler(kind, _as_refusal)
@@ -56,7 +55,7 @@ def create_app(installation: Installation) -> FastAPI:
     @app.get("/healthz", tags=["health"])
     @app.get("/readyz", tags=["health"])
     async def health() -> JSONResponse:
-        is_ok = not installation.monitor.report().stalled
+        is_ok = not installation.monitor.state().stalled
         return JSONResponse({"ok": is_ok}, 200 if is_ok else HTTPStatus.SERVICE_UNAVAILABLE)
 
     return app

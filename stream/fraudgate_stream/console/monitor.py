@@ -51,7 +51,7 @@ class Monitor:
         age = datetime.now(UTC) - status.at
         return Pulse(status=status, age_seconds=age.total_seconds(), samples=list(self._samples))
 
-    def report(self) -> ProcessState:
+    def state(self) -> ProcessState:
         # An outage elsewhere leaves the console ready, since that is when it is needed.
         return ProcessState(stalled=time.monotonic() - self._looked_at > self._stall_seconds)
 
@@ -69,14 +69,14 @@ class Monitor:
 
 def _sample(status: Status, previous: Status | None) -> Sample:
     screeners = status.running("screen")
-    earlier = {member.name: member for member in previous.members} if previous else {}
-    pairs = [(member, earlier[member.name]) for member in screeners if member.name in earlier]
+    earlier = {process.name: process for process in previous.members} if previous else {}
+    pairs = [(process, earlier[process.name]) for process in screeners if process.name in earlier]
     processed = sum(now.processed - then.processed for now, then in pairs)
     blocked = sum(now.blocked - then.blocked for now, then in pairs)
-    latencies = (member.latency_p99_ms for member in screeners)
+    latencies = (process.latency_p99_ms for process in screeners)
     return Sample(
         at=status.at,
-        per_second=sum(member.per_second for member in screeners),
+        per_second=sum(process.per_second for process in screeners),
         lag=status.lag.get("screen"),
         latency_p99_ms=max((latency for latency in latencies if latency is not None), default=None),
         flag_rate=blocked / processed if processed > 0 else None,

@@ -27,7 +27,7 @@ def serve_console(settings: Settings, port: int | None = None) -> None:
     installation = Installation(settings)
     # uvicorn raises the signal again once it has drained, and the heartbeat must still sign off.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    with listener, Heartbeat(settings, "console", installation.monitor.report):
+    with listener, Heartbeat(settings, "console", installation.monitor.state):
         installation.monitor.start()
         log.info("serving", extra={"url": console_url(console)})
         if not installation.tokens.holders():

@@ -15,7 +15,6 @@ from fraudgate.policy.policy import Policy, infinity_as_none
 from fraudgate.policy.segments import ANY, join_segment, split_segment
 from fraudgate_stream.demo import payments
 from fraudgate_stream.demo.feed import Feed, open_feed
-from fraudgate_stream.demo.first_policy import train_and_publish
 from fraudgate_stream.demo.narrator import Narrator
 from fraudgate_stream.demo.payments import Payments
 from fraudgate_stream.demo.scoreboard import Scoreboard
@@ -27,6 +26,7 @@ from fraudgate_stream.demo.script import (
     script_from,
 )
 from fraudgate_stream.demo.services import Services, embedded_services
+from fraudgate_stream.demo.traffic import train_and_publish
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.operations.tokens import WORKER_NAME, Tokens, sign_in_link
 from fraudgate_stream.policy_store.policies import PolicyStore
@@ -68,7 +68,7 @@ class Show:
         self._script = script
         self._narrator = say
         self._store = PolicyStore(services.settings)
-        self._roll = ProcessRegistry(
+        self._registry = ProcessRegistry(
             connect_redis(services.settings.redis), services.settings.redis
         )
         self._operator = Thresholds(services.settings, "demo")
@@ -91,7 +91,7 @@ class Show:
 
     async def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
-        while set(get_args(Role)) - {m.role for m in self._roll.members() if not m.problems}:
+        while set(get_args(Role)) - {m.role for m in self._registry.processes() if not m.problems}:
             self._services.require_running()
             if time.monotonic() > deadline:
                 raise FraudgateError(f"the processes were not ready after {START_SECONDS} s")
@@ -120,7 +120,7 @@ class Show:
     async def _wait_for_collector(self) -> None:
         while True:
             self._services.require_running()
-            collected = sum(member.processed for member in self._roll.members("collect"))
+            collected = sum(process.processed for process in self._registry.processes("collect"))
             if self._board.screened - collected <= MAX_UNCOLLECTED:
                 return
             await asyncio.sleep(0.1)

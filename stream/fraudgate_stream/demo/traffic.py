@@ -5,12 +5,15 @@ import logging
 from datetime import UTC, datetime, timedelta
 
 from fraudgate.errors import FraudgateError
+from fraudgate.io.input_file import InputFile
+from fraudgate.offline.train import train
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.demo import payments
 from fraudgate_stream.demo.feed import open_feed
-from fraudgate_stream.demo.first_policy import train_and_publish
 from fraudgate_stream.demo.script import HISTORY_DAYS, START
+from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations.editor import live_policy
-from fraudgate_stream.operations.traffic import latest_decisions
+from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 
@@ -39,3 +42,13 @@ def _prepare(settings: Settings) -> datetime:
         )
     times = (decision.time for decision in latest_decisions(settings, 100))
     return max(times, default=START + timedelta(days=HISTORY_DAYS)).astimezone(UTC)
+
+
+def train_and_publish(history: InputFile, settings: Settings) -> Policy:
+    folder = settings.model.path
+    if folder is None or folder.is_file():
+        raise FraudgateError("set [model] path to a folder, for the model that is to be trained")
+    training = train(history, settings.blank_policy(), settings.limits)
+    folder.mkdir(parents=True, exist_ok=True)
+    training.write(folder, source=history.path.name)
+    return Thresholds(settings, "demo").publish(training.policy, "First thresholds").after

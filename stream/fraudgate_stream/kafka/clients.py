@@ -1,9 +1,11 @@
-"""Connections to Kafka, with the settings that lose nothing."""
+"""Connections to Kafka, with the settings that lose nothing, and errors that name the cause."""
 
 import asyncio
+import logging
 import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
@@ -11,12 +13,13 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import KafkaError
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.kafka.diagnosis import unavailable
+from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.settings import KafkaSettings
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
 REQUEST_TIMEOUT_MS = 15_000
 DISCONNECT_SECONDS = 2
+_last_attempt: ContextVar[Any] = ContextVar("last_attempt", default=None)
 
 
 def connection_options(kafka: KafkaSettings) -> dict[str, Any]:
@@ -86,3 +89,32 @@ async def _disconnect(client: Client) -> None:
         if isinstance(client, AIOKafkaProducer):
             client._sender.sender_task.cancel()
             await client.client.close()
+
+
+def _note_attempt(record: logging.LogRecord) -> bool:
+    if record.funcName == "bootstrap" and record.levelno >= logging.WARNING:
+        _last_attempt.set(record.args)
+    return True
+
+
+logging.getLogger("aiokafka").addFilter(_note_attempt)
+
+
+def unavailable(error: KafkaError) -> Unavailable:
+    """Call this in the task that made the attempt."""
+    if "Unable to bootstrap" not in str(error) or not _last_attempt.get():
+        return Unavailable(f"cannot use Kafka: {error}")
+    host, port, cause = _last_attempt.get()
+    return Unavailable(
+        f"cannot use Kafka at {host}:{port}: {cause or 'no answer'}; {_advice(cause)}"
+    )
+
+
+def _advice(cause: BaseException) -> str:
+    if isinstance(cause, ssl.SSLCertVerificationError):
+        return "check [kafka] ca_file, and the host name in the broker's certificate"
+    if "SaslAuthenticationFailed" in str(cause):
+        return "check [kafka] username and password"
+    if isinstance(cause, OSError) and not isinstance(cause, ssl.SSLError | ConnectionResetError):
+        return "check [kafka] brokers"
+    return "the broker may want tls, a client certificate or sasl; check [kafka]"

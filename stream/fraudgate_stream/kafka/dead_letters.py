@@ -58,10 +58,10 @@ class DeadLetters:
         else:
             self._is_mostly_rejected[topic] = rejected > read / 2
 
-    def add_to(self, report: ProcessState) -> None:
+    def add_to(self, state: ProcessState) -> None:
         """Safe to call from any thread."""
-        report.dead_letters = dict(self._counts)
-        report.problems += [
+        state.dead_letters = dict(self._counts)
+        state.problems += [
             f"most of topic {topic} is becoming dead letters; see `fraudgate dead-letters list`"
             for topic, is_mostly_rejected in dict(self._is_mostly_rejected).items()
             if is_mostly_rejected

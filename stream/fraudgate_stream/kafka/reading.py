@@ -1,20 +1,23 @@
-"""Reading a known stretch of a topic, outside any consumer group."""
+"""Reading a range of offsets, outside any consumer group."""
 
 import asyncio
 from collections.abc import AsyncIterator, Coroutine
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
+import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_consumer
-from fraudgate_stream.settings import KafkaSettings
+from fraudgate_stream.messages import Decision
+from fraudgate_stream.settings import KafkaSettings, Settings
 
 Result = TypeVar("Result")
 DEADLINE_SECONDS = 30
+_decode = msgspec.json.Decoder(Decision).decode
 
 
 def run_blocking(job: Coroutine[Any, Any, Result]) -> Result:
@@ -91,3 +94,12 @@ def last_records(kafka: KafkaSettings, topic: str, count: int) -> list[ConsumerR
             ]
 
     return run_blocking(read())
+
+
+def latest_decisions(settings: Settings, limit: int) -> list[Decision]:
+    """Newest first."""
+    decisions = []
+    for record in last_records(settings.kafka, settings.topics.decisions, limit):
+        with suppress(msgspec.DecodeError):  # the collector reports those
+            decisions.append(_decode(record.value or b""))
+    return sorted(decisions, key=lambda decision: decision.decided_at)[::-1][:limit]

@@ -11,17 +11,41 @@ from pydantic import BaseModel, Field
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.operations.adoption import Adoption, adoptions
+from fraudgate_stream.errors import Conflict, Unavailable
 from fraudgate_stream.operations.difference import Difference, difference
 from fraudgate_stream.operations.swap import loaded_everywhere
-from fraudgate_stream.policy_store.errors import Conflict
 from fraudgate_stream.policy_store.policies import PolicyStore, as_stored
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import ProcessRegistry
 
+PATIENCE_SECONDS = 0.3
 Edit: TypeAlias = Callable[[Policy | None, datetime], Policy]
 MAX_REASON_LENGTH = 1000
 RETRY_SECONDS = 20
+
+
+class Adoption(BaseModel):
+    screener: str
+    version: int | None
+    adoption_ms: float | None
+
+
+def adoptions(registry: ProcessRegistry, version: int) -> list[Adoption]:
+    """Each screener's version, after a short wait for this one to take hold."""
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while True:
+        try:
+            screeners = registry.processes("screen")
+        except Unavailable:
+            return []  # the change itself succeeded, and must be reported so
+        if time.monotonic() > deadline or all(
+            (s.policy_version or 0) >= version for s in screeners
+        ):
+            return [
+                Adoption(screener=s.name, version=s.policy_version, adoption_ms=s.adoption_ms)
+                for s in screeners
+            ]
+        time.sleep(0.01)
 
 
 class NoPolicy(FraudgateError):

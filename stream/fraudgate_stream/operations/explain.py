@@ -10,10 +10,10 @@ from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import patterns_matching
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.messages import Decision
 from fraudgate_stream.operations.difference import describe_override
 from fraudgate_stream.operations.history import Headline
-from fraudgate_stream.operations.traffic import latest_decisions
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 

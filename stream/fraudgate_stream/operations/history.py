@@ -1,12 +1,15 @@
-"""Earlier versions of the policy, and what each changed."""
+"""The policy as operators read it: the thresholds in force, and what each version changed."""
 
 from datetime import UTC, datetime
 
 from pydantic import BaseModel, Field
 
-from fraudgate.policy.policy import Policy
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.policy import Override, Policy, Threshold, infinity_as_none
+from fraudgate.policy.segments import ANY, join_segment
 from fraudgate_stream.operations.difference import Amendment, Difference, difference
 from fraudgate_stream.operations.editor import existing, live_policy
+from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.policy_store.policies import PolicyStore
 
 
@@ -55,3 +58,34 @@ def diff(store: PolicyStore, old: int | None = None, new: int | None = None) -> 
     after = existing(live_policy(store)) if new is None else store.get(new)
     before = store.get(old) if old else next(iter(store.history(1, after.version)), None)
     return difference(before, after, after.created_at or datetime.now(UTC))
+
+
+class Cell(BaseModel):
+    segment: str
+    threshold: Threshold
+    overridden: bool
+
+
+class ThresholdsInForce(Headline):
+    costs: CostMatrix
+    bands: tuple[str, ...]
+    rows: dict[str, list[Cell]] = Field(description="By value; `*` is every value not named")
+    overrides: dict[str, Override] = Field(description="Those that have not expired")
+
+
+def thresholds_in_force(policy: Policy, now: datetime) -> ThresholdsInForce:
+    def cell(segment: str) -> Cell:
+        return Cell(
+            segment=segment,
+            threshold=infinity_as_none(policy.threshold_for(segment, now)),
+            overridden=policy.override_for(segment, now) is not None,
+        )
+
+    bands = policy.segmentation.bands
+    return ThresholdsInForce(
+        **dict(Headline.of(policy)),
+        costs=policy.costs,
+        bands=bands,
+        rows={v: [cell(join_segment(v, b)) for b in bands] for v in (ANY, *policy.segment_values)},
+        overrides=active_overrides(policy, now),
+    )

@@ -56,7 +56,7 @@ def without_override(policy: Policy, segment: str, now: datetime) -> Policy:
     return policy.replace(overrides={name: kept[name] for name in kept if name != segment})
 
 
-def refuse_likely_slip(segment: str, known_values: Collection[str]) -> None:
+def refuse_likely_typo(segment: str, known_values: Collection[str]) -> None:
     value, band = split_segment(segment)
     if value not in (ANY, *known_values) and (closest := _closest(value, known_values)):
         raise UnknownSegment(

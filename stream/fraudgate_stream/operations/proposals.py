@@ -15,7 +15,7 @@ from fraudgate_stream.settings import Settings
 SHORT_ID = 8
 REJECTION_SECONDS = 90 * 86400
 # A run without its tables, which can hold thousands of thresholds.
-WITHOUT_TABLES = {"move": {"policy"}, "proposal": {"policy"}}
+WITHOUT_POLICIES = {"move": {"policy"}, "proposal": {"policy"}}
 
 
 class Proposals:

@@ -9,12 +9,12 @@ from pydantic import BaseModel, Field, computed_field
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.errors import NeedsRestore
 from fraudgate_stream.kafka.lag import Lag, group_lag
 from fraudgate_stream.operations.editor import existing
 from fraudgate_stream.operations.history import Headline
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
-from fraudgate_stream.policy_store.errors import NeedsRestore
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import Process, ProcessRegistry, Role
@@ -45,7 +45,7 @@ class Status(BaseModel):
         return not self.problems
 
     def running(self, role: Role) -> list[Process]:
-        return [member for member in self.members if member.role == role]
+        return [process for process in self.members if process.role == role]
 
 
 def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> Status:
@@ -53,9 +53,9 @@ def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> S
     status = Status(at=datetime.now(UTC))
     has_redis = has_kafka = False
     with _reported(status):
-        status.members = ProcessRegistry(store.client, settings.redis).members()
+        status.members = ProcessRegistry(store.client, settings.redis).processes()
         has_redis = True
-        _check_members(status)
+        _check_processes(status)
     with _reported(status):
         topics = settings.topics
         groups: dict[Role, list[str]] = {
@@ -90,38 +90,40 @@ def _reported(status: Status) -> Iterator[None]:
         status.needs_restore |= isinstance(error, NeedsRestore)
 
 
-def _check_members(status: Status) -> None:
+def _check_processes(status: Status) -> None:
     if not status.running("screen"):
         status.problems.append("no screener is running; start `fraudgate screen`")
     if not status.running("collect"):
         status.notes.append("no collector is running, so decisions are not being archived")
     if not status.running("recalibrate"):
         status.notes.append("no worker is running, so thresholds are not being recalibrated")
-    for member in status.members:
-        troubles = [*member.problems, *member.warnings]
-        if member.stalled:
+    for process in status.members:
+        troubles = [*process.problems, *process.warnings]
+        if process.stalled:
             troubles.append("stalled")
-        if member.lost_to_retention:
-            troubles.append(f"{member.lost_to_retention:,} messages were lost to Kafka's retention")
-        status.problems += [f"{member.name}: {trouble}" for trouble in troubles]
-    if dead := sum(sum(member.dead_letters.values()) for member in status.members):
+        if process.lost_to_retention:
+            troubles.append(
+                f"{process.lost_to_retention:,} messages were lost to Kafka's retention"
+            )
+        status.problems += [f"{process.name}: {trouble}" for trouble in troubles]
+    if dead := sum(sum(process.dead_letters.values()) for process in status.members):
         status.notes.append(f"dead letters since the running processes started: {dead:,}")
 
 
-def _check_lag(status: Status, role: Role, lags: dict[str, Lag], knows_members: bool) -> None:
+def _check_lag(status: Status, role: Role, lags: dict[str, Lag], knows_processes: bool) -> None:
     waiting = status.lag[role] = sum(lag.waiting for lag in lags.values())
     for topic, lag in lags.items():
         if lag.lost:
             status.problems.append(
                 f"{lag.lost:,} messages of {topic} were lost to retention before {role} read them"
             )
-    members = status.running(role)
+    processes = status.running(role)
     # An installation that has never run a collector does not miss one.
-    is_expected = bool(members) or any(lag.has_started for lag in lags.values())
-    pace = sum(member.per_second for member in members)
-    allowance = max(BACKLOG_FLOOR, BACKLOG_SECONDS[role] * pace) if members else 0
-    if knows_members and is_expected and waiting > allowance:
-        state = "behind" if members else "not running"
+    is_expected = bool(processes) or any(lag.has_started for lag in lags.values())
+    pace = sum(process.per_second for process in processes)
+    allowance = max(BACKLOG_FLOOR, BACKLOG_SECONDS[role] * pace) if processes else 0
+    if knows_processes and is_expected and waiting > allowance:
+        state = "behind" if processes else "not running"
         status.problems.append(f"{role} is {state}, with {waiting:,} messages waiting")
 
 

@@ -48,8 +48,8 @@ def stored_model(settings: Settings, file: Path) -> Iterator[None]:
 @contextmanager
 def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None) -> Iterator[None]:
     """Enter once every live screener has loaded and checked the model, and holds it ready."""
-    roll = ProcessRegistry(store.client, settings.redis)
-    screeners = roll.members("screen")
+    registry = ProcessRegistry(store.client, settings.redis)
+    screeners = registry.processes("screen")
     if settings.model.path is None and not any(s.loaded_models for s in screeners):
         yield  # the events carry their scores
         return
@@ -59,7 +59,7 @@ def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None)
         if not screeners:
             check_model(settings, model)
         deadline = time.monotonic() + LOAD_SECONDS
-        while waiting := _still_loading(roll, model, screeners):
+        while waiting := _still_loading(registry, model, screeners):
             if store.staged_model() != model:
                 raise FraudgateError("another model swap interrupted this one; try again")
             if time.monotonic() > deadline:
@@ -68,9 +68,9 @@ def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None)
         yield
 
 
-def _still_loading(roll: ProcessRegistry, model: str, earlier: list[Process]) -> list[str]:
+def _still_loading(registry: ProcessRegistry, model: str, earlier: list[Process]) -> list[str]:
     waiting = []
-    for screener in roll.members("screen"):
+    for screener in registry.processes("screen"):
         is_news = screener not in earlier  # an older heartbeat may speak of an earlier attempt
         if is_news and (reason := screener.refused_models.get(model)):
             raise ModelRefused(f"{screener.name} refused model {model}: {reason}")

@@ -12,14 +12,16 @@ from fraudgate.models.store import find_model, hash_of
 from fraudgate.policy.costs import Cost, CostMatrix, parse_cost
 from fraudgate.policy.file import read_policy
 from fraudgate.policy.policy import Override, Policy
-from fraudgate.policy.segments import ANY, EVERYTHING, split_segment
-from fraudgate_stream.operations import overrides, tables
+from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, split_segment
+from fraudgate_stream.kafka.reading import latest_decisions
+from fraudgate_stream.operations import overrides
 from fraudgate_stream.operations.editor import Change, Editor, existing, live_policy
 from fraudgate_stream.operations.swap import check_model, stored_model
-from fraudgate_stream.operations.traffic import latest_decisions
+from fraudgate_stream.settings import Settings
 
 OverrideChoice: TypeAlias = Literal["keep", "drop"]
 DECISIONS_TO_SAMPLE = 1000
+NO_SEGMENT_FIELD = "no segment field is configured; set [fields] segment, or use * for the value"
 
 
 class Thresholds(Editor):
@@ -62,13 +64,13 @@ class Thresholds(Editor):
             return True
         if policy.segmentation.field is None:
             raise FraudgateError(
-                f"{segment!r} can match nothing: {tables.NO_SEGMENT_FIELD}. "
+                f"{segment!r} can match nothing: {NO_SEGMENT_FIELD}. "
                 f"The bands are {', '.join(policy.segmentation.bands)}"
             )
         decisions = latest_decisions(self.settings, DECISIONS_TO_SAMPLE)
         seen = {split_segment(decision.segment)[0] for decision in decisions if decision.segment}
         if not new:
-            overrides.refuse_likely_slip(segment, {*seen, *policy.segment_values})
+            overrides.refuse_likely_typo(segment, {*seen, *policy.segment_values})
         return value in seen
 
     def clear(self, segment: str, reason: str = "") -> Change:
@@ -79,14 +81,14 @@ class Thresholds(Editor):
         return self.apply(edit, reason or f"Clear the override of {segment}")
 
     def unbound(self) -> Policy:
-        return tables.unbound_policy(self.settings, live_policy(self.store))
+        return _unbound_policy(self.settings, live_policy(self.store))
 
-    def read_table(self, file: Path) -> Policy:
+    def read_file(self, file: Path) -> Policy:
         return read_policy(file, self.unbound())
 
     def publish(self, table: Policy, reason: str = "") -> Change:
         """Replace the learned thresholds. Overrides, costs and a pause stay as they are."""
-        model = tables.model_in_use(table, self.settings, live := live_policy(self.store))
+        model = _model_in_use(table, self.settings, live := live_policy(self.store))
         # Thresholds for this model must not land on one that was swapped in meanwhile.
         return self._publish(table.replace(model=model), reason or "Publish thresholds", None, live)
 
@@ -108,7 +110,7 @@ class Thresholds(Editor):
         self, folder: Path, reason: str = "", choice: OverrideChoice | None = None
     ) -> Change:
         """Switch to the model and thresholds that `train` wrote."""
-        file, table = folder / "model.joblib", self.read_table(folder / "threshold.json")
+        file, table = folder / "model.joblib", self.read_file(folder / "threshold.json")
         if table.model != hash_of(file):
             raise FraudgateError(
                 f"the thresholds in {folder} were not tuned for {file} ({hash_of(file)}); "
@@ -123,7 +125,7 @@ class Thresholds(Editor):
         def edit(live: Policy | None, now: datetime) -> Policy:
             if live and seen and live.model != seen.model:
                 raise FraudgateError(f"the model has just changed to {live.model}; try again")
-            policy = tables.fitted_table(table, self.settings, live)
+            policy = _adapted(table, self.settings, live)
             held = overrides.active_overrides(live, now) if live and choice != "drop" else {}
             if live and held and choice is None:
                 _require_same_meaning(live, policy)
@@ -145,8 +147,8 @@ class Thresholds(Editor):
         if version is None and live.version == 1:
             raise FraudgateError("version 1 is the first, so there is none to go back to")
         target = self.store.get(live.version - 1 if version is None else version)
-        tables.require_same_segments(
-            target.segmentation, tables.unbound_policy(self.settings, live).segmentation
+        _require_same_segments(
+            target.segmentation, _unbound_policy(self.settings, live).segmentation
         )
         change = self.apply(
             lambda _, now: target.replace(
@@ -203,3 +205,61 @@ def _require_same_meaning(live: Policy, policy: Policy) -> None:
         live.segmentation.bands != policy.segmentation.bands
     ):
         raise FraudgateError("overrides are active on the old segments; clear them first")
+
+
+def _unbound_policy(settings: Settings, live: Policy | None) -> Policy:
+    """What a short form of `threshold.json` leaves unsaid."""
+    blank = settings.blank_policy()
+    if live is None:
+        return blank
+    configured = settings.fields.segment or settings.segments.model_fields_set
+    segmentation = blank.segmentation if configured else live.segmentation
+    return Policy(default=None, segmentation=segmentation, costs=live.costs)
+
+
+def _model_in_use(table: Policy, settings: Settings, live: Policy | None) -> str | None:
+    """The model that a table will serve. One tuned for another model is refused."""
+    path = settings.model.path
+    if path is None:
+        return table.model or (live.model if live else None)  # a ready scorer's name
+    if path.is_file():
+        model: str | None = hash_of(path)
+    else:
+        model = live.model if live else hash_of(find_model(path, table.model))
+    if table.model not in (None, model):
+        raise FraudgateError(
+            f"these thresholds belong to model {table.model}, but the model in use is {model}; "
+            "`fraudgate model publish DIR` switches model and thresholds together"
+        )
+    return model
+
+
+def _adapted(table: Policy, settings: Settings, live: Policy | None) -> Policy:
+    """The table, with the segments, costs and pause that are in force, and no overrides."""
+    unbound = _unbound_policy(settings, live)
+    segmentation = unbound.segmentation
+    if table.segment_values and segmentation.field is None:
+        raise FraudgateError(
+            f"the thresholds name {table.segment_values[0]!r}, but {NO_SEGMENT_FIELD}"
+        )
+    if table.segmentation.field is None:  # bands alone serve every value
+        table = table.replace(
+            segmentation=table.segmentation.model_copy(update={"field": segmentation.field})
+        )
+    _require_same_segments(table.segmentation, segmentation)
+    if (live or settings.costs.model_fields_set) and table.costs != unbound.costs:
+        table = with_costs(table, unbound.costs)
+    return table.replace(overrides={}, paused=bool(live and live.paused))
+
+
+def _require_same_segments(offered: Segmentation, in_use: Segmentation) -> None:
+    differences = [
+        f"{name} is {value!r} there and {getattr(in_use, name)!r} here"
+        for name, value in offered
+        if value != getattr(in_use, name)
+    ]
+    if differences:
+        raise FraudgateError(
+            f"these thresholds are for other segments: {'; '.join(differences)}. "
+            "Tune them with this configuration, or change [fields] and [segments] to match"
+        )

@@ -11,8 +11,7 @@ from pydantic import AwareDatetime, ValidationError
 
 from fraudgate.errors import FraudgateError
 from fraudgate.types import Document
-from fraudgate_stream.console.settings import ConsoleSettings
-from fraudgate_stream.settings import Settings
+from fraudgate_stream.settings import ConsoleSettings, Settings
 
 Role: TypeAlias = Literal["viewer", "operator"]
 WORKER_NAME = "recalibrate"

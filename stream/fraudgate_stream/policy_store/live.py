@@ -8,8 +8,7 @@ import redis
 from pydantic import ValidationError
 
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.policy_store.errors import CorruptPolicy
+from fraudgate_stream.errors import CorruptPolicy, Unavailable
 from fraudgate_stream.redis_client import connect_redis, redis_errors
 from fraudgate_stream.settings import RedisSettings
 

@@ -8,8 +8,7 @@ from pydantic_core import PydanticSerializationError
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.policy_store.errors import Conflict, CorruptPolicy, NeedsRestore
+from fraudgate_stream.errors import Conflict, CorruptPolicy, NeedsRestore, Unavailable
 from fraudgate_stream.policy_store.journal import Entry, Journal, with_journal
 from fraudgate_stream.policy_store.live import LiveState
 from fraudgate_stream.settings import Settings

@@ -30,7 +30,7 @@ class ScreenProcess:
         self._agent = BatchAgent(settings, "screen", [topics.transactions], MAX_UNCONFIRMED_RECORDS)
         self._dead_letters = DeadLetters(topics.dead_letters)
         self._metrics = ScreenMetrics()
-        self._heartbeat = Heartbeat(settings, "screen", self._report)
+        self._heartbeat = Heartbeat(settings, "screen", self._state)
         self._follower = Follower(settings, self._on_policy_change)
 
     async def run(self) -> None:
@@ -63,17 +63,17 @@ class ScreenProcess:
             self._metrics.policy_version = gate.policy.version
         self._heartbeat.announce()
 
-    def _report(self) -> ProcessState:
+    def _state(self) -> ProcessState:
         follower, metrics, gate = self._follower, self._metrics, self._follower.gate
-        report = self._agent.report()
+        state = self._agent.state()
         if gate is None:
-            report.problems = follower.troubles() or report.problems
+            state.problems = follower.troubles() or state.problems
         else:
-            report.warnings = follower.troubles()
-            report.policy_version, report.model = gate.policy.version, gate.model_name
-        self._dead_letters.add_to(report)
-        report.blocked, report.latency_p99_ms = metrics.blocked, metrics.latency_p99_ms()
-        report.adoption_ms = follower.adoption_ms
-        report.loaded_models = [model.hash for model in list(follower.models.loaded.values())]
-        report.refused_models = {h: why for h, why in dict(follower.models.refused).items() if h}
-        return report
+            state.warnings = follower.troubles()
+            state.policy_version, state.model = gate.policy.version, gate.model_name
+        self._dead_letters.add_to(state)
+        state.blocked, state.latency_p99_ms = metrics.blocked, metrics.latency_p99_ms()
+        state.adoption_ms = follower.adoption_ms
+        state.loaded_models = [model.hash for model in list(follower.models.loaded.values())]
+        state.refused_models = {h: why for h, why in dict(follower.models.refused).items() if h}
+        return state

@@ -16,7 +16,7 @@ PORTS_TO_TRY = 100
 
 
 def bind_endpoints(
-    settings: TelemetrySettings, report: Callable[[], ProcessState]
+    settings: TelemetrySettings, state: Callable[[], ProcessState]
 ) -> ThreadingHTTPServer:
     """Take the first free port from the configured one up, so processes can share a host."""
 
@@ -24,7 +24,7 @@ def bind_endpoints(
         timeout = 5
 
         def do_GET(self) -> None:
-            status, content_type, body = _answer(self.path.partition("?")[0], report())
+            status, content_type, body = _answer(self.path.partition("?")[0], state())
             self.send_response(status)
             self.send_header("Content-Type", content_type)
             self.end_headers()
@@ -42,11 +42,11 @@ def bind_endpoints(
     raise FraudgateError(f"[telemetry] port: {settings.port} to {port} are all in use")
 
 
-def _answer(path: str, report: ProcessState) -> tuple[HTTPStatus, str, bytes]:
+def _answer(path: str, state: ProcessState) -> tuple[HTTPStatus, str, bytes]:
     if path == "/metrics":
         return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest()
-    stall = ["stalled"] if report.stalled else []
-    problems = {"/healthz": stall, "/readyz": stall + report.problems}.get(path)
+    stall = ["stalled"] if state.stalled else []
+    problems = {"/healthz": stall, "/readyz": stall + state.problems}.get(path)
     if problems is None:
         return HTTPStatus.NOT_FOUND, "text/plain", b"try /metrics, /healthz or /readyz\n"
     status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK

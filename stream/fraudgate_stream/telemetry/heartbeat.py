@@ -30,22 +30,22 @@ WARNINGS = Gauge("fraudgate_warnings", "Conditions that need attention", ["role"
 
 
 class Heartbeat:
-    """A context in which the process is visible. `report` is called from other threads."""
+    """A context in which the process is visible. `state` is called from other threads."""
 
-    def __init__(self, settings: Settings, role: Role, report: Callable[[], ProcessState]) -> None:
+    def __init__(self, settings: Settings, role: Role, state: Callable[[], ProcessState]) -> None:
         configure_logs(role, settings.telemetry.log_level)
         self._role = role
-        self._report = report
+        self._state = state
         self._name = f"{role}@{socket.gethostname()}:{os.getpid()}"
         self._started_at = datetime.now(UTC)
-        self._roll = ProcessRegistry(connect_redis(settings.redis), settings.redis)
-        self._server = bind_endpoints(settings.telemetry, report)
+        self._registry = ProcessRegistry(connect_redis(settings.redis), settings.redis)
+        self._server = bind_endpoints(settings.telemetry, state)
         self._url = f"http://{settings.telemetry.host}:{self._server.server_port}"
         self._heartbeat = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         self._changed = threading.Event()
         self._leaving = False
         READY.labels(role).set_function(self._is_ready)
-        WARNINGS.labels(role).set_function(lambda: len(report().warnings))
+        WARNINGS.labels(role).set_function(lambda: len(state().warnings))
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, name="endpoints", daemon=True).start()
@@ -63,14 +63,14 @@ class Heartbeat:
         self._changed.set()
 
     def _is_ready(self) -> bool:
-        report = self._report()
-        return not (report.stalled or report.problems)
+        state = self._state()
+        return not (state.stalled or state.problems)
 
     def _beat(self) -> None:
         while not self._leaving:
             self._changed.clear()
-            member = Process(
-                **dict(self._report()),
+            process = Process(
+                **dict(self._state()),
                 name=self._name,
                 role=self._role,
                 metrics_url=f"{self._url}/metrics",
@@ -78,7 +78,7 @@ class Heartbeat:
                 seen_at=datetime.now(UTC),
             )
             with suppress(Unavailable):
-                self._roll.announce(member)
+                self._registry.announce(process)
             self._changed.wait(HEARTBEAT_SECONDS)
         with suppress(Unavailable):
-            self._roll.withdraw(self._name)
+            self._registry.withdraw(self._name)

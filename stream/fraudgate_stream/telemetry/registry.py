@@ -53,22 +53,24 @@ class ProcessRegistry:
     def _key(self, name: str) -> str:
         return self._settings.key(f"member:{name}")
 
-    def announce(self, member: Process) -> None:
+    def announce(self, process: Process) -> None:
         with redis_errors(), self._client.pipeline() as pipeline:
-            pipeline.set(self._key(member.name), member.model_dump_json(), ex=ABSENT_AFTER_SECONDS)
-            pipeline.sadd(self._names, member.name)
+            pipeline.set(
+                self._key(process.name), process.model_dump_json(), ex=ABSENT_AFTER_SECONDS
+            )
+            pipeline.sadd(self._names, process.name)
             pipeline.execute()
 
     def withdraw(self, name: str) -> None:
         with redis_errors():
             self._client.delete(self._key(name))
 
-    def members(self, role: Role | None = None) -> list[Process]:
+    def processes(self, role: Role | None = None) -> list[Process]:
         """The processes heard from in the last few seconds."""
         with redis_errors():
             names = sorted(n.decode() for n in cast(set[bytes], self._client.smembers(self._names)))
-            reports = cast(list[bytes | None], self._client.mget(list(map(self._key, names))))
-            if absent := [name for name, report in zip(names, reports, strict=True) if not report]:
+            heartbeats = cast(list[bytes | None], self._client.mget(list(map(self._key, names))))
+            if absent := [name for name, beat in zip(names, heartbeats, strict=True) if not beat]:
                 self._client.srem(self._names, *absent)
-        members = (Process.model_validate_json(report) for report in reports if report)
-        return [member for member in members if role in (None, member.role)]
+        processes = (Process.model_validate_json(beat) for beat in heartbeats if beat)
+        return [process for process in processes if role in (None, process.role)]

@@ -39,7 +39,7 @@ class WorkerProcess:
         self._problem: str | None = None
         self._alerts: list[str] = []
         self._running_since: float | None = None
-        self._heartbeat = Heartbeat(settings, "recalibrate", self._report)
+        self._heartbeat = Heartbeat(settings, "recalibrate", self._state)
         for status in (*get_args(Status), "failed"):
             RUNS.labels(status)
 
@@ -92,7 +92,7 @@ class WorkerProcess:
             )
         self._problem = problem
 
-    def _report(self) -> ProcessState:
+    def _state(self) -> ProcessState:
         since, problem = self._running_since, self._problem
         return ProcessState(
             stalled=since is not None and time.monotonic() - since > STALL_SECONDS,

@@ -5,6 +5,8 @@ import time
 from datetime import UTC, datetime
 from typing import NamedTuple
 
+from aiokafka import AIOKafkaConsumer, TopicPartition
+
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import Alert
@@ -12,17 +14,53 @@ from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.archive.summary import Summary
-from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.policy_store.errors import Conflict
+from fraudgate_stream.errors import Conflict, Unavailable
+from fraudgate_stream.kafka.clients import connected
+from fraudgate_stream.kafka.lag import group_positions
+from fraudgate_stream.kafka.reading import new_reader, read_range, run_blocking, within_deadline
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.worker.backlog import Backlog, collector_backlog
 
 # A replay or an import is all new to Kafka, so its backlog shows in its size and not in its age.
 LARGE_BACKLOG_SHARE = 0.25
 LARGE_BACKLOG_RECORDS = 1000
 COMMIT_SECONDS = 2  # from a collector's write to its offsets being committed
 LONGEST_PATIENCE_SECONDS = 15
+
+
+class Backlog(NamedTuple):
+    offsets: dict[TopicPartition, range]  # those that wait
+    seconds: float  # the age of the oldest waiting record
+
+    def records(self, topic: str) -> int:
+        return sum(len(waiting) for where, waiting in self.offsets.items() if where.topic == topic)
+
+    def has_cleared(self, earlier: "Backlog") -> bool:
+        """Whether all that was waiting earlier is now archived."""
+        return all(
+            waiting.start >= earlier.offsets.get(where, range(0)).stop
+            for where, waiting in self.offsets.items()
+        )
+
+
+def collector_backlog(settings: Settings) -> Backlog:
+    kafka, topics = settings.kafka, settings.topics
+    positions = group_positions(kafka, "collect", [topics.decisions, topics.labels])
+    offsets = {where: place.waiting for where, place in positions.items() if place.waiting}
+
+    async def oldest() -> float:
+        reader = new_reader(kafka, max_partition_fetch_bytes=1)
+        async with within_deadline(), connected(reader):
+            return max([await _age(reader, *each) for each in offsets.items()])
+
+    return Backlog(offsets, run_blocking(oldest()) if offsets else 0.0)
+
+
+async def _age(reader: AIOKafkaConsumer, partition: TopicPartition, waiting: range) -> float:
+    reader.assign([partition])
+    async for record in read_range(reader, partition, waiting.start, waiting.stop):
+        return max(0.0, time.time() - float(record.timestamp) / 1000)
+    return 0.0  # only transaction markers wait
 
 
 class Findings(NamedTuple):

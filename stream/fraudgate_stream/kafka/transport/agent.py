@@ -20,11 +20,11 @@ from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
-from fraudgate_stream.kafka.diagnosis import unavailable
+from fraudgate_stream.kafka.clients import unavailable
 from fraudgate_stream.kafka.records import Records
 from fraudgate_stream.kafka.transport.consumer import BatchConsumer, BatchTransport, Fetch, Intake
+from fraudgate_stream.kafka.transport.group import skip_to_latest
 from fraudgate_stream.kafka.transport.ledger import Entry
-from fraudgate_stream.kafka.transport.member import skip_to_latest
 from fraudgate_stream.kafka.transport.runtime import tune_for_batches
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.recent import Recent
@@ -57,8 +57,8 @@ class BatchAgent:
         self._processed = 0
         self._recent = Recent(0)
 
-    def report(self) -> ProcessState:
-        """The transport's part of a process's report. Safe to call from any thread."""
+    def state(self) -> ProcessState:
+        """The transport's part of a process's state. Safe to call from any thread."""
         consumer = self._consumer
         if consumer is None:
             return ProcessState(problems=["not reading from Kafka yet"])

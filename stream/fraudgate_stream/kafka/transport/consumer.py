@@ -17,8 +17,8 @@ from prometheus_client import Counter as CounterMetric
 from prometheus_client import Gauge
 
 from fraudgate_stream.kafka.records import Records
+from fraudgate_stream.kafka.transport.group import GroupClient
 from fraudgate_stream.kafka.transport.ledger import Entry, Ledger, Partition
-from fraudgate_stream.kafka.transport.member import GroupMember
 from fraudgate_stream.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -61,14 +61,14 @@ class BatchConsumer(driver.Consumer):
             LOST.labels(topic)
 
     def _new_consumer_thread(self) -> Any:
-        self.member = GroupMember(
+        self.group = GroupClient(
             self._intake.kafka,
             self.app.conf.id,
             _Listener(self),
             loop=self.loop,
             beacon=self.beacon,
         )
-        return self.member
+        return self.group
 
     # Fetching
 
@@ -77,7 +77,7 @@ class BatchConsumer(driver.Consumer):
             while not (self.should_stop or fetcher.should_stop):
                 await self._until(self._has_room)
                 await self._assigned.wait()
-                if fetch := await self.member.fetch():
+                if fetch := await self.group.fetch():
                     await self._hand_to_agent(fetch)
         except Exception as error:
             self._intake.fail(error)
@@ -151,7 +151,7 @@ class BatchConsumer(driver.Consumer):
         offsets = {p: end for p, end in finished.items() if end != self._committed.get(p)}
         try:
             if offsets:
-                await asyncio.wait_for(self.member.commit_offsets(offsets), COMMIT_SECONDS)
+                await asyncio.wait_for(self.group.commit_offsets(offsets), COMMIT_SECONDS)
         except (CommitFailedError, IllegalStateError, TimeoutError) as error:
             log.warning("offsets were not committed", extra={"cause": type(error).__name__})
             return False
@@ -166,7 +166,7 @@ class BatchConsumer(driver.Consumer):
         lag = Counter(dict.fromkeys(self._intake.topics, 0))
         for partition in self.assignment() if self._assigned.is_set() else ():
             done = self._committed.get(partition)
-            if done is not None and (end := self.member.end_offset(partition)):
+            if done is not None and (end := self.group.end_offset(partition)):
                 lag[partition.topic] += max(0, end - done)
         for topic, records in lag.items():
             LAG.labels(topic).set(records)
@@ -197,7 +197,7 @@ class BatchConsumer(driver.Consumer):
         await self.on_partitions_revoked(partitions)
 
     async def take_over(self, partitions: set[TP]) -> None:
-        self._committed = await self.member.committed(partitions)
+        self._committed = await self.group.committed(partitions)
         self._ledger.reset(self._committed)
         await self.on_partitions_assigned(partitions)
         self._assigned.set()
@@ -205,7 +205,7 @@ class BatchConsumer(driver.Consumer):
 
     @property
     def is_in_group(self) -> bool:
-        return self._assigned.is_set() and self.member.has_coordinator
+        return self._assigned.is_set() and self.group.has_coordinator
 
     async def perform_seek(self) -> None:
         """Each new assignment already starts from the committed offsets."""

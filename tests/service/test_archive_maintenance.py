@@ -4,12 +4,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from fraudgate_stream.archive import series, table, upkeep
+from fraudgate_stream.archive import maintenance, series, table
 from fraudgate_stream.archive.archive import Archive
-from fraudgate_stream.archive.settings import ArchiveSettings
 from fraudgate_stream.archive.storage import open_storage
 from fraudgate_stream.archive.summary import Counts
 from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.settings import ArchiveSettings
 from testbed.outcomes import add, day, decision, label
 from testbed.s3 import SECRET, S3Server
 
@@ -39,14 +39,14 @@ def test_several_writers_compact_at_once_and_lose_nothing(settings):
         archive = Archive(settings)
         for n in range(9):
             add(archive, [decision(f"{name}{n}")], [label(f"{name}{n}")] if n % 3 == 0 else [])
-            upkeep.compact(archive)
+            maintenance.compact(archive)
         return archive.summary().counts.decisions
 
     with ThreadPoolExecutor(3) as pool:
         assert max(pool.map(collect, "abc")) == 27
 
     archive = Archive(settings)
-    upkeep.compact(archive)
+    maintenance.compact(archive)
     assert archive.summary().counts == Counts(decisions=27, labelled=9, frauds=9)
     assert len(archive.decisions.files()) < 12
     assert archive.lookup("b3").labels[0].is_fraud
@@ -60,7 +60,7 @@ def test_retention_takes_old_days_with_their_labels_across_days_without_traffic(
     add(archive, traffic([1]))
     archive.summary()
 
-    upkeep.expire(archive, MUCH_LATER)
+    maintenance.expire(archive, MUCH_LATER)
 
     expected = Counts(decisions=41, labelled=2, frauds=2, unmatched_labels=1)
     assert archive.summary().counts == Archive(settings).summary().counts == expected
@@ -75,7 +75,7 @@ def test_a_write_survives_retention_that_commits_in_the_middle_of_it(tmp_path, m
     write = archive.decisions._write
 
     def overtaken(*arguments, **options):
-        upkeep.expire(Archive(settings), MUCH_LATER)
+        maintenance.expire(Archive(settings), MUCH_LATER)
         return write(*arguments, **options)
 
     monkeypatch.setattr(archive.decisions, "_write", overtaken)
@@ -89,7 +89,7 @@ def test_a_wrongly_dated_event_moves_nothing(tmp_path, stray):
     archive = Archive(ArchiveSettings(path=str(tmp_path), retention_days=10))
     add(archive, [*traffic(range(5)), decision("stray", on=stray)])
 
-    upkeep.expire(archive, MUCH_LATER)
+    maintenance.expire(archive, MUCH_LATER)
 
     assert archive.summary().clock == day(4)
     assert series.by_segment(archive.summary()).height == 5
@@ -100,7 +100,7 @@ def test_a_flood_dated_in_the_future_expires_nothing(tmp_path):
     archive = Archive(ArchiveSettings(path=str(tmp_path), retention_days=10))
     add(archive, traffic([0, 1, 400, 401, 402]))
 
-    upkeep.expire(archive, now=day(2))
+    maintenance.expire(archive, now=day(2))
 
     assert archive.summary().counts.decisions == 100
 
@@ -108,16 +108,16 @@ def test_a_flood_dated_in_the_future_expires_nothing(tmp_path):
 def test_vacuum_deletes_replaced_files_and_no_others(settings, monkeypatch):
     monkeypatch.setitem(table.PROPERTIES, "delta.deletedFileRetentionDuration", "interval 0 hours")
     archive = Archive(settings)
-    for n in range(upkeep.FILES_PER_MERGE):
+    for n in range(maintenance.FILES_PER_MERGE):
         add(archive, [decision(n)])
     replaced = archive.decisions.files()
-    upkeep.compact(archive)
+    maintenance.compact(archive)
 
-    upkeep.vacuum(archive)
+    maintenance.vacuum(archive)
 
     assert not any(open_storage(settings).get(f"decisions/{file.path}") for file in replaced)
     assert archive.lookup("3").decisions
-    assert Archive(settings).summary().counts == Counts(decisions=upkeep.FILES_PER_MERGE)
+    assert Archive(settings).summary().counts == Counts(decisions=maintenance.FILES_PER_MERGE)
 
 
 def test_vacuum_spares_a_file_that_is_about_to_be_committed(tmp_path):
@@ -128,7 +128,7 @@ def test_vacuum_spares_a_file_that_is_about_to_be_committed(tmp_path):
     abandoned.touch()
     os.utime(abandoned, (0, 0))
 
-    upkeep.vacuum(archive)
+    maintenance.vacuum(archive)
 
     assert (fresh.exists(), abandoned.exists()) == (True, False)
 

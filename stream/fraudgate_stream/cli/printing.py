@@ -1,11 +1,11 @@
-"""The results of operations, written for a terminal."""
+"""The results of operations and recalibrations, written for a terminal."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
-from fraudgate.errors import printable
+from fraudgate.errors import printable, printable_lines
 from fraudgate.formatting import money, percent, score
 from fraudgate.policy.costs import CELLS, CostMatrix
 from fraudgate.policy.policy import Policy
@@ -15,6 +15,7 @@ from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.overrides import active_overrides
 
 if TYPE_CHECKING:  # these import the archive, which `thresholds set` has no time for
+    from fraudgate.learning.run import Proposal
     from fraudgate_stream.archive.runs import RecordedRun
     from fraudgate_stream.operations.analysis import Preview
     from fraudgate_stream.operations.dead_letters import Letters
@@ -24,6 +25,7 @@ if TYPE_CHECKING:  # these import the archive, which `thresholds set` has no tim
     from fraudgate_stream.operations.tokens import Holder
 
 MOVES_SHOWN = 24
+MOST_SEGMENTS = 12
 
 
 def say(text: str) -> None:
@@ -34,7 +36,7 @@ def moment(time: datetime | None) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z" if time else ""
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_rows(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     lines = [["" if cell is None else printable(cell) for cell in row] for row in rows]
     if lines:
         lines = [list(header), *lines] if header else lines
@@ -46,7 +48,7 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None
 
 def print_costs(costs: CostMatrix) -> None:
     rows = {EVERYTHING: asdict(costs), **costs.segments}
-    print_table(("Costs", *CELLS), ((name, *map(cells.get, CELLS)) for name, cells in rows.items()))
+    print_rows(("Costs", *CELLS), ((name, *map(cells.get, CELLS)) for name, cells in rows.items()))
 
 
 def print_policy(policy: Policy) -> None:
@@ -57,14 +59,14 @@ def print_policy(policy: Policy) -> None:
         ("Default", score(policy.default)),
         ("Worker", "paused until `thresholds resume`" if policy.paused else "may publish"),
     ]
-    print_table((), facts)
+    print_rows((), facts)
     print_costs(policy.costs)
     overrides = active_overrides(policy, now).items()
-    print_table(
+    print_rows(
         ("Override", "Threshold", "Author", "Reason"),
         ((name, describe_override(o), o.author, o.reason) for name, o in overrides),
     )
-    print_table(
+    print_rows(
         ("In force", *bands),
         (
             (value, *(score(policy.threshold_for(f"{value}/{band}", now)) for band in bands))
@@ -74,12 +76,12 @@ def print_policy(policy: Policy) -> None:
 
 
 def print_difference(difference: Difference, limit: int | None = MOVES_SHOWN) -> None:
-    print_table(
+    print_rows(
         ("Setting", "Before", "After"),
         ((a.name, a.before or "none", a.after or "none") for a in difference.amendments),
     )
     shown = difference.moves[:limit]
-    print_table(
+    print_rows(
         ("Segment", "Before", "After", ""),
         (
             (m.segment, score(m.before), score(m.after), "tighter" if m.tightens else "looser")
@@ -126,7 +128,7 @@ def print_preview(preview: "Preview") -> None:
             else:
                 sign = "+" if becomes > was else ""
                 rows.append((name, write(was), write(becomes), sign + write(becomes - was)))
-        print_table(("Per day", "Before", "After", "Change"), rows)
+        print_rows(("Per day", "Before", "After", "Change"), rows)
     if len({move.tightens for move in preview.difference.moves}) > 1:
         say("This tightens some segments and loosens others.")
     for note in (*preview.notes, preview.caveat):
@@ -150,8 +152,8 @@ def print_explanation(explanation: "Explanation") -> None:
             "Time": moment(decision["time"]),
             "Decided": moment(decision["decided_at"]),
         }
-        print_table((), [fact for fact in facts.items() if fact[1] is not None])
-    print_table(
+        print_rows((), [fact for fact in facts.items() if fact[1] is not None])
+    print_rows(
         ("Label", "Known at", "Source", "Final"),
         (
             ("fraud" if x["is_fraud"] else "good", moment(x["label_time"]), x["source"], x["final"])
@@ -178,27 +180,27 @@ def print_run(run: "RecordedRun") -> None:
         interval = f"90% interval {money(saving.low)} to {money(saving.high)}"
         facts.append(("Estimated saving a day", f"{money(saving.per_day)} ({interval})"))
         facts.append(("Flag rate", percent(run.proposal.flag_rate)))
-    print_table((), facts)
+    print_rows((), facts)
 
 
 def print_status(status: "Status") -> None:
     say("All is well." if status.ok else "Needs attention:")
-    print_table((), [(problem,) for problem in status.problems])
+    print_rows((), [(problem,) for problem in status.problems])
     if policy := status.policy:
         say(f"Policy version {policy.version}, {policy.author}: {policy.reason}")
         say(f"Active overrides: {policy.active_overrides}. Model: {policy.model or 'none'}.")
-    print_table(
+    print_rows(
         ("Process", "Version", "Adopted in", "Per second", "p99", "Dead letters"),
         (
             (
-                member.name,
-                member.policy_version,
-                member.adoption_ms and f"{member.adoption_ms:,.0f} ms",
-                f"{member.per_second:,.0f}" if member.role in ("screen", "collect") else None,
-                member.latency_p99_ms and f"{member.latency_p99_ms:,.0f} ms",
-                ", ".join(f"{cause} {count:,}" for cause, count in member.dead_letters.items()),
+                process.name,
+                process.policy_version,
+                process.adoption_ms and f"{process.adoption_ms:,.0f} ms",
+                f"{process.per_second:,.0f}" if process.role in ("screen", "collect") else None,
+                process.latency_p99_ms and f"{process.latency_p99_ms:,.0f} ms",
+                ", ".join(f"{cause} {count:,}" for cause, count in process.dead_letters.items()),
             )
-            for member in status.members
+            for process in status.members
         ),
     )
     if status.lag:
@@ -208,7 +210,7 @@ def print_status(status: "Status") -> None:
 
 
 def print_history(versions: list["Version"]) -> None:
-    print_table(
+    print_rows(
         ("Version", "Time", "Author", "Tighter", "Looser", "Reason"),
         (
             (v.version, moment(v.created_at), v.author, v.tightened, v.loosened, v.reason)
@@ -220,7 +222,7 @@ def print_history(versions: list["Version"]) -> None:
 
 
 def print_letters(listing: "Letters") -> None:
-    print_table(
+    print_rows(
         ("Time", "Source", "State", "Reason"),
         (
             (moment(x.time), f"{x.topic}:{x.partition}:{x.offset}", x.state, x.reason)
@@ -231,9 +233,69 @@ def print_letters(listing: "Letters") -> None:
 
 
 def print_holders(holders: list["Holder"]) -> None:
-    print_table(
+    print_rows(
         ("Name", "Role", "Created", "By"),
         ((h.name, h.role, moment(h.created_at), h.created_by) for h in holders),
     )
     if not holders:
         say("There are no tokens; `fraudgate tokens create NAME --role operator` makes one.")
+
+
+def describe_run(run: "RecordedRun", policy: Policy) -> str:
+    """`policy` is the one that the run started from."""
+    reason = run.reason.removeprefix("warming up: ")
+    lines = [f"{_headline(run)}: {reason}", ""]
+    lines += [f"  {name:10} {text}" for name, text in _facts(run)]
+    if shown := run.move or run.proposal:
+        lines += ["", *_changes(policy, shown.policy, "New" if run.move else "Proposed")]
+    lines += [f"\nalert: {alert.message}" for alert in run.alerts if alert.message not in reason]
+    if run.needs_operator and not run.dry_run:
+        lines.append("\nA proposal waits for an operator; see `fraudgate proposals show`.")
+    return printable_lines("\n".join(lines))
+
+
+def _headline(run: "RecordedRun") -> str:
+    if run.status != "published":
+        return run.status.replace("_", " ").capitalize()
+    return "Would publish" if run.dry_run else f"Published version {run.published_version}"
+
+
+def _facts(run: "RecordedRun") -> Iterator[tuple[str, str]]:
+    counts, evidence = run.counts, run.evidence
+    yield "Policy", f"version {run.policy_version}"
+    labels = f"{counts.labelled:,} labelled, {counts.unmatched_labels:,} labels unmatched"
+    yield "Archive", f"{counts.decisions:,} decisions, {labels}"
+    if run.transaction_time:
+        seen = f"{evidence.transactions:,} transactions, {evidence.fraud_labels:,} fraud labels"
+        yield "Window", f"{seen}, up to {run.transaction_time:%Y-%m-%d %H:%M} UTC"
+    if evidence.report_delay_days is not None:
+        yield "Delay", f"half of fraud is reported within {evidence.report_delay_days:.1f} days"
+    if run.move:
+        yield "Move", _effect(run.move)
+    if run.proposal and (run.needs_operator or not run.move):
+        yield "Proposal", _effect(run.proposal)
+
+
+def _effect(proposal: "Proposal") -> str:
+    saving = proposal.saving
+    return (
+        f"saves an estimated {money(saving.per_day)} a day (90% interval {money(saving.low)} "
+        f"to {money(saving.high)}) and flags {percent(proposal.flag_rate)}"
+    )
+
+
+def _changes(old: Policy, new: Policy, title: str) -> Iterator[str]:
+    """The thresholds that move the most."""
+    cuts = {
+        segment: (old.learned_threshold(segment), new.learned_threshold(segment))
+        for segment in (*new.thresholds, *old.thresholds)
+    }
+    moved = [segment for segment, (before, after) in cuts.items() if before != after]
+    moved.sort(key=lambda segment: min(cuts[segment]) - min(max(cuts[segment]), 1))
+    width = max(map(len, ["Segment", *moved[:MOST_SEGMENTS]]))
+    yield f"  {'Segment':{width}} {'Before':>13} {title:>13}"
+    for segment in moved[:MOST_SEGMENTS]:
+        before, after = map(score, cuts[segment])
+        yield f"  {segment:{width}} {before:>13} {after:>13}"
+    if len(moved) > MOST_SEGMENTS:
+        yield f"  and {len(moved) - MOST_SEGMENTS:,} more; --json lists them all"

@@ -23,7 +23,7 @@ from fraudgate_stream.settings import KafkaSettings
 MAX_FETCH_BYTES = 2 * 2**20  # aiokafka copies a response several times, best within the cache
 
 
-class GroupMember(Service):
+class GroupClient(Service):
     """Stands where Faust expects its consumer thread."""
 
     logger = logging.getLogger("faust.member")  # its life-cycle notes are Faust's, and as quiet
