@@ -12,9 +12,6 @@ if TYPE_CHECKING:
     from fraudgate.learning.tuning import calibrated_probability as calibrated_probability
     from fraudgate.offline.predict import predict_fraud as predict_fraud
     from fraudgate.optimise.estimator import CostThresholdClassifier as CostThresholdClassifier
-    from fraudgate.optimise.exact import cost_ratio_range as cost_ratio_range
-    from fraudgate.optimise.exact import expected_cost as expected_cost
-    from fraudgate.optimise.exact import optimal_threshold_by_cost as optimal_threshold_by_cost
     from fraudgate.optimise.limits import best_recall_at_precision as best_recall_at_precision
     from fraudgate.optimise.limits import (
         optimal_threshold_within_limits as optimal_threshold_within_limits,
@@ -22,6 +19,9 @@ if TYPE_CHECKING:
     from fraudgate.optimise.limits import (
         optimal_thresholds_by_segment as optimal_thresholds_by_segment,
     )
+    from fraudgate.optimise.sweep import cost_ratio_range as cost_ratio_range
+    from fraudgate.optimise.sweep import expected_cost as expected_cost
+    from fraudgate.optimise.sweep import optimal_threshold_by_cost as optimal_threshold_by_cost
     from fraudgate.optimise.sweep import threshold_sweep as threshold_sweep
     from fraudgate.policy.costs import CostMatrix as CostMatrix
     from fraudgate.policy.file import read_policy as read_policy
@@ -40,9 +40,9 @@ else:
         "best_recall_at_precision": "optimise.limits",
         "calibrated_policy": "learning.tuning",
         "calibrated_probability": "learning.tuning",
-        "cost_ratio_range": "optimise.exact",
-        "expected_cost": "optimise.exact",
-        "optimal_threshold_by_cost": "optimise.exact",
+        "cost_ratio_range": "optimise.sweep",
+        "expected_cost": "optimise.sweep",
+        "optimal_threshold_by_cost": "optimise.sweep",
         "optimal_threshold_within_limits": "optimise.limits",
         "optimal_thresholds_by_segment": "optimise.limits",
         "predict_fraud": "offline.predict",

@@ -55,15 +55,17 @@ class Case(NamedTuple):
         weights = None if set(weights) == {1} else weights
         return {"amounts": amounts, "weights": weights, "segments": segments}
 
-    def cuts(self, segment=None):
+    def thresholds(self, segment=None):
         scores = {row.score for row in self.rows if segment in (None, row.segment)}
         return sorted({*scores, math.inf})
 
-    def apply(self, cut):
-        """Cost, frauds caught and false alarms, under a threshold or a table of them."""
+    def apply(self, threshold):
+        """Cost, frauds caught and false alarms, under one threshold or one for each segment."""
         cost = caught = false_alarms = 0
         for row in self.rows:
-            flagged = row.score >= (cut[row.segment] if isinstance(cut, dict) else cut)
+            flagged = row.score >= (
+                threshold[row.segment] if isinstance(threshold, dict) else threshold
+            )
             cell = [["cost_tn", "cost_fp"], ["cost_fn", "cost_tp"]][row.fraud][flagged]
             rate, fee = (self.cells | (self.cells_in_a if row.segment == "a" else {}))[cell]
             cost += row.weight * (rate * row.amount + fee)
@@ -71,8 +73,8 @@ class Case(NamedTuple):
             false_alarms += row.weight * (flagged and not row.fraud)
         return cost, caught, false_alarms
 
-    def meets(self, cut, limits):
-        _, caught, false_alarms = self.apply(cut)
+    def meets(self, threshold, limits):
+        _, caught, false_alarms = self.apply(threshold)
         flagged, total = caught + false_alarms, sum(row.weight for row in self.rows)
         return (
             (not flagged or caught / flagged >= (limits.min_precision or 0))
@@ -120,37 +122,38 @@ def test_the_optimum_is_the_highest_of_the_cheapest_thresholds(case):
     y, scores, cost = case.arguments
     threshold, total = optimal_threshold_by_cost(y, scores, cost, **case.details)
 
-    assert (total, -threshold) == min((case.apply(cut)[0], -cut) for cut in case.cuts())
+    assert (total, -threshold) == min((case.apply(each)[0], -each) for each in case.thresholds())
     assert expected_cost(y, np.array(scores) >= threshold, cost, **case.details) == total
 
 
 def check_against_every_choice(case, limits, choices, optimise):
-    allowed = [cut for cut in choices if case.meets(cut, limits)]
-    if limits.min_precision and not any(case.apply(cut)[1] for cut in allowed):
+    allowed = [threshold for threshold in choices if case.meets(threshold, limits)]
+    if limits.min_precision and not any(case.apply(threshold)[1] for threshold in allowed):
         with pytest.raises(FraudgateError, match="no threshold reaches a precision"):
             optimise(*case.arguments, limits=limits, days=DAYS, **case.details)
         return
     chosen, total = optimise(*case.arguments, limits=limits, days=DAYS, **case.details)
     assert case.meets(chosen, limits)
-    assert total == case.apply(chosen)[0] == min(case.apply(cut)[0] for cut in allowed)
+    assert total == case.apply(chosen)[0] == min(case.apply(threshold)[0] for threshold in allowed)
 
 
 @given(cases, any_limits)
 @settings(max_examples=250)
 def test_one_threshold_within_limits(case, limits):
-    check_against_every_choice(case, limits, case.cuts(), optimal_threshold_within_limits)
+    check_against_every_choice(case, limits, case.thresholds(), optimal_threshold_within_limits)
 
 
-def every_table(case):
+def every_combination(case):
     return [
-        dict(zip("abc", cuts, strict=True)) for cuts in itertools.product(*map(case.cuts, "abc"))
+        dict(zip("abc", each, strict=True))
+        for each in itertools.product(*map(case.thresholds, "abc"))
     ]
 
 
 @given(cases, any_limits)
 @settings(max_examples=200)
 def test_segments_share_one_budget(case, limits):
-    check_against_every_choice(case, limits, every_table(case), optimal_thresholds_by_segment)
+    check_against_every_choice(case, limits, every_combination(case), optimal_thresholds_by_segment)
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -161,14 +164,14 @@ def test_a_shared_budget_among_many_thresholds(seed):
     many = [Row(bool(luck < score + 0.2), score, next(amounts), 1, s) for score, luck, s in drawn]
     case, limits = Case(many, usual, {}), Limits(max_flag_rate=0.45, min_precision=0.9)
 
-    check_against_every_choice(case, limits, every_table(case), optimal_thresholds_by_segment)
+    check_against_every_choice(case, limits, every_combination(case), optimal_thresholds_by_segment)
 
 
 @given(cases, tenths)
 def test_best_recall_at_a_precision(case, precision):
     y, scores, cost = case.arguments
     limits = Limits(min_precision=precision)
-    most, highest = max((case.apply(c)[1], c) for c in case.cuts() if case.meets(c, limits))
+    most, highest = max((case.apply(c)[1], c) for c in case.thresholds() if case.meets(c, limits))
     assume(most)
 
     point = best_recall_at_precision(y, scores, precision, cost, **case.details)
@@ -186,7 +189,7 @@ def test_the_sweep_agrees_with_scikit_learn(case):
 
     sweep = threshold_sweep(*case.arguments, **case.details)
 
-    assert sweep.thresholds.tolist() == case.cuts()
+    assert sweep.thresholds.tolist() == case.thresholds()
     for point in sweep:
         flagged = np.array(scores) >= point.threshold
         assert point[1:] == pytest.approx(

@@ -37,8 +37,8 @@ def test_counts_add_up_in_any_order_and_can_be_taken_back():
     mistaken = ROWS.head(100).with_columns(label=True, label_time=pl.col("time"))
     parts = [shuffled[2000:], mistaken.with_columns(weight=-1), shuffled[:2000], mistaken]
     merged = Outcomes.concat(map(count, parts)).merged()
-    for name, table in vars(count(ROWS)).items():
-        assert_frame_equal(getattr(merged, name), table, check_row_order=False)
+    for name, frame in vars(count(ROWS)).items():
+        assert_frame_equal(getattr(merged, name), frame, check_row_order=False)
 
 
 def test_bands_are_those_that_decisions_use():
@@ -48,9 +48,9 @@ def test_bands_are_those_that_decisions_use():
 
 
 def test_an_enforced_block_yields_no_report_and_an_advisory_one_does():
-    assert count(ROWS.with_columns(blocked=True)).reports.is_empty()
+    assert count(ROWS.with_columns(blocked=True)).fraud_reports.is_empty()
     advisory = count(ROWS.with_columns(blocked=True, enforced=False))
-    assert advisory.reports["count"].sum() == ROWS["label"].sum()
+    assert advisory.fraud_reports["count"].sum() == ROWS["label"].sum()
 
 
 @given(st.integers(-20_000, 20_000), st.integers(1, 5000))
@@ -73,12 +73,12 @@ def test_an_empty_archive_has_no_clock():
 def test_the_delay_is_learned_from_reports_that_are_still_arriving(median, days):
     rows = generated(1000, history_days=0, days=days, median_delay_days=median).rows
     end = rows["time"].max()
-    reports = count(rows.filter(pl.col("label_time") < end)).reports
+    reports = count(rows.filter(pl.col("label_time") < end)).fraud_reports
     assert Delay.estimate(reports, in_days(end), 10).median_days == pytest.approx(median, 0.15)
 
 
 def test_labels_with_no_time_leave_the_configured_delay():
-    reports = count(ROWS.drop("label_time")).reports
+    reports = count(ROWS.drop("label_time")).fraud_reports
     assert Delay.estimate(reports, 1e6, 7).median_days == pytest.approx(7, abs=0.1)
 
 

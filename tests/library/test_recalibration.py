@@ -67,7 +67,7 @@ def kinds(run):
     return [alert.kind for alert in run.alerts]
 
 
-def test_a_table_that_fits_the_outcomes_is_left_alone_and_the_run_says_what_it_saw():
+def test_a_policy_that_fits_the_outcomes_is_left_alone_and_the_run_says_what_it_saw():
     outcomes = archived()
     run = run_on(outcomes, run_on(outcomes).proposal.policy)
     assert (run.status, run.alerts, run.policy_to_publish) == ("unchanged", (), None)
@@ -273,7 +273,7 @@ def test_new_costs_take_effect_in_full_at_the_next_run(days):
         (Limits(min_precision=0.3), lambda flags: flags["label"].mean(), 0.3),
     ],
 )
-def test_a_table_that_breaks_a_limit_is_brought_within_it(limits, measure, bound):
+def test_a_policy_that_breaks_a_limit_is_brought_within_it(limits, measure, bound):
     published = run_on(archived(), limits=limits).policy_to_publish
     flags = LIVE.filter(flagged_by(published, LIVE))
     assert measure(flags) == pytest.approx(bound, rel=0.15)

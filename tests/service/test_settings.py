@@ -21,7 +21,7 @@ def test_the_environment_overrides_single_keys(tmp_path, monkeypatch):
 
     assert (settings.kafka.brokers, settings.kafka.partitions) == ("b:2", 3)
     formulas = settings.blank_policy().costs.for_segment()
-    assert (formulas.fn.at(40), formulas.fp.at(40)) == (40, 7.5)
+    assert (formulas.fn, formulas.fp) == ((1, 0), (0, 7.5))
 
 
 @pytest.mark.parametrize(

@@ -9,25 +9,25 @@ import polars as pl
 
 from fraudgate.learning.calibration import Curve
 from fraudgate.learning.delays import Delay
-from fraudgate.learning.drift import mirrors
+from fraudgate.learning.drift import looks_inverted
 from fraudgate.learning.run import Alert
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.traffic import CLEAR_SIGNAL, are_constant, dot, signal
+from fraudgate.learning.traffic import CLEAR_SEPARATION, dot, scores_are_constant, separation
 from fraudgate.learning.window import Window
 
-_LEAST_ROWS = 50
+_MIN_ROWS = 50
 _LATELY_DAYS = 10
 _MAX_SOURCES = 20
 _MAX_RISE = 4.0  # logits since approval
-_CLEAR_SHIFT = 0.5
-_WEEKLY_LENIENCY = 2 / 3  # a few days of one source vary more than the whole window does
+_CLEAR_SHIFT = 0.5  # logits
+_SOURCE_LENIENCY = 2 / 3  # a few days of one source vary more than the whole window does
 
 
-class Reports(NamedTuple):
+class FraudReportCount(NamedTuple):
     received: float
     expected: float
 
-    def fall_short(self, ratio: float) -> bool:
+    def falls_short(self, ratio: float) -> bool:
         beyond_chance = self.expected - self.received > 4 * np.sqrt(self.expected)
         return bool(beyond_chance and self.received < ratio * self.expected)
 
@@ -38,24 +38,24 @@ class Reports(NamedTuple):
 def score_alerts(window: Window, has_evidence: bool) -> Iterator[Alert]:
     traffic, seen = window.traffic, window.observed
     volume_since = np.cumsum(np.bincount(window.today - traffic.day, traffic.count))
-    latest = traffic.where(window.today - traffic.day <= volume_since.searchsorted(_LEAST_ROWS))
-    if latest.count.sum() >= _LEAST_ROWS and are_constant(latest):
+    latest = traffic.where(window.today - traffic.day <= volume_since.searchsorted(_MIN_ROWS))
+    if latest.count.sum() >= _MIN_ROWS and scores_are_constant(latest):
         yield Alert(kind="constant_scores", message="the latest scores are all the same")
     elif has_evidence:
         lately = seen.day > window.today - _LATELY_DAYS
-        overall = signal(seen, window.trials)
-        if min(overall, signal(seen.where(lately), window.trials[lately])) < -CLEAR_SIGNAL:
+        overall = separation(seen, window.trials)
+        if min(overall, separation(seen.where(lately), window.trials[lately])) < -CLEAR_SEPARATION:
             yield Alert(kind="inverted_scores", message="fraud scores lower than good payments")
-        elif overall < CLEAR_SIGNAL / 2 and _should_show_signal(window):
+        elif overall < CLEAR_SEPARATION / 2 and _should_separate(window):
             yield Alert(kind="degenerate_fit", message="the scores do not separate fraud")
 
 
 def shift_alert(window: Window) -> Alert | None:
-    """Inverted scores pass for a shift, and labels take a week to tell the two apart."""
+    """Inverted scores look like a shift, and labels take a week to tell the two apart."""
     recent = window.recent
     drift = window.drift[recent.segment]
     has_moved = abs(dot(drift, recent.count)) > _CLEAR_SHIFT * recent.count.sum()
-    if has_moved and mirrors(window.traffic, window.profile):
+    if has_moved and looks_inverted(window.traffic, window.score_distribution):
         message = "the latest scores look like one minus the usual ones"
         return Alert(kind="inverted_scores", message=message)
     if drift.max() > _MAX_RISE:
@@ -64,70 +64,63 @@ def shift_alert(window: Window) -> Alert | None:
     return None
 
 
-def _should_show_signal(window: Window) -> bool:
-    # Tight thresholds leave only low scores to observe, and those may well look alike.
+def _should_separate(window: Window) -> bool:
+    """Tight thresholds let only low scores through, and even a good model may not rank those."""
     if window.prior is None:
         return True
     seen = window.observed
     expected = window.trials * window.prior.probability(seen.segment, seen.logit)
-    return signal(replace(seen, fraud=expected), window.trials) > 2 * CLEAR_SIGNAL
+    return separation(replace(seen, fraud=expected), window.trials) > 2 * CLEAR_SEPARATION
 
 
-def open_reports(window: Window, curve: Curve) -> Reports:
-    """Fraud reported on the transactions that are not settled history."""
+def fraud_report_count(window: Window, curve: Curve) -> FraudReportCount:
+    """Fraud reports on the transactions that have no final label."""
     seen = window.observed
     unsettled = seen.settled < seen.count
     expected = curve.probability(seen.segment, seen.logit) * window.trials
-    return Reports(dot(seen.fraud, unsettled), dot(expected, unsettled))
+    return FraudReportCount(dot(seen.fraud, unsettled), dot(expected, unsettled))
 
 
-def silence_alerts(window: Window, curve: Curve, settings: RecalibrateSettings) -> Iterator[Alert]:
-    """Missing reports would otherwise look like an end to fraud."""
-    overall = open_reports(window, curve)
-    if overall.fall_short(settings.min_report_ratio):
+def silence_alerts(
+    window: Window, curve: Curve, overall: FraudReportCount, settings: RecalibrateSettings
+) -> Iterator[Alert]:
+    """Missing fraud reports would otherwise look like an end to fraud."""
+    if overall.falls_short(settings.min_report_ratio):
         yield Alert(kind="reports_missing", message=f"fraud reports number {overall}")
         return
-    for source, reports in _reports_by_source(window, curve, settings).items():
-        if reports.fall_short(settings.min_report_ratio * _WEEKLY_LENIENCY):
+    for source, count in _counts_by_source(window, curve, settings).items():
+        if count.falls_short(settings.min_report_ratio * _SOURCE_LENIENCY):
             origin = "" if source is None else f" from {source[:80]!r}"
             yield Alert(
                 kind="reports_missing" if source is None else "source_silent",
-                message=f"recent fraud reports{origin} number {reports}",
+                message=f"recent fraud reports{origin} number {count}",
             )
 
 
-def _reports_by_source(
+def _counts_by_source(
     window: Window, curve: Curve, settings: RecalibrateSettings
-) -> dict[str | None, Reports]:
-    """Each source's recent reports, against its earlier share of the fraud that is expected."""
+) -> dict[str | None, FraudReportCount]:
+    """Each source's recent fraud reports, against its usual share of those expected."""
     since = int(window.horizon) - settings.silence_days
     seen = window.observed
     at_risk = curve.probability(seen.segment, seen.logit) * (seen.count - seen.settled)
-    elapsed = since - np.unique(window.reports["day"].to_numpy())
-    # A report with no time is taken to have come after the usual delay.
+    elapsed = since - np.unique(window.fraud_reports["day"].to_numpy())
+    # A fraud report with no time is taken to have come after the usual delay.
     arrival = pl.col("reported").fill_null(pl.col("day") + round(window.delay.median_days))
     in_window = pl.col("model").eq_missing(window.model) & (pl.col("day") >= window.first_day)
 
     per_day, received, due = {}, {}, {}
-    for source, reports in _busiest_sources(window.reports):
-        delay = Delay.estimate(reports, since, settings.report_delay_days)
+    volumes = window.fraud_reports.group_by("source").agg(pl.sum("count"))
+    for source in volumes.sort("count", "source", descending=True)["source"].head(_MAX_SOURCES):
+        sent = window.fraud_reports.filter(pl.col("source").eq_missing(source))
+        delay = Delay.estimate(sent, since, settings.report_delay_days)
         days_reported = max(delay.share_reported(elapsed).sum(), 1)
-        per_day[source] = _total(reports.filter(arrival < since)) / days_reported
-        received[source] = _total(reports.filter(in_window, arrival >= since))
+        per_day[source] = float(sent.filter(arrival < since)["count"].sum()) / days_reported
+        received[source] = float(sent.filter(in_window, arrival >= since)["count"].sum())
         arriving = window.share_reported(delay) - window.share_reported(delay, by=since)
         due[source] = dot(at_risk, arriving)
     all_per_day = sum(per_day.values()) or 1
     return {
-        source: Reports(received[source], due[source] * per_day[source] / all_per_day)
+        source: FraudReportCount(received[source], due[source] * per_day[source] / all_per_day)
         for source in received
     }
-
-
-def _busiest_sources(reports: pl.DataFrame) -> list[tuple[str | None, pl.DataFrame]]:
-    volumes = reports.group_by("source").agg(pl.sum("count"))
-    sources = volumes.sort("count", "source", descending=True)["source"].head(_MAX_SOURCES)
-    return [(source, reports.filter(pl.col("source").eq_missing(source))) for source in sources]
-
-
-def _total(reports: pl.DataFrame) -> float:
-    return float(reports["count"].sum())

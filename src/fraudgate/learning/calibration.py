@@ -13,7 +13,7 @@ from fraudgate.policy.basis import Calibration
 from fraudgate.types import Floats, Ints
 
 _KNOTS = 13
-_LEAST_RISE = 0.01  # of the log odds from knot to knot, so that the curve can be inverted
+_MIN_RISE = 0.01  # of the log odds from knot to knot, so that the curve can be inverted
 _FIT_BINS = 50
 _MAX_HALVINGS = 12
 WEEKS = 4
@@ -21,7 +21,7 @@ WEEKS = 4
 
 @dataclass(frozen=True)
 class Curve:
-    """A `Calibration` laid out on a grid. The line goes on straight beyond its outer knots."""
+    """A `Calibration` laid out on a grid. The line is extended beyond its outer knots."""
 
     knots: Floats
     heights: Floats
@@ -40,21 +40,21 @@ class Curve:
         )
 
     def probability(self, segment: Ints, logits: Floats) -> Floats:
-        return expit(_follow(self.knots, self.heights, logits) + self.offsets[segment])
+        return expit(_interpolate(self.knots, self.heights, logits) + self.offsets[segment])
 
-    def cuts(self, log_odds: Floats) -> Floats:
+    def logits_at(self, log_odds: Floats) -> Floats:
         """The logit at which each segment reaches the given log odds of fraud."""
-        return _follow(self.heights, self.knots, log_odds - self.offsets)
+        return _interpolate(self.heights, self.knots, log_odds - self.offsets)
 
 
-def locate(knots: Floats, points: Floats) -> tuple[Ints, Floats]:
+def _locate(knots: Floats, points: Floats) -> tuple[Ints, Floats]:
     """The interval that each point belongs to, and how far along it the point lies."""
     interval = np.clip(knots.searchsorted(points) - 1, 0, len(knots) - 2)
     return interval, (points - knots[interval]) / np.diff(knots)[interval]
 
 
-def _follow(knots: Floats, heights: Floats, points: Floats) -> Floats:
-    interval, along = locate(knots, points)
+def _interpolate(knots: Floats, heights: Floats, points: Floats) -> Floats:
+    interval, along = _locate(knots, points)
     return heights[interval] + along * np.diff(heights)[interval]
 
 
@@ -78,7 +78,7 @@ class DegenerateFitError(FraudgateError):
 
 
 class Sample(NamedTuple):
-    """Fraud among trials. `week` counts back from the present; `shift` was taken off `logit`."""
+    """Binomial counts. `week` counts back from now, and `shift` was subtracted from `logit`."""
 
     segment: Ints
     logit: Floats
@@ -89,7 +89,7 @@ class Sample(NamedTuple):
 
     @classmethod
     def of(cls, traffic: Traffic, trials: Floats, week: Ints, shift: Floats) -> "Sample":
-        """Pool cells that the fit could hardly tell apart."""
+        """Pool cells of one segment and week that have nearly the same logit and shift."""
         bins = (traffic.logit - traffic.logit.min()) / _bin_width(traffic.logit) // 1
         key = (traffic.segment * WEEKS + week) * (bins.max() + 1) + bins
         _, first, pool = np.unique(
@@ -118,7 +118,7 @@ class Fit:
 
 
 def choose_knots(traffic: Traffic) -> Floats:
-    """Evenly spread over the logits that occur, passing over empty stretches."""
+    """Evenly spread over the logits that occur, skipping empty stretches."""
     step = _bin_width(traffic.logit)
     occupied = np.unique(np.round(traffic.logit / step)) * step
     return np.quantile(occupied, np.linspace(0, 1, min(_KNOTS, len(occupied))))
@@ -152,11 +152,11 @@ def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats)
     change, precision = _minimise(
         design, prior_log_odds, sample, _penalty(grid, knots, penalties), np.diff(prior.heights)
     )
-    # What is left at the first knot, once that knot's own change is taken off, is the offset's.
+    # A segment's offset changes by its whole change at the first knot, less the knot's own.
     at_first_knot, this_week = np.full(len(grid), knots[0]), np.zeros(len(grid), np.int64)
     now = _design(grid, knots, np.arange(len(grid)), at_first_knot, this_week, shifts)
     heights = prior.heights + change[: len(knots)]
-    heights = heights[0] + np.r_[0, np.maximum(np.diff(heights), _LEAST_RISE).cumsum()]
+    heights = heights[0] + np.r_[0, np.maximum(np.diff(heights), _MIN_RISE).cumsum()]
     offsets = prior.offsets + now @ change - change[0]
     return Fit(Curve(knots, heights, offsets), grid, shifts, precision)
 
@@ -165,7 +165,7 @@ def _design(
     grid: Grid, knots: Floats, segment: Ints, logits: Floats, week: Ints, shift: Floats
 ) -> sparse.csr_array:
     """Columns: knots, bands, values, weeks and the shift."""
-    interval, along = locate(knots, logits)
+    interval, along = _locate(knots, logits)
     bands, values, weeks, last = np.cumsum([len(knots), grid.band_count, len(grid.values), WEEKS])
     value = grid.value_of[segment]
     entries = [
@@ -207,12 +207,12 @@ def _minimise(
     """Newton's method. A steep extra penalty keeps the curve from falling."""
     shape = (len(prior_rises), design.shape[1])
     rises = sparse.eye_array(*shape, k=1, format="csr") - sparse.eye_array(*shape, format="csr")
-    # Reports on young transactions can outnumber the trials that they are expected from.
+    # Young transactions count as only part of a trial, so their frauds can outnumber the trials.
     trials = np.maximum(sample.trials, sample.fraud)
     stiffness = 1000 * (sample.fraud.sum() + 100)
 
     def shortfall(change: Floats) -> Floats:
-        margins: Floats = prior_rises + rises @ change - _LEAST_RISE
+        margins: Floats = prior_rises + rises @ change - _MIN_RISE
         return margins.clip(max=0)
 
     def loss(change: Floats) -> float:
@@ -245,5 +245,4 @@ def _scaled(rows: sparse.csr_array, factors: Floats) -> sparse.csr_array:
 
 
 def _solve(matrix: sparse.csc_array, vector: Floats) -> Floats:
-    solution: Floats = spsolve(matrix, vector, permc_spec="MMD_AT_PLUS_A")  # suits a symmetric one
-    return solution
+    return np.asarray(spsolve(matrix, vector, permc_spec="MMD_AT_PLUS_A"))  # for symmetric matrices

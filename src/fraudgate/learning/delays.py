@@ -9,12 +9,12 @@ import polars as pl
 from fraudgate.learning.outcomes import DAY_SECONDS, in_days, transaction_now
 from fraudgate.types import Floats, Ints
 
-_LONGEST = 180
-_AGES = np.r_[0, np.arange(_LONGEST + 1) + 0.5]  # of a day's transactions, as each day ends
-_PRIOR_SHAPE = 2.2  # log-logistic: four reports in five take 0.37 to 2.7 times the median
-_PRIOR_REPORTS = 20
+_MAX_DAYS = 180
+_AGES = np.r_[0, np.arange(_MAX_DAYS + 1) + 0.5]  # of a day's transactions, as each day ends
+_PRIOR_SHAPE = 2.2  # log-logistic: 80% of delays are 0.37 to 2.7 times the median
+_PRIOR_WEIGHT = 20
 _RATE_SPREAD = 0.15  # of the log of the fraud rate, around what the calibration expects
-_DECISIVE = 8  # log likelihood
+_DECISIVE = 8  # the lead in log likelihood that shows labels to have been imported
 
 
 class Cohorts(NamedTuple):
@@ -29,6 +29,8 @@ class Cohorts(NamedTuple):
 
 @dataclass(frozen=True)
 class Delay:
+    """The distribution of the time from a fraud to its fraud report."""
+
     shares: Floats  # of the frauds that are reported by each of `_AGES`
 
     @classmethod
@@ -37,26 +39,26 @@ class Delay:
         return cls(odds / (1 + odds))
 
     @classmethod
-    def estimate(cls, reports: pl.DataFrame, horizon: float, median_days: float) -> "Delay":
-        """Start from a configured median. Quicker reports also shorten the tail not yet seen."""
-        first = cls.around(median_days)._updated(reports, horizon)
-        return cls.around(min(median_days, first.median_days))._updated(reports, horizon)
+    def estimate(cls, fraud_reports: pl.DataFrame, horizon: float, median_days: float) -> "Delay":
+        """The prior has the configured median, or a first estimate's if that is shorter."""
+        first = cls.around(median_days)._updated(fraud_reports, horizon)
+        return cls.around(min(median_days, first.median_days))._updated(fraud_reports, horizon)
 
-    def checked(self, cohorts: Cohorts, configured: "Delay") -> "Delay":
+    def shortened_to_fit(self, cohorts: Cohorts, configured: "Delay") -> "Delay":
         """Prefer a shorter delay where it better explains the fraud that has been reported.
 
-        Too long a delay inflates the fraud rate. Reports held up by an outage suggest one, and
-        labels imported in bulk have none: the newest days then hold as much fraud as the oldest.
+        Too long a delay inflates the fraud rate. The estimate is too long after an outage has held
+        up fraud reports, and when labels were imported in bulk and so had no delay at all.
         """
         at_once = Delay(np.ones_like(_AGES))
         blends = np.linspace(0, 1, 9)
         shorter = [(self._towards(configured, share), 0) for share in blends]
         imported = [(self._towards(at_once, share), _DECISIVE) for share in blends[2:]]
         if not cohorts.risk_is_calibrated:
-            # With no calibration to go by, a young archive must prove its delay.
+            # With no expected fraud rate to compare with, assume no delay unless one is clear.
             imported.append((at_once, -_DECISIVE // 2))
         candidates = shorter + imported if cohorts.may_be_imported else shorter
-        return max(candidates, key=lambda pair: pair[0]._fit(cohorts) - pair[1])[0]
+        return max(candidates, key=lambda pair: pair[0]._log_likelihood(cohorts) - pair[1])[0]
 
     def share_reported(self, elapsed: Floats) -> Floats:
         """Of a day's frauds, given the days elapsed since that day began."""
@@ -66,30 +68,30 @@ class Delay:
     def median_days(self) -> float:
         return float(np.interp(0.5, self.shares, _AGES))
 
-    def _updated(self, reports: pl.DataFrame, horizon: float) -> "Delay":
-        """The Lynden-Bell estimate from the reports' times, shrunk towards this delay.
+    def _updated(self, fraud_reports: pl.DataFrame, horizon: float) -> "Delay":
+        """The Lynden-Bell estimate from the label times, shrunk towards this delay.
 
-        Young transactions can only show short delays. So each delay is weighed only against
-        shorter ones, among transactions old enough to have shown it.
+        Young transactions can only show short delays (right truncation). So each delay is compared
+        only with shorter ones, among transactions old enough to have shown it.
         """
-        timed = reports.filter(pl.col("reported") < int(horizon))
+        timed = fraud_reports.filter(pl.col("reported") < int(horizon))
         day, count = timed["day"].to_numpy(), timed["count"].to_numpy()
-        delay = np.clip(timed["reported"].to_numpy() - day, 0, _LONGEST)
-        too_young_from = np.clip(int(horizon) - day, delay + 1, _LONGEST + 1)
+        delay = np.clip(timed["reported"].to_numpy() - day, 0, _MAX_DAYS)
+        too_young_from = np.clip(int(horizon) - day, delay + 1, _MAX_DAYS + 1)
 
         def tally(days: Ints) -> Floats:
-            return np.bincount(days, count, _LONGEST + 2)[:-1].astype(float)
+            return np.bincount(days, count, _MAX_DAYS + 2)[:-1].astype(float)
 
         this_late, no_later = tally(delay), np.cumsum(tally(delay) - tally(too_young_from))
-        prior_this_late = _PRIOR_REPORTS * np.diff(self.shares) / self.shares[1:]
-        earlier = 1 - (this_late + prior_this_late) / (no_later + _PRIOR_REPORTS)
+        prior_this_late = _PRIOR_WEIGHT * np.diff(self.shares) / self.shares[1:]
+        earlier = 1 - (this_late + prior_this_late) / (no_later + _PRIOR_WEIGHT)
         return Delay(np.r_[np.cumprod(earlier[::-1])[::-1], 1.0])
 
     def _towards(self, other: "Delay", share: float) -> "Delay":
         return Delay(self.shares + share * np.maximum(other.shares - self.shares, 0))
 
-    def _fit(self, cohorts: Cohorts) -> float:
-        """The log likelihood of the reports' spread over ages, and of their number."""
+    def _log_likelihood(self, cohorts: Cohorts) -> float:
+        """The log likelihood of the fraud reports' spread over ages, and of their total."""
         expected = cohorts.risk * self.share_reported(cohorts.elapsed) + 1e-9
         fit = float(cohorts.reported @ np.log(expected / expected.sum()))
         if cohorts.risk_is_calibrated and (reported := cohorts.reported.sum()):
@@ -97,15 +99,15 @@ class Delay:
         return fit
 
 
-def came_in_bulk(reports: pl.DataFrame) -> bool:
-    """Whether most of the reports have no time, or share a day."""
-    heaps = reports.group_by("reported").agg(pl.sum("count"))["count"].to_numpy()
-    return bool(heaps.max(initial=0) >= heaps.sum() / 2)
+def came_in_bulk(fraud_reports: pl.DataFrame) -> bool:
+    """Whether at least half of the fraud reports have no time, or arrived on one day."""
+    per_day = fraud_reports.group_by("reported").agg(pl.sum("count"))["count"].to_numpy()
+    return bool(per_day.max(initial=0) >= per_day.sum() / 2)
 
 
-def label_horizon(reports: pl.DataFrame, now: float) -> float:
-    """The day up to which reports are in. They run ahead of the traffic when it is replayed."""
-    timed = reports.drop_nulls("reported")
+def label_horizon(fraud_reports: pl.DataFrame, now: float) -> float:
+    """The day up to which fraud reports have arrived. In a replay it can be later than `now`."""
+    timed = fraud_reports.drop_nulls("reported")
     days = pl.from_epoch(timed["reported"].cast(pl.Int64) * DAY_SECONDS)
     latest = transaction_now(days, timed["count"]) if timed["count"].sum() >= 10 else None
     return max(now, in_days(latest)) if latest else now

@@ -1,23 +1,22 @@
-"""What a table of thresholds would do to recent traffic."""
+"""What thresholds would do to recent traffic."""
 
 from datetime import datetime
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.calibration import WEEKS, Curve, Fit, Sample, choose_knots, fit_curve
 from fraudgate.learning.outcomes import Outcomes
-from fraudgate.learning.run import Saving
+from fraudgate.learning.run import Proposal, Saving
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.thresholds import CellCosts
-from fraudgate.learning.traffic import are_constant, cuts_from, dot, expit
+from fraudgate.learning.thresholds import UnitCosts
+from fraudgate.learning.traffic import dot, expit, scores_are_constant, to_logit_thresholds
 from fraudgate.learning.window import Window
 from fraudgate.policy.costs import CostMatrix
-from fraudgate.policy.decider import Decider
 from fraudgate.policy.policy import Policy
-from fraudgate.policy.segments import patterns_matching
+from fraudgate.policy.segments import join_segment, patterns_matching
 from fraudgate.types import Document, Floats
 
 _NINETY_PERCENT = 1.645
@@ -25,7 +24,7 @@ _CURVE_POINTS = 80
 
 
 class Effect(Document):
-    """The last three are estimates, since blocked payments have no outcome, or None if unknown."""
+    """Blocked payments have no outcome, so the last three are estimates, or None if unknown."""
 
     transactions_per_day: float
     flags_per_day: float
@@ -42,16 +41,19 @@ class CostCurve(NamedTuple):
 
 
 class Forecast:
+    """The window of outcomes, the calibration fitted to it, and the estimates that follow."""
+
     def __init__(self, outcomes: Outcomes, policy: Policy, settings: RecalibrateSettings) -> None:
         self.window = window = Window(outcomes, policy, settings)
         self.costs = policy.costs
+        self._unshifted = window.recent.logit - window.shifts[window.recent.segment]
         self.fraud_labels = int(window.observed.fraud.sum())
         self.has_evidence = self.fraud_labels >= settings.min_fraud_labels
 
     @cached_property
     def fit(self) -> Fit | None:
         window, seen = self.window, self.window.observed
-        if not self.has_evidence or are_constant(seen):
+        if not self.has_evidence or scores_are_constant(seen):
             return None
         week = np.minimum((window.today - seen.day) // 7, WEEKS - 1)
         sample = Sample.of(seen, window.trials, week, window.observed_drift)
@@ -61,21 +63,14 @@ class Forecast:
     def curve(self) -> Curve | None:
         return self.fit.curve if self.fit else self.window.prior
 
-    @property
-    def report_delay_days(self) -> float:
-        return self.window.delay.median_days
-
-    @property
-    def score_shifts(self) -> dict[str, float]:
-        """In logits, since the thresholds were approved."""
-        drift = self.window.drift
-        return self.window.grid.write(drift.round(3).tolist()) if drift.any() else {}
-
     def effect(self, policy: Policy, now: datetime) -> Effect:
-        return _as_effect(self._by_segment(self._cuts_of(policy, now), policy.costs).sum(axis=1))
+        return self.effect_at(self._in_force(policy, now), policy.costs)
+
+    def effect_at(self, logit_thresholds: Floats, costs: CostMatrix | None = None) -> Effect:
+        return _as_effect(self._by_segment(logit_thresholds, costs or self.costs).sum(axis=1))
 
     def effects_by_segment(self, policy: Policy, now: datetime) -> dict[str, Effect]:
-        totals = self._by_segment(self._cuts_of(policy, now), policy.costs).T
+        totals = self._by_segment(self._in_force(policy, now), policy.costs).T
         named = zip(self.window.grid.names, totals, strict=True)
         return {name: _as_effect(column) for name, column in named if column[0]}
 
@@ -87,18 +82,26 @@ class Forecast:
             return CostCurve([], [], [])
         traffic = recent.where(chosen)
         allowed, flagging = (cost[chosen] for cost in self._cell_costs(self.costs))
-        cuts = np.linspace(traffic.low.min(), traffic.high.max() + 0.01, _CURVE_POINTS)
-        shares = (traffic.flagged(np.full(len(names), cut)) for cut in cuts)
+        points = np.linspace(*traffic.logit_range, _CURVE_POINTS)
+        shares = (traffic.flagged(np.full(len(names), point)) for point in points)
         totals = [(dot(share, flagging), dot(share, traffic.count)) for share in shares]
         extra, flags = np.array(totals).T
         return CostCurve(
-            expit(cuts).tolist(),
+            expit(points).tolist(),
             ((allowed.sum() + extra) / self.window.recent_days).tolist(),
             (flags / traffic.count.sum()).tolist(),
         )
 
-    def effect_of_cuts(self, cuts: Floats) -> Effect:
-        return _as_effect(self._by_segment(cuts, self.costs).sum(axis=1))
+    def propose(self, logit_thresholds: Floats, **basis_changes: Any) -> Proposal:
+        """The current policy with other thresholds, and what the change would save."""
+        window = self.window
+        policy = window.policy.replace(
+            thresholds=window.grid.write_thresholds(logit_thresholds),
+            basis=dict(window.basis) | basis_changes,
+        )
+        saving = self.saving(window.logit_thresholds, logit_thresholds)
+        flag_rate = self.effect_at(logit_thresholds).flag_rate
+        return Proposal(policy=policy, saving=saving, flag_rate=flag_rate)
 
     def saving(self, before: Floats, after: Floats) -> Saving:
         recent, days = self.window.recent, self.window.recent_days
@@ -109,7 +112,7 @@ class Forecast:
             costs = self._unit_costs(self.costs)
             stake = newly_flagged * recent.count * (costs.gain + costs.harm)
             error = self.fit.standard_error(
-                recent.segment[moved], self._logits[moved], stake[moved]
+                recent.segment[moved], self._unshifted[moved], stake[moved]
             )
             margin = _NINETY_PERCENT * error
         return Saving(per_day=per_day, low=per_day - margin, high=per_day + margin)
@@ -120,21 +123,19 @@ class Forecast:
         if self.curve is None:
             raise FraudgateError("there are too few fraud labels to estimate from")
         recent = self.window.recent
-        return recent.count * self.curve.probability(recent.segment, self._logits)
+        return recent.count * self.curve.probability(recent.segment, self._unshifted)
 
-    @cached_property
-    def _logits(self) -> Floats:
+    def _in_force(self, policy: Policy, now: datetime) -> Floats:
+        """Each segment's logit threshold, with overrides applied."""
+        grid, segmentation = self.window.grid, policy.segmentation
+        # The policy may have other bands than the grid, so place each segment by its mean amount.
+        bands = np.take(segmentation.bands, segmentation.band_of(self.window.recent.mean_amounts))
+        names = map(join_segment, (grid.values[value] for value in grid.value_of), bands)
+        return to_logit_thresholds(np.array([policy.threshold_for(name, now) for name in names]))
+
+    def _unit_costs(self, costs: CostMatrix) -> UnitCosts:
         recent = self.window.recent
-        return recent.logit - self.window.shifts[recent.segment]
-
-    def _cuts_of(self, policy: Policy, now: datetime) -> Floats:
-        grid, amounts = self.window.grid, self.window.recent.mean_amounts
-        values = [grid.values[value] for value in grid.value_of]
-        return cuts_from(Decider(policy, now).decide(0 * amounts, amounts, values, now).threshold)
-
-    def _unit_costs(self, costs: CostMatrix) -> CellCosts:
-        recent = self.window.recent
-        return CellCosts.of(costs, recent.grid.names, recent.segment, recent.amount / recent.count)
+        return UnitCosts.of(costs, recent.grid.names, recent.segment, recent.amount / recent.count)
 
     def _cell_costs(self, costs: CostMatrix) -> tuple[Floats, Floats]:
         """What each recent cell costs when allowed, and what flagging it adds."""
@@ -142,9 +143,9 @@ class Forecast:
         good = self.window.recent.count - fraud
         return fraud * unit.fn + good * unit.tn, good * unit.harm - fraud * unit.gain
 
-    def _by_segment(self, cuts: Floats, costs: CostMatrix) -> Floats:
+    def _by_segment(self, logit_thresholds: Floats, costs: CostMatrix) -> Floats:
         recent = self.window.recent
-        flagged = recent.flagged(cuts)
+        flagged = recent.flagged(logit_thresholds)
         measures = [recent.count, flagged * recent.count]
         if self.curve:
             fraud, (allowed, flagging) = self.expected_fraud, self._cell_costs(costs)

@@ -12,7 +12,11 @@ from fraudgate.policy.segments import ANY, Segmentation
 
 MAX_LOGIT = 16.0
 CELL_KEYS = ("day", "model", "value", "band", "bin", "blocked", "enforced")
+DAY_SECONDS = 86_400
 _BIN_LOGITS = 0.25
+_GAP_DAYS = 3  # without traffic, after which later times may be a wrong clock
+_MIN_EVENTS_AFTER_GAP = 10
+_COARSEST_DAYS = 31  # times may be rounded to the month
 
 # One row per transaction: its earliest decision, joined to its latest label.
 ROW_SCHEMA = pl.Schema(
@@ -32,24 +36,20 @@ ROW_SCHEMA = pl.Schema(
     }
 )
 _DEFAULTS = {"blocked": False, "enforced": True, "final": False, "weight": 1.0}
-DAY_SECONDS = 86_400
-_GAP_DAYS = 3
-_LEAST_AFTER_GAP = 10
-_COARSEST_DAYS = 31
 
 
 @dataclass(frozen=True)
 class Outcomes:
-    """Three small tables. Days are counted from 1970, in UTC.
+    """Three small data frames. Days are counted from 1970, in UTC.
 
     `cells`, by `day`, `model`, `value`, `band`, score `bin`, `blocked` and `enforced`: `count`,
     `amount`, the `low` and `high` score, `fraud`, `fraud_amount` and `settled` (labelled final).
-    `reports` of fraud that went through, by `day`, `model`, `source` and the day `reported`.
+    `fraud_reports` on payments that went through, by `day`, `model`, `source` and day `reported`.
     `hours`, by `hour`: the `count` of transactions and the latest `time`.
     """
 
     cells: pl.DataFrame
-    reports: pl.DataFrame
+    fraud_reports: pl.DataFrame
     hours: pl.DataFrame
 
     @classmethod
@@ -57,14 +57,14 @@ class Outcomes:
         listed = list(parts) or [count_outcomes(ROW_SCHEMA.to_frame(), Segmentation())]
         return cls(
             pl.concat(part.cells for part in listed),
-            pl.concat(part.reports for part in listed),
+            pl.concat(part.fraud_reports for part in listed),
             pl.concat(part.hours for part in listed),
         )
 
     def merged(self) -> "Outcomes":
         """One row per key. Rows counted again with a weight of -1 cancel out."""
-        tables = _merge(self.cells.lazy(), self.reports.lazy(), self.hours.lazy())
-        return Outcomes(*(table.filter(pl.col("count") != 0) for table in tables))
+        frames = _merge(self.cells.lazy(), self.fraud_reports.lazy(), self.hours.lazy())
+        return Outcomes(*(frame.filter(pl.col("count") != 0) for frame in frames))
 
     @cached_property
     def now(self) -> datetime | None:
@@ -75,7 +75,7 @@ def count_outcomes(rows: pl.DataFrame | pl.LazyFrame, segmentation: Segmentation
     """Count rows of `ROW_SCHEMA`. Only `time`, `amount` and `score` must be present."""
     frame = _complete(rows.lazy())
     hours = frame.with_columns(hour=pl.col("time").dt.epoch("s") // 3600)
-    return Outcomes(*_merge(_as_cells(frame, segmentation), _as_reports(frame), hours))
+    return Outcomes(*_merge(_as_cells(frame, segmentation), _as_fraud_reports(frame), hours))
 
 
 def _complete(rows: pl.LazyFrame) -> pl.LazyFrame:
@@ -108,32 +108,32 @@ def _as_cells(rows: pl.LazyFrame, segmentation: Segmentation) -> pl.LazyFrame:
     )
 
 
-def _as_reports(rows: pl.LazyFrame) -> pl.LazyFrame:
+def _as_fraud_reports(rows: pl.LazyFrame) -> pl.LazyFrame:
     went_through = ~(pl.col("blocked") & pl.col("enforced"))
-    # A final label with no time is settled history, which says nothing about how reports arrive.
-    is_report = pl.col("label") & (pl.col("label_time").is_not_null() | ~pl.col("final"))
-    return rows.filter(went_through & is_report).with_columns(
+    # A final label with no time is imported history, and says nothing of fraud reports' delays.
+    is_fraud_report = pl.col("label") & (pl.col("label_time").is_not_null() | ~pl.col("final"))
+    return rows.filter(went_through & is_fraud_report).with_columns(
         reported=pl.col("label_time").dt.epoch("d")
     )
 
 
-def _merge(cells: pl.LazyFrame, reports: pl.LazyFrame, hours: pl.LazyFrame) -> list[pl.DataFrame]:
+def _merge(cells: pl.LazyFrame, fraud: pl.LazyFrame, hours: pl.LazyFrame) -> list[pl.DataFrame]:
     sums = pl.col("count", "amount", "fraud", "fraud_amount", "settled").sum()
     return pl.collect_all(
         [
             cells.group_by(CELL_KEYS).agg(sums, pl.col("low").min(), pl.col("high").max()),
-            reports.group_by("day", "model", "source", "reported").agg(pl.col("count").sum()),
+            fraud.group_by("day", "model", "source", "reported").agg(pl.col("count").sum()),
             hours.group_by("hour").agg(pl.col("time").max(), pl.col("count").sum()),
         ]
     )
 
 
 def transaction_now(times: pl.Series, counts: pl.Series) -> datetime | None:
-    """The latest time that enough events vouch for, or None when there are no events.
+    """The newest transaction time, ignoring outliers, or None when there are no events.
 
     `times` and `counts` describe buckets of a day or less, in any order: the latest time in each
-    and its number of events. Stray events cannot move the result, and events that follow a gap
-    count only once they amount to an ordinary day.
+    and its number of events. The newest 0.1% of an ordinary day's events are ignored. So are
+    events that follow a gap, until there are as many as on an ordinary day.
     """
     if times.is_empty():
         return None
@@ -146,11 +146,11 @@ def transaction_now(times: pl.Series, counts: pl.Series) -> datetime | None:
 
     stretch = np.cumsum(np.diff(days, prepend=days[0]) > _GAP_DAYS)
     sizes = np.bincount(stretch, events)
-    credible = np.flatnonzero(sizes >= max(ordinary_day, _LEAST_AFTER_GAP))
+    credible = np.flatnonzero(sizes >= max(ordinary_day, _MIN_EVENTS_AFTER_GAP))
     last = credible[-1] if len(credible) else sizes.argmax()
     from_the_end = np.cumsum(events[stretch <= last][::-1])
-    witnesses = min(max(2, ordinary_day / 1000), sizes[last])
-    latest = len(from_the_end) - 1 - from_the_end.searchsorted(witnesses)
+    rank_from_end = min(max(2, ordinary_day / 1000), sizes[last])
+    latest = len(from_the_end) - 1 - from_the_end.searchsorted(rank_from_end)
     return datetime.fromtimestamp(micros[latest] / 1e6, UTC)
 
 
@@ -161,7 +161,7 @@ def in_days(time: datetime) -> float:
 def days_covered(times: pl.Series) -> float:
     """The days that some events span, leaving out long gaps and stray dates, and at least one.
 
-    A time that was rounded to its day, week or month stands for all of it.
+    Where times are rounded to the day, week or month, each counts as that whole period.
     """
     seconds, events = np.unique(times.dt.epoch("s").to_numpy(), return_counts=True)
     ordinary = np.quantile(events, 0.5, weights=events, method="inverted_cdf")

@@ -1,12 +1,13 @@
 """One run of the feedback loop. The worker and the backtest both call `recalibrate`."""
 
+from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from fraudgate.learning.alerts import open_reports, score_alerts, shift_alert, silence_alerts
+from fraudgate.learning.alerts import fraud_report_count, score_alerts, shift_alert, silence_alerts
 from fraudgate.learning.calibration import DegenerateFitError
 from fraudgate.learning.forecast import Forecast
-from fraudgate.learning.guardrails import Moves, within_flag_rate
+from fraudgate.learning.guardrails import Guardrails, within_flag_rate
 from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.run import Alert, AlertKind, Evidence, Proposal, Run, Saving, Status
 from fraudgate.learning.settings import RecalibrateSettings
@@ -14,14 +15,14 @@ from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.window import NoTrafficError
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
-from fraudgate.types import Floats
 
 AUTHOR = "recalibrate"
-# Shares of the daily cost. Below them, a new version or an operator's attention is not worth it.
+# The least saving, as a share of the daily cost, that is worth a new version or an operator's time.
 _WORTH_PUBLISHING = 0.002
 _WORTH_ASKING = 0.02
-# These leave no doubt about which transactions a table flags.
+# These put the labels in doubt but not the scores, so the flag rate can still be measured.
 _LABEL_ALERTS = {"reports_missing", "source_silent", "limits_unmet"}
+_NEEDS_APPROVAL = "loosening beyond the shift in the scores needs an operator"
 
 
 def recalibrate(
@@ -50,132 +51,108 @@ def recalibrate(
     return run.hold_within_flag_rate(forecast)
 
 
+@dataclass
 class _Recalibration:
-    def __init__(
-        self,
-        outcomes: Outcomes,
-        policy: Policy,
-        settings: RecalibrateSettings,
-        limits: Limits,
-        at: datetime,
-    ) -> None:
-        self._outcomes, self._settings, self._limits, self._at = outcomes, settings, limits, at
-        self._policy = policy
-        self._alerts: list[Alert] = []
-        self._evidence = Evidence()
+    outcomes: Outcomes
+    policy: Policy
+    settings: RecalibrateSettings
+    limits: Limits
+    at: datetime
+    alerts: tuple[Alert, ...] = ()
+    evidence: Evidence = field(default_factory=Evidence)
 
     def alert(self, kind: AlertKind, message: str) -> None:
-        self._alerts.append(Alert(kind=kind, message=message))
+        self.alerts += (Alert(kind=kind, message=message),)
 
     def hold(self, shortage: str = "") -> Run:
-        if self._alerts:
-            return self._record("held", self._alarm())
+        if self.alerts:
+            return self._record("held", self._alert_messages())
         return self._record("warming_up", f"warming up: {shortage}")
 
     def hold_within_flag_rate(self, forecast: Forecast) -> Run:
-        window, rate = forecast.window, self._limits.max_flag_rate
-        about_labels = all(alert.kind in _LABEL_ALERTS for alert in self._alerts)
-        if rate is None or not about_labels or self._why_not_publish():
-            return self.hold()
-        if not (policy := within_flag_rate(window, self._policy, rate)):
-            return self.hold()
-        before, after = (
-            window.grid.read_cuts(p.thresholds, p.default) for p in (self._policy, policy)
-        )
-        move = _weigh(forecast, before, after, policy)
-        return self._publish(move, f"the flag rate broke its limit; {self._alarm()}")
+        rate = self.limits.max_flag_rate
+        only_labels_in_doubt = all(alert.kind in _LABEL_ALERTS for alert in self.alerts)
+        may_move = only_labels_in_doubt and not self._why_not_publish()
+        if rate is not None and may_move and (move := within_flag_rate(forecast, rate)):
+            return self._publish(move, f"the flag rate broke its limit; {self._alert_messages()}")
+        return self.hold()
 
     def decide(self, forecast: Forecast) -> Run:
-        self._alerts += score_alerts(forecast.window, forecast.has_evidence)
-        doubt = None if self._has_score_alert() else shift_alert(forecast.window)
-        self._alerts += [doubt] if doubt else []
-        self._examine(forecast)
-        if doubt and forecast.curve:
-            return self._ask_about_shift(forecast, Moves(forecast, forecast.curve, self._policy))
-        if self._alerts:
+        self.alerts += tuple(score_alerts(forecast.window, forecast.has_evidence))
+        scores_broken = any(a.kind in ("constant_scores", "inverted_scores") for a in self.alerts)
+        if suspect_shift := None if scores_broken else shift_alert(forecast.window):
+            self.alerts += (suspect_shift,)
+        self._check_labels(forecast)
+        if self.alerts and not (suspect_shift and forecast.curve):
             return self.hold_within_flag_rate(forecast)
-        if forecast.has_evidence and forecast.curve:
-            return self._learn(forecast, Moves(forecast, forecast.curve, self._policy))
-        if forecast.curve and not self._why_not_publish():
-            moves = Moves(forecast, forecast.curve, self._policy)
-            if moves.costs_changed:
-                cuts = moves.within(self._limits, moves.recosted)
-                policy = moves.as_move(cuts, learned=False)
-                return self._publish(
-                    _weigh(forecast, moves.current, cuts, policy), "the costs changed"
-                )
+        if forecast.curve:
+            guardrails = Guardrails(forecast, forecast.curve, self.limits)
+            if suspect_shift:
+                reason = f"{self._alert_messages()}; accept the proposal only if the model is sound"
+                proposal = guardrails.as_proposal(guardrails.best())
+                return self._record("held", reason, proposal=proposal, needs_operator=True)
+            if forecast.has_evidence:
+                return self._learn(forecast, guardrails)
+            if guardrails.costs_changed and not self._why_not_publish():
+                moved = guardrails.solver.within(self.limits, guardrails.start)
+                return self._publish(guardrails.as_move(moved, learned=False), "the costs changed")
         return self.hold(
-            f"{forecast.fraud_labels} of the {self._settings.min_fraud_labels} fraud labels "
+            f"{forecast.fraud_labels} of the {self.settings.min_fraud_labels} fraud labels "
             "needed on the current model's scores"
         )
 
-    def _examine(self, forecast: Forecast) -> None:
-        window, reports = forecast.window, None
+    def _check_labels(self, forecast: Forecast) -> None:
+        """Alert if fraud reports are missing, and note the evidence for the run's record."""
+        window, count, drift = forecast.window, None, forecast.window.drift
         if curve := window.prior or forecast.curve:
-            reports = open_reports(window, curve)
-            self._alerts += silence_alerts(window, curve, self._settings)
-        self._evidence = Evidence(
+            count = fraud_report_count(window, curve)
+            self.alerts += tuple(silence_alerts(window, curve, count, self.settings))
+        self.evidence = Evidence(
             transactions=round(window.traffic.count.sum()),
             observed=round(window.observed.count.sum()),
             fraud_labels=forecast.fraud_labels,
-            report_delay_days=round(forecast.report_delay_days, 1),
-            reports=round(reports.received) if reports else None,
-            expected_reports=round(reports.expected, 1) if reports else None,
-            score_shifts=forecast.score_shifts,
+            report_delay_days=round(window.delay.median_days, 1),
+            reports=round(count.received) if count else None,
+            expected_reports=round(count.expected, 1) if count else None,
+            score_shifts=window.grid.write(drift.round(3).tolist()) if drift.any() else {},
         )
 
-    def _has_score_alert(self) -> bool:
-        return any(alert.kind in ("constant_scores", "inverted_scores") for alert in self._alerts)
-
-    def _alarm(self) -> str:
-        return "; ".join(alert.message for alert in self._alerts)
-
-    def _ask_about_shift(self, forecast: Forecast, moves: Moves) -> Run:
-        best = moves.best(self._limits)
-        proposal = _weigh(forecast, moves.current, best, moves.as_proposal(best))
-        reason = f"{self._alarm()}; accept the proposal only if the model is sound"
-        return self._record("held", reason, proposal=proposal, needs_operator=True)
-
-    def _learn(self, forecast: Forecast, moves: Moves) -> Run:
-        best = moves.best(self._limits)
-        approved = moves.approved_part(best, self._settings)
-        step = moves.step_towards(approved, self._settings, self._limits)
-        proposal = _weigh(forecast, moves.current, best, moves.as_proposal(best))
-        saving = forecast.saving(moves.current, step)
-        cost = abs(forecast.effect_of_cuts(moves.current).cost_per_day or 0)
+    def _learn(self, forecast: Forecast, guardrails: Guardrails) -> Run:
+        current, best = forecast.window.logit_thresholds, guardrails.best()
+        allowed = guardrails.allowed_part(best, self.settings)
+        move = guardrails.as_move(guardrails.step_towards(allowed, self.settings))
+        proposal = guardrails.as_proposal(best)
+        cost = abs(forecast.effect_at(current).cost_per_day or 0)
 
         def is_worth(saving: Saving, share: float) -> bool:
-            # Half the interval's margin leaves about four chances in five of a gain.
+            # A saving above half the interval's margin is real about four times in five.
             return saving.per_day > max(share * cost, (saving.per_day - saving.low) / 2)
 
-        if moves.costs_changed:
+        if guardrails.costs_changed:
             why = "the costs changed"
-        elif not moves.meet(self._limits, moves.current):
+        elif not guardrails.solver.meets(self.limits, current):
             why = "the thresholds broke a limit"
-        elif is_worth(saving, _WORTH_PUBLISHING):
-            why = f"expected to save {_describe(saving)}"
+        elif is_worth(move.saving, _WORTH_PUBLISHING):
+            why = f"expected to save {_describe(move.saving)}"
         else:
             why = None
-        ask = is_worth(forecast.saving(approved, best), _WORTH_ASKING)
-        if (obstacle := self._why_not_publish()) and (why or ask):
-            reason = f"{obstacle}; the proposal would save {_describe(proposal.saving)}"
-        elif why:
-            move = _weigh(forecast, moves.current, step, moves.as_move(step))
-            return self._publish(move, why, proposal=proposal, needs_operator=ask)
-        elif ask:
-            reason = (
-                "loosening beyond the shift in the scores needs an operator; "
-                f"the proposal would save {_describe(proposal.saving)}"
-            )
-        else:
-            reason = f"no clear gain from the move now allowed: {_describe(saving)}"
+        ask = is_worth(forecast.saving(allowed, best), _WORTH_ASKING)
+        if not (why or ask):
+            reason = f"no clear gain from the move now allowed: {_describe(move.saving)}"
             return self._record("unchanged", reason, proposal=proposal)
+        if why and not self._why_not_publish():
+            return self._publish(move, why, proposal=proposal, needs_operator=ask)
+        obstacle = self._why_not_publish() or _NEEDS_APPROVAL
+        reason = f"{obstacle}; the proposal would save {_describe(proposal.saving)}"
         return self._record("waiting", reason, proposal=proposal, needs_operator=True)
 
+    def _alert_messages(self) -> str:
+        return "; ".join(alert.message for alert in self.alerts)
+
     def _why_not_publish(self) -> str | None:
-        if self._policy.paused:
+        if self.policy.paused:
             return "publishing is paused"
-        return "the worker only proposes" if self._settings.propose_only else None
+        return "the worker only proposes" if self.settings.propose_only else None
 
     def _publish(self, move: Proposal, reason: str, **details: Any) -> Run:
         signed = move.policy.replace(author=AUTHOR, reason=reason)
@@ -184,24 +161,16 @@ class _Recalibration:
 
     def _record(self, status: Status, reason: str, **details: Any) -> Run:
         return Run(
-            at=self._at,
-            transaction_time=self._outcomes.now,
-            policy_version=self._policy.version,
-            model=self._policy.model,
+            at=self.at,
+            transaction_time=self.outcomes.now,
+            policy_version=self.policy.version,
+            model=self.policy.model,
             status=status,
             reason=reason,
-            alerts=tuple(self._alerts),
-            evidence=self._evidence,
+            alerts=self.alerts,
+            evidence=self.evidence,
             **details,
         )
-
-
-def _weigh(forecast: Forecast, current: Floats, cuts: Floats, policy: Policy) -> Proposal:
-    return Proposal(
-        policy=policy,
-        saving=forecast.saving(current, cuts),
-        flag_rate=forecast.effect_of_cuts(cuts).flag_rate,
-    )
 
 
 def _describe(saving: Saving) -> str:

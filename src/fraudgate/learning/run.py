@@ -42,13 +42,13 @@ class Evidence(Document):
     observed: int = Field(0, description="Transactions that went through, so can have an outcome")
     fraud_labels: int = 0
     report_delay_days: float | None = Field(None, description="The estimated median")
-    reports: int | None = Field(None, description="Fraud reports on outcomes that are still open")
+    reports: int | None = Field(None, description="Fraud reports on payments with no final label")
     expected_reports: float | None = None
     score_shifts: dict[str, float] = Field({}, description="Logits since approval, by segment")
 
 
 class Proposal(Document):
-    """A table, and its estimated effect on recent traffic."""
+    """A policy, and its estimated effect on recent traffic."""
 
     policy: Policy
     saving: Saving
@@ -66,8 +66,10 @@ class Run(Document):
     alerts: tuple[Alert, ...] = ()
     evidence: Evidence = Evidence()
     move: Proposal | None = Field(None, description="What the guardrails let the worker publish")
-    proposal: Proposal | None = Field(None, description="The best table, for an operator to accept")
-    needs_operator: bool = Field(False, description="The proposal gains more than the worker may")
+    proposal: Proposal | None = Field(
+        None, description="The best thresholds, for an operator to accept"
+    )
+    needs_operator: bool = Field(False, description="The proposal exceeds the guardrails")
 
     @property
     def policy_to_publish(self) -> Policy | None:
@@ -75,12 +77,12 @@ class Run(Document):
 
 
 def accept_proposal(current: Policy, proposal: Policy) -> Policy:
-    """The current policy with the proposed table, which becomes the anchor for later moves."""
+    """The current policy with the proposed thresholds, which become the anchor for later moves."""
     return current.replace(
         default=proposal.default, thresholds=proposal.thresholds, basis=proposal.basis
     )
 
 
 def with_costs(policy: Policy, costs: CostMatrix) -> Policy:
-    """New costs. The basis keeps the old ones, so the next run knows what the change explains."""
+    """New costs. The basis keeps the old ones, so the next run can move by the difference."""
     return policy.replace(costs=costs, basis=policy.basis or Basis(costs=policy.costs))

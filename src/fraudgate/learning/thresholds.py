@@ -1,4 +1,4 @@
-"""From a calibration and the costs to the cheapest table of thresholds within the limits."""
+"""From a calibration and the costs to each segment's cheapest threshold within the limits."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -14,42 +14,32 @@ from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.types import Floats, Ints
 
-_HIGHEST_PRICE = 1e15
+_MAX_PENALTY = 1e15
 
 
 class LimitError(FraudgateError):
     pass
 
 
-class CellCosts(NamedTuple):
+class UnitCosts(NamedTuple):
+    """What one transaction costs, for each of some segments and amounts."""
+
     fn: Floats
-    fp: Floats
     tn: Floats
-    tp: Floats
+    gain: Floats  # from flagging a fraud
+    harm: Floats  # from flagging a good payment
 
     @classmethod
-    def of(cls, costs: CostMatrix, names: list[str], segment: Ints, amounts: Floats) -> "CellCosts":
-        """What one transaction of each given segment and amount costs."""
-        formulas = (
-            [costs.for_segment(name) for name in names] if costs.segments else [costs.for_segment()]
-        )
+    def of(cls, costs: CostMatrix, names: list[str], segment: Ints, amounts: Floats) -> "UnitCosts":
+        formulas = [costs.for_segment(name) for name in (names if costs.segments else names[:1])]
         rate, fee = np.array(formulas).T[:, :, segment if costs.segments else [0]]
-        return cls(*(rate * amounts + fee))
-
-    @property
-    def gain(self) -> Floats:
-        """From flagging a fraud."""
-        return self.fn - self.tp
-
-    @property
-    def harm(self) -> Floats:
-        """From flagging a good payment."""
-        return self.fp - self.tn
+        fn, fp, tn, tp = rate * amounts + fee
+        return cls(fn, tn, gain=fn - tp, harm=fp - tn)
 
 
 @dataclass(frozen=True)
-class Tables:
-    """Derives tables for some traffic, in which `fraud` is known or expected cell by cell."""
+class ThresholdSolver:
+    """Finds a logit threshold for each segment. `fraud` is known or expected, cell by cell."""
 
     traffic: Traffic
     fraud: Floats
@@ -61,87 +51,90 @@ class Tables:
 
     def cheapest(self) -> Floats:
         costs = self._segment_costs()
-        return self._cuts(costs.gain, costs.harm)
+        return self._break_even(costs.gain, costs.harm)
 
-    def within(self, limits: Limits, cuts: Floats) -> Floats:
-        """Raise `cuts` just enough. Each limit puts one price on flags, in every segment."""
-        costs = self._segment_costs()
+    def within(self, limits: Limits, logit_thresholds: Floats) -> Floats:
+        """Raise thresholds just enough to meet the limits.
+
+        Each limit becomes a penalty on flags (a Lagrange multiplier) that all segments share.
+        """
+        costs, raised = self._segment_costs(), logit_thresholds
         gain, harm, rows = costs.gain, costs.harm, self.traffic.count
-
-        def flags(cuts: Floats, among: Floats) -> float:
-            return dot(self.traffic.flagged(cuts), among)
-
         if (rate := limits.max_flag_rate) is not None:
-            cuts = _least_raise(
-                cuts,
-                lambda price: self._cuts(gain - price, harm + price),
-                lambda cuts: flags(cuts, rows) <= rate * rows.sum(),
+            raised = _least_raise(
+                raised,
+                lambda penalty: self._break_even(gain - penalty, harm + penalty),
+                lambda trial: dot(self.traffic.flagged(trial), rows) <= rate * rows.sum(),
             )
         if (per_day := limits.max_false_positives_per_day) is not None:
             if self.days is None:
                 raise LimitError("a limit on false positives per day needs transaction times")
             budget = per_day * self.days
-            cuts = _least_raise(
-                cuts,
-                lambda price: self._cuts(gain, harm + price),
-                lambda cuts: flags(cuts, rows - self.fraud) <= budget,
+            raised = _least_raise(
+                raised,
+                lambda penalty: self._break_even(gain, harm + penalty),
+                lambda trial: dot(self.traffic.flagged(trial), rows - self.fraud) <= budget,
             )
         if limits.min_precision is not None:
-            cuts = self._precise_enough(cuts, limits.min_precision, costs)
-        return cuts
+            raised = self._raise_to_precision(raised, limits.min_precision, costs)
+        return raised
 
-    def _precise_enough(self, cuts: Floats, least: float, costs: CellCosts) -> Floats:
-        def precision(cuts: Floats) -> float:
-            flagged = self.traffic.flagged(cuts)
+    def meets(self, limits: Limits, logit_thresholds: Floats) -> bool:
+        try:
+            return bool((self.within(limits, logit_thresholds) == logit_thresholds).all())
+        except LimitError:
+            return False
+
+    def _raise_to_precision(self, start: Floats, least: float, costs: UnitCosts) -> Floats:
+        def precision(logit_thresholds: Floats) -> float:
+            flagged = self.traffic.flagged(logit_thresholds)
             return dot(flagged, self.fraud) / (dot(flagged, self.traffic.count) or 1)
 
-        def priced(price: float) -> Floats:
-            return self._cuts(costs.gain + price * (1 - least), costs.harm + price * least)
+        def penalised(by: float) -> Floats:
+            return self._break_even(costs.gain + by * (1 - least), costs.harm + by * least)
 
-        def likelier_than(odds: float) -> Floats:
-            return self._cuts(np.ones_like(cuts), np.full_like(cuts, odds))
-
-        if precision(cuts) >= least or not self.traffic.flagged(cuts).any():
-            return cuts
-        if precision(np.maximum(cuts, priced(_HIGHEST_PRICE))) >= least:
-            return _least_raise(cuts, priced, lambda cuts: precision(cuts) >= least)
-        # The labels are less kind than the curve, so keep only ever likelier frauds.
-        reached = precision(cuts)
+        if precision(start) >= least or not self.traffic.flagged(start).any():
+            return start
+        if precision(np.maximum(start, penalised(_MAX_PENALTY))) >= least:
+            return _least_raise(start, penalised, lambda trial: precision(trial) >= least)
+        # Observed precision is below the calibrated estimate, so demand ever higher odds of fraud.
+        raised, reached, ones = start, precision(start), np.ones_like(start)
         for odds in np.exp(np.arange(-6, 12, 0.05)):
-            cuts = np.maximum(cuts, likelier_than(odds))
-            reached = max(reached, precision(cuts))
+            raised = np.maximum(raised, self._break_even(ones, odds * ones))
+            reached = max(reached, precision(raised))
             if reached >= least:
-                return cuts
-            if not precision(cuts):
+                return raised
+            if not precision(raised):
                 break
         raise LimitError(
-            f"no table reaches a precision of {least:g}; "
+            f"no thresholds reach a precision of {least:g}; "
             f"set min_precision to {np.floor(reached * 1000) / 1000:g} or less"
         )
 
-    def _segment_costs(self) -> CellCosts:
+    def _segment_costs(self) -> UnitCosts:
         grid = self.traffic.grid
-        return CellCosts.of(self.costs, grid.names, np.arange(len(grid)), self.traffic.mean_amounts)
+        return UnitCosts.of(self.costs, grid.names, np.arange(len(grid)), self.traffic.mean_amounts)
 
-    def _cuts(self, gain: Floats, harm: Floats) -> Floats:
-        """A flag pays from the odds `harm / gain` (Elkan, 2001)."""
+    def _break_even(self, gain: Floats, harm: Floats) -> Floats:
+        """The logits from which a flag pays: where fraud's odds are `harm / gain` (Elkan, 2001)."""
         log_odds = np.log(np.maximum(harm, 1e-300)) - np.log(np.maximum(gain, 1e-300))
-        cuts = np.where(harm > 0, self.curve.cuts(log_odds) + self.shifts, -MAX_LOGIT)
-        cuts = np.where((gain > 0) & (cuts <= MAX_LOGIT), np.maximum(cuts, -MAX_LOGIT), np.inf)
-        return np.minimum(cuts, self.ceiling)
+        logits = np.where(harm > 0, self.curve.logits_at(log_odds) + self.shifts, -MAX_LOGIT)
+        can_pay = (gain > 0) & (logits <= MAX_LOGIT)
+        return np.minimum(np.where(can_pay, np.maximum(logits, -MAX_LOGIT), np.inf), self.ceiling)
 
 
 def _least_raise(
-    cuts: Floats, priced: Callable[[float], Floats], meets: Callable[[Floats], bool]
+    start: Floats, penalised: Callable[[float], Floats], meets: Callable[[Floats], bool]
 ) -> Floats:
-    if meets(cuts):
-        return cuts
-    low, high, best = 1e-9, _HIGHEST_PRICE, np.maximum(cuts, priced(_HIGHEST_PRICE))
+    """Bisect for the smallest penalty whose thresholds meet a limit. None falls below `start`."""
+    if meets(start):
+        return start
+    low, high, best = 1e-9, _MAX_PENALTY, np.maximum(start, penalised(_MAX_PENALTY))
     for _ in range(24):
-        price = (low * high) ** 0.5
-        raised = np.maximum(cuts, priced(price))
+        penalty = (low * high) ** 0.5
+        raised = np.maximum(start, penalised(penalty))
         if meets(raised):
-            high, best = price, raised
+            high, best = penalty, raised
         else:
-            low = price
+            low = penalty
     return best

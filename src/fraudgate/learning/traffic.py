@@ -10,13 +10,13 @@ import numpy as np
 import polars as pl
 
 from fraudgate.learning.outcomes import MAX_LOGIT
-from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, join_segment
+from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, join_segment, split_segment
 from fraudgate.types import Bools, Floats, Ints
 
 T = TypeVar("T")
-MAX_VALUES = 500
+MAX_VALUES = 500  # of the segment field, that get thresholds of their own
 _TIE = 1e-7  # what rounding a threshold can do to its logit
-CLEAR_SIGNAL = 3.0
+CLEAR_SEPARATION = 3.0  # standard errors
 
 
 def logit(scores: Floats) -> Floats:
@@ -29,22 +29,22 @@ def expit(logits: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -logits))
 
 
-def cuts_from(thresholds: Floats) -> Floats:
+def to_logit_thresholds(thresholds: Floats) -> Floats:
     """Infinity, which flags nothing, stays as it is."""
     return np.where(thresholds > 1, np.inf, logit(np.minimum(thresholds, 1)))
 
 
-def threshold_from(cut: float) -> float | None:
-    if cut > MAX_LOGIT:
-        return None
+def _to_threshold(logit_threshold: float) -> float | None:
+    if not -MAX_LOGIT < logit_threshold <= MAX_LOGIT:
+        return None if logit_threshold > 0 else 0.0
     # Rounding moves the logit by under 1e-8, and hides the order in which sums were taken.
-    digits = 9 + int(abs(cut) / math.log(10))
-    return 0.0 if cut <= -MAX_LOGIT else round(1 / (1 + math.exp(-cut)), digits)
+    digits = 9 + int(abs(logit_threshold) / math.log(10))
+    return round(1 / (1 + math.exp(-logit_threshold)), digits)
 
 
 @dataclass(frozen=True)
 class Grid:
-    """Segments numbered value by value, then band by band. The first value, `*`, is all others."""
+    """Numbers the segments, by value and then by band. The first value, `*`, pools the rest."""
 
     segmentation: Segmentation
     values: tuple[str, ...]
@@ -68,14 +68,14 @@ class Grid:
     def band_of(self) -> Ints:
         return np.arange(len(self)) % self.band_count
 
-    def read(self, table: Mapping[str, T], default: T) -> list[T]:
-        """Each segment's most specific entry."""
-        entries = [table.get(EVERYTHING, default)] * self.band_count
-        by_band = [table.get(*pair) for pair in zip(self.names, entries, strict=False)]
+    def read(self, named: Mapping[str, T], default: T) -> list[T]:
+        """An entry for each segment, from the most specific pattern that matches it."""
+        entries = [named.get(EVERYTHING, default)] * self.band_count
+        by_band = [named.get(*pair) for pair in zip(self.names, entries, strict=False)]
         for value in self.values[1:]:
             whole = join_segment(value, ANY)
-            entries += [table[whole]] * self.band_count if whole in table else by_band
-        return [table.get(*pair) for pair in zip(self.names, entries, strict=True)]
+            entries += [named[whole]] * self.band_count if whole in named else by_band
+        return [named.get(*pair) for pair in zip(self.names, entries, strict=True)]
 
     def write(self, entries: list[T]) -> dict[str, T]:
         """The reverse of `read`. An entry that repeats its band's is left out."""
@@ -86,12 +86,13 @@ class Grid:
             if at < bands or entry != entries[at % bands]
         }
 
-    def read_cuts(self, table: Mapping[str, float | None], default: float | None) -> Floats:
-        thresholds = np.array(self.read(table, default), dtype=float)
-        return cuts_from(np.nan_to_num(thresholds, nan=np.inf))
+    def read_thresholds(self, named: Mapping[str, float | None], default: float | None) -> Floats:
+        """A policy's thresholds as a logit threshold for each segment."""
+        thresholds = np.array(self.read(named, default), dtype=float)
+        return to_logit_thresholds(np.nan_to_num(thresholds, nan=np.inf))
 
-    def write_cuts(self, cuts: Floats) -> dict[str, float | None]:
-        return self.write([threshold_from(cut) for cut in cuts.tolist()])
+    def write_thresholds(self, logit_thresholds: Floats) -> dict[str, float | None]:
+        return self.write(list(map(_to_threshold, logit_thresholds.tolist())))
 
 
 def sums(groups: Ints, values: Floats, size: int = 0) -> Floats:
@@ -105,7 +106,7 @@ def dot(left: Floats, right: Floats | Bools) -> float:
 
 @dataclass(frozen=True)
 class Traffic:
-    """Cells of transactions in one segment, whose logits spread evenly from `low` to `high`."""
+    """Cells of like transactions. A cell's logits are taken as even from `low` to `high`."""
 
     grid: Grid
     segment: Ints
@@ -116,16 +117,17 @@ class Traffic:
     count: Floats
     amount: Floats
     fraud: Floats
-    settled: Floats
+    settled: Floats  # have a final label
 
     @classmethod
     def of(
         cls, cells: pl.DataFrame, segmentation: Segmentation, keep: Iterable[str] = ()
     ) -> "Traffic":
-        """Values beyond the `MAX_VALUES` commonest and those in `keep` are pooled under `*`."""
+        """The commonest values, and those of the segments in `keep`, stay. The rest become `*`."""
+        named = (split_segment(segment)[0] for segment in keep)
         volumes = cells.group_by("value").agg(pl.col("count").sum()).drop_nulls()
         common = volumes.sort("count", "value", descending=True)["value"].head(MAX_VALUES)
-        grid = Grid(segmentation, (ANY, *sorted({*common, *keep} - {ANY, ""})))
+        grid = Grid(segmentation, (ANY, *sorted({*common, *named} - {ANY, ""})))
         value = pl.col("value").cast(pl.Enum(grid.values), strict=False).to_physical()
         columns = cells.select(
             pl.col("count", "amount", "fraud", "settled").cast(pl.Float64),
@@ -144,6 +146,11 @@ class Traffic:
     def logit(self) -> Floats:
         return (self.low + self.high) / 2
 
+    @property
+    def logit_range(self) -> tuple[float, float]:
+        """The logit thresholds that flag everything and nothing."""
+        return self.low.min(), self.high.max() + 0.01
+
     def where(self, mask: Bools) -> "Traffic":
         if mask.all():
             return self
@@ -157,14 +164,14 @@ class Traffic:
     def by_segment(self, per_cell: Floats) -> Floats:
         return sums(self.segment, per_cell, len(self.grid))
 
-    def flagged(self, cuts: Floats) -> Floats:
-        """The share of each cell that a table flags."""
-        above = self.high - cuts[self.segment] + _TIE
+    def flagged(self, logit_thresholds: Floats) -> Floats:
+        """The share of each cell that the thresholds flag."""
+        above = self.high - logit_thresholds[self.segment] + _TIE
         return np.clip(above / (self.high - self.low + _TIE / 100), 0, 1)
 
     @cached_property
     def mean_amounts(self) -> Floats:
-        """Each segment's mean amount, leaning on its band's where it has little traffic."""
+        """Each segment's mean amount, shrunk towards its band's where it has little traffic."""
         edges = self.grid.segmentation.band_edges
         overall = self.amount.sum() / self.count.sum()
         middles = np.convolve([0, *edges, 2 * edges[-1]], [0.5, 0.5], "valid") if edges else overall
@@ -174,11 +181,11 @@ class Traffic:
         return (amounts + 10 * band_means[band]) / (counts + 10)
 
 
-def are_constant(traffic: Traffic) -> bool:
+def scores_are_constant(traffic: Traffic) -> bool:
     return bool(traffic.high.max() - traffic.low.min() < 1e-9)
 
 
-def signal(traffic: Traffic, trials: Floats) -> float:
+def separation(traffic: Traffic, trials: Floats) -> float:
     """By how many standard errors fraud scores above the rest of its segment. Below 0: inverted."""
     totals = traffic.by_segment(trials) + 1e-12
     rate = np.minimum(traffic.by_segment(traffic.fraud) / totals, 1)[traffic.segment]

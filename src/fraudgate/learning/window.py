@@ -1,6 +1,5 @@
 """The recent outcomes of the current model, as one run of the worker sees them."""
 
-from collections.abc import Iterable
 from datetime import datetime
 
 import numpy as np
@@ -9,13 +8,12 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.calibration import Curve
 from fraudgate.learning.delays import Cohorts, Delay, came_in_bulk, label_horizon
-from fraudgate.learning.drift import daily_shifts, profile_of
+from fraudgate.learning.drift import daily_shifts, score_distribution
 from fraudgate.learning.outcomes import Outcomes, in_days
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.traffic import Traffic, sums
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.policy import Policy
-from fraudgate.policy.segments import split_segment
 from fraudgate.types import Floats
 
 _RECENT_DAYS = 7
@@ -28,8 +26,11 @@ class NoTrafficError(FraudgateError):
 class Window:
     """Traffic in three views.
 
-    `traffic` is as it was scored. `observed` is the part with outcomes, each day's shift taken
-    off so that the days can be fitted together. `recent` is the last week, as if scored today.
+    `traffic` is as it was scored. `observed` is the part with outcomes, less each day's shift, so
+    that the days can be fitted together. `recent` is the last week, as if scored today.
+
+    `shifts` is how far each segment's logits now lie from those calibrated, and `drift` is the
+    part of that which has come since the thresholds were approved.
     """
 
     def __init__(self, outcomes: Outcomes, policy: Policy, settings: RecalibrateSettings) -> None:
@@ -37,7 +38,7 @@ class Window:
             raise NoTrafficError("no decisions have been archived yet")
         self.now: datetime = outcomes.now
         self.today = int(in_days(self.now))
-        self.basis = policy.basis or Basis(costs=policy.costs)
+        self.policy, self.basis = policy, policy.basis or Basis(costs=policy.costs)
         cells = outcomes.cells.filter(
             pl.col("day").is_between(self.today - settings.window_days, self.today)
         )
@@ -47,22 +48,26 @@ class Window:
             raise NoTrafficError("the current model has no recent decisions in the archive")
         self.first_day = _first_day(cells)
         cells = cells.filter(pl.col("day") >= self.first_day)
-        named = (*(self.basis.anchor or policy.thresholds), *policy.overrides)
-        keep = _values_in((*named, *policy.costs.segments))
+        keep = (
+            *(self.basis.anchor or policy.thresholds),
+            *policy.overrides,
+            *policy.costs.segments,
+        )
         self.traffic = traffic = Traffic.of(cells, policy.segmentation, keep)
         self.grid = traffic.grid
+        self.logit_thresholds = self.grid.read_thresholds(policy.thresholds, policy.default)
         self._align(traffic)
         self._find_recent(outcomes.hours)
 
         calibration = self.basis.calibration
         self.prior = Curve.read(calibration, self.grid) if calibration else None
-        self.reports = outcomes.reports.filter(pl.col("day") <= self.today)
-        in_window = self.reports.filter(pl.col("day") >= self.first_day)
+        self.fraud_reports = outcomes.fraud_reports.filter(pl.col("day") <= self.today)
+        in_window = self.fraud_reports.filter(pl.col("day") >= self.first_day)
         self.horizon = label_horizon(in_window, in_days(self.now))
-        estimated = Delay.estimate(self.reports, self.horizon, settings.report_delay_days)
+        estimated = Delay.estimate(self.fraud_reports, self.horizon, settings.report_delay_days)
         configured = Delay.around(settings.report_delay_days)
-        self.delay = estimated.checked(self._cohorts(in_window), configured)
-        # A transaction with no final label counts as far as a report on it would be in by now.
+        self.delay = estimated.shortened_to_fit(self._cohorts(in_window), configured)
+        # With no final label, a payment counts as 0.6 if 60% of fraud is reported by its age.
         seen = self.observed
         self.trials = seen.settled + (seen.count - seen.settled) * self.share_reported(self.delay)
 
@@ -74,10 +79,9 @@ class Window:
 
     def _align(self, traffic: Traffic) -> None:
         first, last = self.first_day, traffic.day.max()
-        self.profile = self.basis.profile or profile_of(
-            traffic.where(traffic.day < first + _RECENT_DAYS)
-        )
-        daily = daily_shifts(traffic, self.profile, min(in_days(self.now) - last, 1))
+        first_week = traffic.where(traffic.day < first + _RECENT_DAYS)
+        self.score_distribution = self.basis.score_distribution or score_distribution(first_week)
+        daily = daily_shifts(traffic, self.score_distribution, min(in_days(self.now) - last, 1))
         cell_shifts = daily[traffic.day - first, traffic.segment]
         self.shifts: Floats = daily[-1]
         self._aligned = traffic.shifted(-cell_shifts)
@@ -90,13 +94,13 @@ class Window:
         last = int(self.traffic.day.max())
         recent = self._aligned.where(self.traffic.day >= last - _RECENT_DAYS)
         self.recent = recent.shifted(self.shifts[recent.segment])
-        # The model's share of all transactions turns the days covered into its own.
+        # `hours` counts every model's transactions, so scale the days by this model's share.
         hours = hours.filter((pl.col("hour") // 24).is_between(int(recent.day.min()), last))
         start = hours["hour"].to_numpy().min() / 24
         days = max(min(in_days(self.now), last + 1) - start, 1 / 24)
         self.recent_days = float(days * recent.count.sum() / hours["count"].sum())
 
-    def _cohorts(self, reports: pl.DataFrame) -> Cohorts:
+    def _cohorts(self, fraud_reports: pl.DataFrame) -> Cohorts:
         seen = self.observed.where(self.observed.settled < self.observed.count)
         risk = self.prior.probability(seen.segment, seen.logit) if self.prior else 1.0
         days, cohort = np.unique(seen.day, return_inverse=True)
@@ -105,19 +109,15 @@ class Window:
             reported=sums(cohort, seen.fraud),
             risk=sums(cohort, risk * seen.count),
             risk_is_calibrated=self.prior is not None,
-            may_be_imported=came_in_bulk(reports),
+            may_be_imported=came_in_bulk(fraud_reports),
         )
 
 
 def _first_day(cells: pl.DataFrame) -> int:
-    """Stray early dates must not make a young archive look old."""
+    """The first day, ignoring the earliest 0.1% of transactions, which may be wrongly dated."""
     days = cells.group_by("day").agg(pl.sum("count")).sort("day")
     so_far = days["count"].to_numpy().cumsum()
     return int(days["day"][int(so_far.searchsorted(min(max(2, so_far[-1] / 1000), so_far[-1])))])
-
-
-def _values_in(segments: Iterable[str]) -> set[str]:
-    return {split_segment(segment)[0] for segment in segments}
 
 
 def _latest_model(cells: pl.DataFrame) -> str | None:

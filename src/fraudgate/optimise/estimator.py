@@ -36,7 +36,7 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
 
     As there, `predict_proba` and `decision_function` are the inner estimator's, to be compared
     with `best_threshold_`. With `centred=True` they are instead moved, in the same order, so that
-    the threshold falls at 0.5 and at 0, which generic code may take for granted.
+    the threshold falls at 0.5 and at 0, as generic code may assume.
 
     Fitting sets `estimator_`, `best_threshold_` and `best_score_`, minus the mean cost of a row.
     """
@@ -159,8 +159,8 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
 
     def predict(self, X: Any) -> NDArray[Any]:
         check_is_fitted(self)
-        is_fraud = self._response(self.estimator_, X) >= self.best_threshold_
-        return self.classes_.take(np.where(is_fraud, self._fraud_at, 1 - self._fraud_at))
+        flagged = self._response(self.estimator_, X) >= self.best_threshold_
+        return self.classes_.take(np.where(flagged, self._fraud_at, 1 - self._fraud_at))
 
     @available_if(_estimator_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Any) -> Any:
@@ -180,18 +180,15 @@ class CostThresholdClassifier(ClassifierMixin, MetaEstimatorMixin, BaseEstimator
         return np.log(self.predict_proba(X))
 
     def _margin(self, X: Any) -> Floats:
-        """Positive for the second class, as scikit-learn has it."""
-        return self._fraud_margin(X) if self._fraud_at else -self._fraud_margin(X)
-
-    def _fraud_margin(self, X: Any) -> Floats:
-        """Rises with the score from -1 to 1, and is positive exactly where a row is flagged."""
+        """From -1 to 1, and positive exactly where the second class is predicted."""
+        sign = 1 if self._fraud_at else -1
         scores = self._response(self.estimator_, X)
         if np.isinf(self.best_threshold_):
-            return scores / (2 + 2 * abs(scores)) - 0.5
+            return sign * (scores / (2 + 2 * abs(scores)) - 0.5)
         above = scores - self.best_threshold_
         # A score at the threshold is flagged, so it must come out above zero.
         above += np.where(above >= 0, 1e-12, 0)
-        return above / (1 + abs(above))
+        return sign * above / (1 + abs(above))
 
     @property
     def classes_(self) -> NDArray[Any]:

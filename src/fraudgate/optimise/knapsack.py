@@ -26,7 +26,7 @@ def choose_one_of_each(costs: list[Floats], uses: list[Floats], capacity: Floats
 
 
 def _solve(cost: Floats, use: Floats, capacity: Floats, starts: Ints, sizes: Ints) -> Ints:
-    # scipy takes half a second to import, which only a binding budget should have to pay.
+    # scipy takes half a second to import, so import it only when a capacity binds.
     from scipy.optimize import Bounds, LinearConstraint, linprog, milp
     from scipy.sparse import csc_array
 
@@ -40,8 +40,8 @@ def _solve(cost: Floats, use: Floats, capacity: Floats, starts: Ints, sizes: Int
     least = np.minimum.reduceat(priced, starts)
     floor, regret = least.sum() - prices @ capacity, priced - least[group]
 
-    # 2. Any choice costs at least the floor plus its options' regrets. So solve over the options
-    # of least regret, and take in more only while one left out could still be part of a better one.
+    # 2. Any choice costs at least the floor plus its options' regrets (reduced costs). So solve
+    # over the options of least regret, and add more while one left out could improve the result.
     by_regret = regret.argsort()
     length = FIRST_SHORTLIST_PER_GROUP * len(sizes)
     while True:

@@ -7,14 +7,13 @@ from numpy.typing import ArrayLike
 from pydantic import ValidationError
 
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate.optimise.exact import Optimum, cheapest
 from fraudgate.optimise.knapsack import choose_one_of_each
 from fraudgate.optimise.ranking import Ranking, Totals, rank
 from fraudgate.optimise.rows import Details, distinct, finite, price
-from fraudgate.optimise.sweep import Point, measure
+from fraudgate.optimise.sweep import Optimum, Point, cheapest, measure
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
-from fraudgate.types import Bools, Floats
+from fraudgate.types import Floats
 
 # Lets 29 flags in 100 meet a limit of 0.29, although 0.29 * 100 is a little under 29.
 ROUNDING = 1 + 1e-12
@@ -26,7 +25,7 @@ class SegmentOptimum(NamedTuple):
 
 
 class Budget:
-    """Limits in absolute terms. Each is linear, so segments' uses of it add up."""
+    """Limits in absolute terms. Each is linear, so what the segments use adds up."""
 
     def __init__(self, limits: Limits, transactions: float, days: float | None) -> None:
         self.min_precision = limits.min_precision
@@ -47,15 +46,12 @@ class Budget:
         shortfall = (self.min_precision or 0) * totals.flagged - totals.true_positives * ROUNDING
         return np.column_stack((totals.flagged, totals.false_positives, shortfall))
 
-    def allows(self, totals: Totals) -> Bools:
-        return np.asarray((self.use(totals) <= self.capacity).all(axis=1))
-
     def affordable(self, totals: Totals) -> Totals:
         within = (totals.flagged <= self.flags) & (totals.false_positives <= self.false_positives)
         return totals.where(within)
 
     def require_precision(self, segments: list[Totals]) -> None:
-        """Flagging nothing is within every limit, but is no way to reach a precision."""
+        """Flagging nothing is within every limit, but does not count as reaching a precision."""
         # A mix of segments is never more precise than the best of them alone.
         best = max(self.affordable(totals).precision.max() for totals in segments)
         if self.min_precision and best * ROUNDING < self.min_precision:
@@ -98,7 +94,7 @@ def optimal_threshold_within_limits(
 def _allowed(ranking: Ranking, limits: Limits, days: float | None) -> Totals:
     totals, budget = ranking.at_candidates(), Budget(limits, ranking.weight, days)
     budget.require_precision([totals])
-    return totals.where(budget.allows(totals))
+    return totals.where(np.all(budget.use(totals) <= budget.capacity, axis=1))
 
 
 def optimal_thresholds_by_segment(

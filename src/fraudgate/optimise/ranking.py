@@ -110,7 +110,7 @@ class Ranking:
     def at_candidates(self) -> Totals:
         """The breakpoints that can be best, under any limits.
 
-        A step down that adds no fraud and saves no money cannot help, and most steps are such.
+        Lowering a threshold helps only if it catches a fraud or saves money, so most are skipped.
         """
         return self._at_scores(self.frauds.scores, self.goods.worth_flagging())
 

@@ -1,4 +1,4 @@
-"""Users' arrays, checked and priced."""
+"""Users' arrays, checked, with the cost of each outcome on each row."""
 
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypedDict
@@ -52,8 +52,13 @@ def price(y_true: ArrayLike, cost: CostMatrix | None, details: Details) -> Rows:
         known = ", ".join(Details.__annotations__)
         raise TypeError(f"unexpected keyword argument {unknown!r}; choose from {known}")
     is_fraud = binary("y_true", y_true)
-    amounts = _optional_sizes("amounts", details.get("amounts"), len(is_fraud))
-    weights = _optional_sizes("weights", details.get("weights"), len(is_fraud))
+    amounts, weights = (
+        None if values is None else non_negative(name, values, len(is_fraud))
+        for name, values in (
+            ("amounts", details.get("amounts")),
+            ("weights", details.get("weights")),
+        )
+    )
     if weights is not None and not weights.any():
         raise FraudgateError("the weights are all zero")
     weight: PerRow = 1.0 if weights is None else weights
@@ -143,9 +148,7 @@ def finite(name: str, values: ArrayLike, length: int | None = None) -> Floats:
     return array
 
 
-def _optional_sizes(name: str, values: ArrayLike | None, length: int) -> Floats | None:
-    if values is None:
-        return None
+def non_negative(name: str, values: ArrayLike, length: int | None) -> Floats:
     array = finite(name, values, length)
     if array.min() < 0:
         raise FraudgateError(f"{name}[{array.argmin()}] is negative: {array.min()}")

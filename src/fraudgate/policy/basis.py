@@ -1,20 +1,27 @@
-"""What a table of thresholds was learned from. It travels with the policy."""
+"""What a policy's thresholds were learned from. It is stored in the policy."""
 
 from itertools import pairwise
-from typing import Annotated, Self
+from typing import Annotated, Self, TypeAlias
 
-from pydantic import AwareDatetime, Field, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, model_validator
 
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.types import Document
 
+# Four quantiles of the scores' logits, by segment pattern.
+ScoreDistribution: TypeAlias = dict[
+    str, Annotated[tuple[float, ...], Field(min_length=4, max_length=4)]
+]
+
 
 class Calibration(Document):
-    """`logit P(fraud)`: a rising broken line in the score's logit, plus a segment's offset."""
+    """`logit P(fraud)`: piecewise linear and rising in the score's logit, plus an offset."""
 
     knots: tuple[float, ...] = Field(min_length=2)
     heights: tuple[float, ...] = Field(min_length=2)
-    offsets: dict[str, float] = Field({}, description="An unlisted value takes its band's")
+    offsets: dict[str, float] = Field(
+        {}, description="By segment; unlisted values take their band's"
+    )
 
     @model_validator(mode="after")
     def _line_rises(self) -> Self:
@@ -25,15 +32,15 @@ class Calibration(Document):
 
 
 class Basis(Document):
-    """The table that a person last approved, and what was believed about the scores then."""
+    """The thresholds that a person last approved, and the calibration and scores of that time."""
+
+    model_config = ConfigDict(validate_by_name=True, serialize_by_alias=True)
 
     costs: CostMatrix = Field(description="The costs that the thresholds and the anchor reflect")
     calibration: Calibration | None = None
-    profile: dict[str, Annotated[tuple[float, ...], Field(min_length=4, max_length=4)]] = Field(
-        {}, description="Quantiles of the logits that were calibrated, by segment pattern"
-    )
+    score_distribution: ScoreDistribution = Field({}, alias="profile", description="As calibrated")
     shifts: dict[str, float] = Field(
-        {}, description="How far each segment's logits lay from the profile at approval"
+        {}, description="How far each segment's logits lay from that distribution at approval"
     )
     anchor: dict[str, Annotated[float, Field(ge=0, le=1)] | None] | None = Field(
         None, description="The approved thresholds, once the worker has moved away from them"

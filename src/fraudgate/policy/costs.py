@@ -8,7 +8,6 @@ from typing import NamedTuple, TypeAlias
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.segments import EVERYTHING, full_name, patterns_matching
-from fraudgate.types import Floats
 
 Cost: TypeAlias = float | str
 CELLS = ("cost_fn", "cost_fp", "cost_tn", "cost_tp")
@@ -22,9 +21,6 @@ class LinearCost(NamedTuple):
 
     rate: float
     fee: float
-
-    def at(self, amount: float | Floats) -> float | Floats:
-        return self.rate * amount + self.fee
 
 
 class OutcomeCosts(NamedTuple):
@@ -65,8 +61,8 @@ def _checked(cells: Mapping[str, Cost]) -> dict[str, Cost]:
 class CostMatrix:
     """The cost of a missed fraud, a false alarm, a good payment allowed and a fraud stopped.
 
-    A cell is a number or a formula in the amount, such as `"amount + 15"`. `segments` replaces
-    cells for some segments: `{"travel": {"cost_fp": 20}}`. The most specific entry wins.
+    Each is a number or a formula in the amount, such as `"amount + 15"`. `segments` replaces
+    costs for some segments: `{"travel": {"cost_fp": 20}}`. The most specific entry wins.
     """
 
     cost_fn: Cost = 120.0

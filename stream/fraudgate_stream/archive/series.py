@@ -63,7 +63,7 @@ def by_segment(summary: Summary, days: int = 30) -> pl.DataFrame:
 def label_delays(summary: Summary) -> pl.DataFrame:
     """How many fraud reports came after each number of days."""
     delay = (pl.col("reported") - pl.col("day")).clip(lower_bound=0)
-    reports = summary.outcomes.reports.drop_nulls("reported")
+    reports = summary.outcomes.fraud_reports.drop_nulls("reported")
     return reports.group_by(days=delay).agg(reports=_COUNT.sum().cast(pl.Int64)).sort("days")
 
 

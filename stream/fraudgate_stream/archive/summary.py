@@ -91,7 +91,7 @@ class Summary:
         if self.clock is None:
             return self.outcomes
         is_recent = pl.col("day") >= self.day(days)
-        cells, reports = self.outcomes.cells, self.outcomes.reports
+        cells, reports = self.outcomes.cells, self.outcomes.fraud_reports
         # The hours stay whole, so that they still tell the same time.
         return Outcomes(cells.filter(is_recent), reports.filter(is_recent), self.outcomes.hours)
 
@@ -104,7 +104,7 @@ class _Stored(msgspec.Struct):
 
 def encode_summary(summary: Summary) -> bytes:
     tables = []
-    for table in (summary.outcomes.cells, summary.outcomes.reports, summary.outcomes.hours):
+    for table in (summary.outcomes.cells, summary.outcomes.fraud_reports, summary.outcomes.hours):
         table.write_parquet(content := io.BytesIO(), compression="lz4", statistics=False)
         tables.append(content.getvalue())
     body = msgspec.msgpack.encode(_Stored(summary.coverage, summary.counts, tables))

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 
 import polars as pl
 
-from fraudgate.optimise.exact import expected_cost
+from fraudgate.optimise.sweep import expected_cost
 from fraudgate.policy.decider import Decider
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import split_segment

@@ -95,7 +95,7 @@ def _with(outcomes: Outcomes, fresh: Outcomes, settings: RecalibrateSettings) ->
     today = int(in_days(merged.now)) if merged.now else 0
     return Outcomes(
         cells.filter(pl.col("day") >= today - settings.window_days),
-        merged.reports.filter(pl.col("day") >= today - settings.history_days),
+        merged.fraud_reports.filter(pl.col("day") >= today - settings.history_days),
         merged.hours,
     )
 

@@ -75,9 +75,11 @@ def test_flags_that_are_free_or_useless_go_on_everything_or_nothing():
     assert set(tuned(costs=CostMatrix(0, 5)).thresholds.values()) == {None}
 
 
-def test_the_table_beats_the_best_single_threshold_on_new_rows():
+def test_the_calibrated_policy_beats_the_best_single_threshold_on_new_rows():
     fresh = generated(history_days=0, days=DAYS, seed=5).rows
-    singles = (fresh.filter(pl.col("score") >= cut) for cut in np.linspace(0.05, 0.95, 19))
+    singles = (
+        fresh.filter(pl.col("score") >= threshold) for threshold in np.linspace(0.05, 0.95, 19)
+    )
     assert cost(fresh, flagged(tuned(), fresh)) < 0.9 * min(cost(fresh, each) for each in singles)
 
 
@@ -132,7 +134,7 @@ def test_a_weight_counts_as_that_many_rows():
     assert tuned(weights=weights).thresholds == pytest.approx(repeated, rel=1e-3)
 
 
-def test_thousands_of_values_make_a_bounded_table():
+def test_thousands_of_values_make_a_bounded_policy():
     policy = tuned(values=np.arange(len(ROWS)) % 5000)
     assert len(policy.segment_values) <= MAX_VALUES
 
@@ -176,7 +178,7 @@ def test_a_damaged_calibration_is_refused():
 
 
 @pytest.mark.parametrize("outliers", [2, 500])
-def test_scores_of_0_and_1_among_narrow_ones_leave_the_table_as_good(outliers):
+def test_scores_of_0_and_1_among_narrow_ones_leave_the_policy_as_good(outliers):
     narrow = ROWS.with_columns(score=0.45 + pl.col("score") / 10)
     extreme = narrow.head(outliers).with_columns(score=pl.int_range(pl.len()) % 2 * 1.0)
     clean, dirty = tuned(narrow), tuned(pl.concat([narrow, extreme]))
@@ -197,8 +199,8 @@ def test_a_stray_date_adds_nothing_to_a_daily_budget(method):
     assert 8 * DAYS < (~flagged(policy)["label"]).sum() <= 10 * DAYS
 
 
-def test_tune_gives_one_threshold_where_no_table_meets_the_limits():
-    # Small payments hold the surest fraud, but a table spends its few flags on large ones.
+def test_tune_gives_one_threshold_where_no_calibrated_policy_meets_the_limits():
+    # Small payments hold the surest fraud, but calibration spends its few flags on large ones.
     score = np.linspace(0.01, 0.99, 5000)
     label = np.random.default_rng(0).random(len(score)) < score**3
     amount = np.where((score < 0.7) & (np.arange(len(score)) % 2 == 0), 2000.0, 10.0)
@@ -207,3 +209,10 @@ def test_tune_gives_one_threshold_where_no_table_meets_the_limits():
         calibrated_policy(label, score, amount, blank, limits=limits)
     flags = score >= tune(Scored(label, score, amount), blank, limits).default
     assert 0 < flags.mean() <= 0.01 and label[flags].mean() >= 0.8
+
+
+def test_the_score_distribution_keeps_its_stored_key():
+    policy = tuned()
+    stored = policy.model_dump(mode="json")
+    assert stored["basis"]["profile"].keys() == policy.basis.score_distribution.keys() != set()
+    assert Policy.model_validate(stored) == policy
