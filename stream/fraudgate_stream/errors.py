@@ -8,6 +8,14 @@ class Unavailable(FraudgateError):
     """Kafka, Redis or the archive cannot be used now. The same call may work later."""
 
 
+class NoPolicy(FraudgateError):
+    def __init__(self) -> None:
+        super().__init__(
+            "no policy is published yet; run `fraudgate thresholds publish threshold.json`. "
+            '`fraudgate train` and `tune` write that file, or it may hold just {"threshold": 0.2}'
+        )
+
+
 class Conflict(FraudgateError):
     """Someone else changed the policy first. Nothing was changed by this call."""
 

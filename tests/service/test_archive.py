@@ -14,7 +14,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import Segmentation
-from fraudgate_stream.archive import counting, maintenance, series, summariser
+from fraudgate_stream.archive import maintenance, series, summariser
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.archive.summary import Counts
@@ -113,7 +113,7 @@ STEP = st.tuples(st.lists(DECISION, max_size=4), st.lists(LABEL, max_size=4), st
 def test_a_running_summary_equals_a_count_by_hand(steps):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setattr(summariser, "WORTH_STORING", 3)
-        patch.setattr(counting, "ROWS_AT_ONCE", 10)
+        patch.setattr(summariser, "ROWS_AT_ONCE", 10)
         patch.setattr(maintenance, "FILES_PER_MERGE", 2)
         archive = open_archive(folder)
         for decisions, labels, restarts in steps:
@@ -196,7 +196,7 @@ def test_the_summary_follows_the_policys_bands_and_window(archive):
 
 
 def test_rare_segment_values_are_pooled_unless_the_policy_names_them(archive, monkeypatch):
-    monkeypatch.setattr(counting, "MAX_VALUES", 2)
+    monkeypatch.setattr(summariser, "MAX_VALUES", 2)
     values = ["a/b"] * 4 + ["c"] * 3 + ["d", "e"]
     add(archive, [decision(n, segment=f"{value}/10-25") for n, value in enumerate(values)])
     archive.summary()

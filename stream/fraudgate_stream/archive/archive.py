@@ -7,7 +7,6 @@ from typing import NamedTuple
 import polars as pl
 
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.archive.counting import Tables
 from fraudgate_stream.archive.rows import (
     DECISIONS,
     LABELS,
@@ -18,7 +17,7 @@ from fraudgate_stream.archive.rows import (
 )
 from fraudgate_stream.archive.runs import RUNS, RecordedRun
 from fraudgate_stream.archive.storage import archive_errors, open_storage
-from fraudgate_stream.archive.summariser import Summariser
+from fraudgate_stream.archive.summariser import Summariser, Tables
 from fraudgate_stream.archive.summary import Layout, Summary
 from fraudgate_stream.archive.table import Table
 from fraudgate_stream.messages import Decision
@@ -41,6 +40,7 @@ class Archive:
         self.decisions = Table(storage, "decisions", DECISIONS, "time")
         self.labels = Table(storage, "labels", LABELS, "label_time")
         self.run_log = Table(storage, "runs", RUNS, "at")
+        self.tables = self.decisions, self.labels, self.run_log
         self.summariser = Summariser(storage, Tables(self.decisions, self.labels))
 
     def errors(self) -> AbstractContextManager[None]:
@@ -48,7 +48,7 @@ class Archive:
 
     def create(self) -> None:
         with self.errors():
-            for table in (self.decisions, self.labels, self.run_log):
+            for table in self.tables:
                 table.create()
 
     def add_decisions(self, decisions: pl.DataFrame, batch: uuid.UUID | None = None) -> None:

@@ -66,7 +66,8 @@ class ArchiveMaintenance:
     def _look_after(self, now: float) -> None:
         archive = self._archive
         compact(archive)
-        summarise(archive, self._layout)
+        with archive.errors():  # a recent stored summary leaves a new process little to count
+            archive.summariser.current(self._layout, any_layout=True)
         if now - self._expired_at >= EXPIRY_SECONDS:
             expire(archive, datetime.now(UTC))
             self._expired_at = now
@@ -77,7 +78,7 @@ class ArchiveMaintenance:
 
 def compact(archive: Archive) -> None:
     """Merge small files with others of their size, so that no row is rewritten often."""
-    for table in (archive.decisions, archive.labels, archive.run_log):
+    for table in archive.tables:
         with archive.errors(), suppress(CommitFailedError):
             while files := _due_for_merging(table.files()):
                 table.replace(files, table.scan(files).collect())
@@ -97,12 +98,6 @@ def _due_for_merging(files: list[File]) -> list[File]:
             break
         chosen.append(file)
     return chosen
-
-
-def summarise(archive: Archive, first_layout: Layout) -> None:
-    """Keep the stored summary close to the tables, so that a new process has little to count."""
-    with archive.errors():
-        archive.summariser.current(first_layout, any_layout=True)
 
 
 def expire(archive: Archive, now: datetime) -> None:
@@ -153,6 +148,6 @@ def vacuum(archive: Archive) -> None:
     with archive.errors():
         # An older summary might need the very files that are about to go.
         archive.summariser.current(Layout(), any_layout=True, store=True)
-    for table in (archive.decisions, archive.labels, archive.run_log):
+    for table in archive.tables:
         with archive.errors(), suppress(CommitFailedError):
             table.vacuum()

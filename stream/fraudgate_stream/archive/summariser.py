@@ -1,25 +1,57 @@
-"""The cheapest way to a current summary: from memory, from the stored one, or from nothing."""
+"""Bringing a summary up to date.
 
+Only ids in files that came or went can have changed. Their rows are counted as the summary saw
+them and as they are now, and the difference is added. One rule thus covers new rows, duplicates,
+late labels, compaction and retention. Work proceeds by ranges of keys, which bounds the memory.
+"""
+
+import math
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
+from typing import NamedTuple
 
-from fraudgate_stream.archive.counting import Tables, count_afresh, count_changes, has_all_its_days
+import numpy as np
+import polars as pl
+
+from fraudgate.learning.outcomes import CELL_KEYS, Outcomes, count_outcomes
+from fraudgate.policy.segments import ANY, split_segment
+from fraudgate_stream.archive.rows import one_per_id
 from fraudgate_stream.archive.storage import Storage, archive_errors
 from fraudgate_stream.archive.summary import (
+    Counts,
+    Coverage,
     Layout,
     Snapshot,
     Summary,
     decode_summary,
     encode_summary,
 )
+from fraudgate_stream.archive.table import File, Table
 from fraudgate_stream.errors import Unavailable
 
 STORED_SUMMARY = "summary.cache"
 WORTH_STORING = 50_000  # rows that the stored summary lacks
+ROWS_AT_ONCE = 1_000_000
+MAX_VALUES = 500  # of the segment field; any others are counted under `*`
+SPARE_DAYS = 3  # of cells, in case the clock steps back
+# Past this, adding an amount to a sum and taking it away again would not restore the sum.
+LARGEST_AMOUNT = 1e12
+
+
+class Tables(NamedTuple):
+    decisions: Table
+    labels: Table
+
+    def snapshot(self) -> Snapshot:
+        return Snapshot(frozenset(self.decisions.files()), frozenset(self.labels.files()))
 
 
 class Summariser:
+    """Starts from the summary in memory, the stored one or nothing, whichever is cheapest."""
+
     def __init__(self, storage: Storage, tables: Tables) -> None:
         self._storage = storage
         self._tables = tables
@@ -100,3 +132,134 @@ def _widen(wanted: Layout, existing: Layout) -> Layout:
 def _with_layout(summary: Summary, layout: Layout) -> Summary:
     values = summary.coverage.values | layout.named_values
     return replace(summary, coverage=replace(summary.coverage, layout=layout, values=values))
+
+
+def count_afresh(tables: Tables, snapshot: Snapshot, layout: Layout) -> Summary:
+    coverage = Coverage(layout, values=layout.named_values, rows_at_start=snapshot.rows)
+    summary = _advance(tables, Summary(coverage), snapshot, trim=True)
+    if not has_all_its_days(summary):  # the first range of keys misled the clock
+        coverage = replace(coverage, first_day=summary.day(layout.days + SPARE_DAYS))
+        summary = _advance(tables, Summary(coverage), snapshot, trim=False)
+    return summary
+
+
+def count_changes(tables: Tables, summary: Summary, snapshot: Snapshot) -> Summary:
+    coverage = summary.coverage
+    added = snapshot.differences(coverage.snapshot).rows
+    coverage = replace(coverage, rows_since=coverage.rows_since + added)
+    return _advance(tables, replace(summary, coverage=coverage), snapshot, trim=True)
+
+
+def has_all_its_days(summary: Summary) -> bool:
+    first, needed = summary.coverage.first_day, summary.day(summary.coverage.layout.days)
+    return first is None or (needed is not None and first <= needed)
+
+
+def _advance(tables: Tables, summary: Summary, now: Snapshot, trim: bool) -> Summary:
+    then = summary.coverage.snapshot
+    for selection in _selections(tables, then, now):
+        decisions = _then_and_now(tables.decisions, then.decisions, now.decisions, selection)
+        labels = _then_and_now(tables.labels, then.labels, now.labels, selection)
+        summary = _admit_values(summary, decisions[1])
+        old_counts, old = _count(summary, decisions[0], labels[0], weight=-1)
+        new_counts, new = _count(summary, decisions[1], labels[1], weight=1)
+        del decisions, labels
+        outcomes = _add(summary.outcomes, Outcomes.concat([old, new]))
+        summary = Summary(summary.coverage, summary.counts + new_counts - old_counts, outcomes)
+        summary = _drop_old_cells(summary, move_on=trim)
+    return replace(summary, coverage=replace(summary.coverage, snapshot=now))
+
+
+def _selections(tables: Tables, then: Snapshot, now: Snapshot) -> Iterator[pl.Expr]:
+    """Filters that between them select all rows of every id that may have changed."""
+    changed = then.differences(now)
+    if not changed.rows:
+        return
+    key = pl.col("key")
+    changed_keys = None
+    if then.rows:
+        scans = (table.scan(files) for table, files in zip(tables, changed, strict=True))
+        changed_keys = pl.concat(scan.select(key) for scan in scans).collect()["key"]
+    ranges = math.ceil(changed.rows / ROWS_AT_ONCE)
+    for low, high in pairwise(np.linspace(-(2**31), 2**31, ranges + 1, dtype=np.int64).tolist()):
+        in_range = key.is_between(low, high - 1)
+        if changed_keys is None:
+            yield in_range
+        else:
+            keys = changed_keys.filter(changed_keys.is_between(low, high - 1))
+            yield in_range & key.is_in(keys.implode())
+
+
+def _then_and_now(
+    table: Table, then: frozenset[File], now: frozenset[File], selection: pl.Expr
+) -> tuple[pl.DataFrame, pl.DataFrame]:
+    kept, gone, new = (
+        table.scan(files).filter(selection).collect()
+        for files in (then & now, then - now, now - then)
+    )
+    return pl.concat([kept, gone]), pl.concat([kept, new])
+
+
+def _admit_values(summary: Summary, decisions: pl.DataFrame) -> Summary:
+    """Count new segment values apart, commonest first, while there is room."""
+    coverage = summary.coverage
+    if coverage.pooled:
+        return summary
+    segments = decisions["segment"].drop_nulls().value_counts()
+    value = pl.col("segment").str.replace("/[^/]*$", "")
+    volumes = segments.group_by(value=value).agg(pl.sum("count"))
+    ranked = volumes.sort("count", "value", descending=[True, False])["value"]
+    new = ranked.filter(~ranked.is_in([*coverage.values, ANY, ""]))
+    room = max(0, MAX_VALUES - len(coverage.values - coverage.layout.named_values))
+    values = coverage.values | set(new.head(room))
+    return replace(summary, coverage=replace(coverage, values=values, pooled=len(new) > room))
+
+
+def _count(
+    summary: Summary, all_decisions: pl.DataFrame, all_labels: pl.DataFrame, weight: float
+) -> tuple[Counts, Outcomes]:
+    decisions, labels = one_per_id(all_decisions), one_per_id(all_labels)
+    apart = summary.coverage.values
+    segments = decisions["segment"].drop_nulls().unique().to_list()
+    values = {name: value for name in segments if (value := split_segment(name)[0]) in apart}
+    rows = decisions.select(
+        "id",
+        "time",
+        "model",
+        "enforced",
+        pl.col("amount").clip(upper_bound=LARGEST_AMOUNT),
+        score="fraud_probability",
+        value=pl.col("segment").replace_strict(values, default=None, return_dtype=pl.String),
+        blocked=pl.col("action") == "block",
+        weight=weight,
+    ).join(labels.drop("key").rename({"is_fraud": "label"}), on="id", how="left")
+    labelled = rows["label"].count()
+    counts = Counts(
+        decisions=rows.height,
+        duplicates=all_decisions.height - rows.height,
+        unscored=rows["score"].null_count(),
+        labelled=labelled,
+        frauds=int(rows["label"].sum()),
+        unmatched_labels=labels.height - labelled,
+    )
+    return counts, count_outcomes(rows.drop("id"), summary.segmentation)
+
+
+def _add(total: Outcomes, changes: Outcomes) -> Outcomes:
+    # Grouping is the costly step, so it is spared the cells that cannot be affected.
+    changed = changes.cells.select(CELL_KEYS).hash_rows()
+    affected = total.cells.select(CELL_KEYS).hash_rows().is_in(changed.implode())
+    merged = Outcomes.concat([replace(total, cells=total.cells.filter(affected)), changes]).merged()
+    return replace(merged, cells=pl.concat([total.cells.filter(~affected), merged.cells]))
+
+
+def _drop_old_cells(summary: Summary, move_on: bool) -> Summary:
+    coverage = summary.coverage
+    first, due = coverage.first_day, summary.day(coverage.layout.days + SPARE_DAYS)
+    if move_on and due is not None and (first is None or due > first):
+        first = due
+    if first is None:
+        return summary
+    cells = summary.outcomes.cells.filter(pl.col("day") >= first)
+    outcomes = replace(summary.outcomes, cells=cells)
+    return Summary(replace(coverage, first_day=first), summary.counts, outcomes)

@@ -48,7 +48,10 @@ def author_or_user(author: str | None) -> str:
 
 
 def editor(
-    config: Path | None, author: str | None, based_on: int | None, dry_run: bool = False
+    config: Path | None,
+    author: str | None = None,
+    based_on: int | None = None,
+    dry_run: bool = False,
 ) -> "Thresholds":
     from fraudgate_stream.operations.thresholds import Thresholds
 

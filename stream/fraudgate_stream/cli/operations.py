@@ -22,8 +22,9 @@ from fraudgate_stream.cli.common import (
 )
 
 if TYPE_CHECKING:
-    from fraudgate_stream.operations.editor import Editor
-    from fraudgate_stream.operations.proposals import Proposals
+    from fraudgate_stream.archive.archive import Archive
+    from fraudgate_stream.policy_store.policies import PolicyStore
+    from fraudgate_stream.settings import Settings
 
 app = typer.Typer()
 model = typer.Typer(help="Swap the model.", no_args_is_help=True)
@@ -39,6 +40,14 @@ app.add_typer(dead_letters, name="dead-letters")
 app.add_typer(tokens, name="tokens")
 
 IdArgument = Annotated[str, typer.Argument(help="As `proposals show` gives it.")]
+
+
+def _open(config: Path | None) -> tuple["Settings", "PolicyStore", "Archive"]:
+    from fraudgate_stream.archive.archive import Archive
+    from fraudgate_stream.policy_store.policies import PolicyStore
+
+    settings = settings_from(config)
+    return settings, PolicyStore(settings), Archive(settings.archive)
 
 
 @model.command()
@@ -60,26 +69,19 @@ def publish(
 @app.command()
 def explain(id: str, config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show one transaction's decision, and why it was made."""
-    from fraudgate_stream.archive.archive import Archive
     from fraudgate_stream.cli.printing import print_explanation
     from fraudgate_stream.operations.explain import explain
-    from fraudgate_stream.policy_store.policies import PolicyStore
 
-    settings = settings_from(config)
-    explanation = explain(settings, PolicyStore(settings), Archive(settings.archive), id)
-    (print_json if as_json else print_explanation)(explanation)
+    (print_json if as_json else print_explanation)(explain(*_open(config), id))
 
 
 @app.command()
 def status(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show the health of the whole system. Exits with 1 when something needs attention."""
-    from fraudgate_stream.archive.archive import Archive
     from fraudgate_stream.cli.printing import print_status
     from fraudgate_stream.operations.status import system_status
-    from fraudgate_stream.policy_store.policies import PolicyStore
 
-    settings = settings_from(config)
-    status = system_status(settings, PolicyStore(settings), Archive(settings.archive))
+    status = system_status(*_open(config))
     (print_json if as_json else print_status)(status)
     raise typer.Exit(0 if status.ok else 1)
 
@@ -95,21 +97,13 @@ def console(
     serve_console(settings_from(config), port)
 
 
-def _proposals(operator: "Editor") -> "Proposals":
-    from fraudgate_stream.archive.archive import Archive
-    from fraudgate_stream.operations.proposals import Proposals
-
-    return Proposals(operator.settings, operator.store, Archive(operator.settings.archive))
-
-
 @proposals.command()
 def show(config: ConfigOption = None, as_json: JsonOption = False) -> None:
     """Show the proposal that waits for an answer, with its evidence."""
     from fraudgate_stream.cli.printing import print_difference, print_run
-    from fraudgate_stream.operations.proposals import SHORT_ID
+    from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
 
-    onlooker = editor(config, None, None, dry_run=True)
-    queue = _proposals(onlooker)
+    queue = Proposals(*_open(config))
     run = queue.waiting()
     if as_json:
         print_json(run)
@@ -117,7 +111,7 @@ def show(config: ConfigOption = None, as_json: JsonOption = False) -> None:
         print("No proposal waits for an answer.")
     else:
         print_run(run)
-        print_difference(queue.accept(onlooker, run.id).difference)
+        print_difference(queue.accept(editor(config, dry_run=True), run.id).difference)
         print(f"Answer with `fraudgate proposals accept {run.id[:SHORT_ID]}`, or `reject`.")
 
 
@@ -130,8 +124,9 @@ def accept(
     as_json: JsonOption = False,
 ) -> None:
     """Publish a proposal's thresholds. Overrides stay."""
-    operator = editor(config, author, None)
-    show_change(_proposals(operator).accept(operator, id, reason), as_json)
+    from fraudgate_stream.operations.proposals import Proposals
+
+    show_change(Proposals(*_open(config)).accept(editor(config, author), id, reason), as_json)
 
 
 @proposals.command()
@@ -143,8 +138,9 @@ def reject(
     as_json: JsonOption = False,
 ) -> None:
     """Close a proposal without publishing it."""
-    operator = editor(config, author, None)
-    _proposals(operator).reject(id, operator.author, reason)
+    from fraudgate_stream.operations.proposals import Proposals
+
+    Proposals(*_open(config)).reject(id, author_or_user(author), reason)
     print_json({"rejected": id}) if as_json else print("Rejected. The policy stays as it is.")
 
 

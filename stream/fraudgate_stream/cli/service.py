@@ -1,5 +1,6 @@
 """Commands that set up the service and run its processes."""
 
+import os
 from pathlib import Path
 from typing import Annotated, NoReturn
 
@@ -108,6 +109,4 @@ def recalibrate(
 
 def _exit_now() -> NoReturn:
     """Skip the interpreter's teardown, which is unsafe while a thread is inside polars."""
-    import os
-
     os._exit(0)

@@ -53,11 +53,8 @@ def show(
 ) -> None:
     """Show the policy."""
     from fraudgate_stream.cli.printing import print_policy
-    from fraudgate_stream.operations.editor import existing, live_policy
 
-    store = _store(config)
-    policy = existing(live_policy(store)) if version is None else store.get(version)
-    (print_json if as_json else print_policy)(policy)
+    (print_json if as_json else print_policy)(_store(config).require(version))
 
 
 # So that a negative value is refused as a value, not as an option.
@@ -126,7 +123,7 @@ def preview(
     from fraudgate_stream.operations.analysis import Analysis
 
     mode: Any = either(at_most=at_most, exact=exact)
-    thresholds = editor(config, None, None, dry_run=True)
+    thresholds = editor(config, dry_run=True)
     if rollback is not None:
         change = thresholds.rollback(rollback)
     elif target and value:
@@ -190,7 +187,7 @@ def resume(
     as_json: JsonOption = False,
 ) -> None:
     """Let the worker publish again after a rollback."""
-    show_change(editor(config, author, None).resume(reason), as_json)
+    show_change(editor(config, author).resume(reason), as_json)
 
 
 @app.command()
@@ -209,7 +206,6 @@ def costs(
 ) -> None:
     """Change the costs that the worker minimises. With no cost given, show them."""
     from fraudgate_stream.cli.printing import print_costs
-    from fraudgate_stream.operations.editor import existing, live_policy
 
     given = {"cost_fn": cost_fn, "cost_fp": cost_fp, "cost_tn": cost_tn, "cost_tp": cost_tp}
     cells = {name: cost for name, cost in given.items() if cost is not None}
@@ -217,7 +213,7 @@ def costs(
     if either(clear=clear, costs=bool(cells)):
         show_change(thresholds.costs(cells, segment, reason), as_json)
     else:
-        (print_json if as_json else print_costs)(existing(live_policy(thresholds.store)).costs)
+        (print_json if as_json else print_costs)(thresholds.store.require().costs)
 
 
 @app.command()

@@ -13,9 +13,8 @@ from prometheus_client import Counter
 from starlette.exceptions import HTTPException
 
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate_stream.console.context import BEARER, Installation
 from fraudgate_stream.console.guard import Guard, refusal
-from fraudgate_stream.console.routes import policy_router, system_router
+from fraudgate_stream.console.routes import BEARER, Installation, policy_router, system_router
 from fraudgate_stream.errors import Conflict, NeedsRestore, Unavailable
 from fraudgate_stream.operations.explain import NotFound
 

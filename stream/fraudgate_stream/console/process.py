@@ -9,7 +9,7 @@ import uvicorn
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.console.app import create_app
-from fraudgate_stream.console.context import Installation
+from fraudgate_stream.console.routes import Installation
 from fraudgate_stream.operations.tokens import console_url
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.heartbeat import Heartbeat

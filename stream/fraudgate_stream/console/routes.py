@@ -1,44 +1,76 @@
-"""The routes under `/api`."""
+"""The routes under `/api`, and the installation that they work on."""
 
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeAlias
 
 import msgspec
-from fastapi import APIRouter, Body, Query
+from fastapi import APIRouter, Body, Depends, Query, Request
+from fastapi.security import HTTPBearer
 
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.console.changes import ChangeRequest, carry_out
-from fraudgate_stream.console.context import Caller, System
-from fraudgate_stream.console.monitor import Pulse
+from fraudgate_stream.console.monitor import Monitor, Pulse
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations import history
-from fraudgate_stream.operations.analysis import Activity, Preview, SegmentDetail, Trends
+from fraudgate_stream.operations.analysis import Activity, Analysis, Preview, SegmentDetail, Trends
 from fraudgate_stream.operations.dead_letters import DeadLetterQueue, Letters, Resent
 from fraudgate_stream.operations.difference import Difference
 from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.explain import Explanation, explain
 from fraudgate_stream.operations.history import ThresholdsInForce, thresholds_in_force
-from fraudgate_stream.operations.proposals import WITHOUT_POLICIES
-from fraudgate_stream.operations.status import Status
+from fraudgate_stream.operations.proposals import WITHOUT_POLICIES, Proposals
+from fraudgate_stream.operations.status import Status, system_status
 from fraudgate_stream.operations.thresholds import Thresholds
-from fraudgate_stream.operations.tokens import Holder, Role
+from fraudgate_stream.operations.tokens import Holder, Role, Tokens
+from fraudgate_stream.policy_store.policies import PolicyStore
+from fraudgate_stream.settings import Settings
 
+# The guard checks tokens. This only puts the scheme into the OpenAPI document.
+BEARER = Depends(HTTPBearer(auto_error=False))
 policy_router = APIRouter(tags=["policy"])
 ChangeBody: TypeAlias = Annotated[ChangeRequest, Body(discriminator="kind")]
 system_router = APIRouter(tags=["system"])
 Limit: TypeAlias = Annotated[int, Query(ge=1, le=500)]
 
 
+class Installation:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = PolicyStore(settings)
+        self.tokens = Tokens(settings)
+        self.analysis = Analysis(settings)
+        self.archive = self.analysis.archive
+        self.proposals = Proposals(settings, self.store, self.archive)
+        self.monitor = Monitor(self.status, settings.telemetry.stall_seconds)
+
+    def status(self) -> Status:
+        return system_status(self.settings, self.store, self.archive)
+
+
+async def _installation(request: Request) -> Installation:
+    installation: Installation = request.app.state.installation
+    return installation
+
+
+async def _caller(request: Request) -> Holder:
+    holder: Holder = request.user
+    return holder
+
+
+System: TypeAlias = Annotated[Installation, Depends(_installation)]
+Caller: TypeAlias = Annotated[Holder, Depends(_caller)]
+
+
 @policy_router.get("/policy")
 def show_policy(system: System, version: int | None = None) -> Policy:
     """The policy in force, or an earlier version."""
-    return system.policy() if version is None else system.store.get(version)
+    return system.store.require(version)
 
 
 @policy_router.get("/thresholds")
 def show_thresholds(system: System) -> ThresholdsInForce:
     """The threshold that each segment has now, with the overrides applied."""
-    return thresholds_in_force(system.policy(), datetime.now(UTC))
+    return thresholds_in_force(system.store.require(), datetime.now(UTC))
 
 
 @policy_router.post("/preview")
@@ -114,19 +146,19 @@ def show_pulse(system: System) -> Pulse:
 @system_router.get("/trends")
 def show_trends(system: System) -> Trends:
     """Flag rate and realised cost by day, and how late fraud reports come."""
-    return system.analysis.trends(system.policy())
+    return system.analysis.trends(system.store.require())
 
 
 @system_router.get("/segments")
 def list_segments(system: System) -> list[Activity]:
     """Each segment's volume, flag rate and score drift."""
-    return system.analysis.activity(system.policy())
+    return system.analysis.activity(system.store.require())
 
 
 @system_router.get("/segments/detail")
 def show_segment(system: System, segment: str) -> SegmentDetail:
     """The cost curve and daily figures of a segment, or of a pattern such as `travel/*`."""
-    return system.analysis.detail(system.policy(), segment)
+    return system.analysis.detail(system.store.require(), segment)
 
 
 @system_router.get("/decisions")

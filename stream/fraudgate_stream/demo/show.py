@@ -30,7 +30,6 @@ from fraudgate_stream.demo.traffic import train_and_publish
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.operations.tokens import WORKER_NAME, Tokens, sign_in_link
 from fraudgate_stream.policy_store.policies import PolicyStore
-from fraudgate_stream.redis_client import connect_redis
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import ProcessRegistry, Role
 
@@ -68,9 +67,7 @@ class Show:
         self._script = script
         self._narrator = say
         self._store = PolicyStore(services.settings)
-        self._registry = ProcessRegistry(
-            connect_redis(services.settings.redis), services.settings.redis
-        )
+        self._registry = ProcessRegistry(self._store.client, services.settings.redis)
         self._operator = Thresholds(services.settings, "demo")
         self._versions = {first.version: first}
         self._board = Scoreboard(first)

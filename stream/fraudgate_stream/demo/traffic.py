@@ -12,7 +12,6 @@ from fraudgate_stream.demo import payments
 from fraudgate_stream.demo.feed import open_feed
 from fraudgate_stream.demo.script import HISTORY_DAYS, START
 from fraudgate_stream.kafka.reading import latest_decisions
-from fraudgate_stream.operations.editor import live_policy
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
@@ -34,7 +33,7 @@ def _prepare(settings: Settings) -> datetime:
     """Publish a model unless there is one, and find the day to go on from."""
     if settings.fields != payments.FIELDS:
         raise FraudgateError('generated payments need [fields] segment = "category", and no other')
-    if live_policy(PolicyStore(settings)) is None:
+    if PolicyStore(settings).in_force() is None:
         train_and_publish(payments.generated(START, HISTORY_DAYS), settings)
     elif PolicyStore(settings).get(1).author != "demo":
         raise FraudgateError(

@@ -3,10 +3,9 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from aiokafka import TopicPartition
+from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from fraudgate_stream.kafka.clients import connected
-from fraudgate_stream.kafka.reading import new_reader, partitions_of, run_blocking, within_deadline
+from fraudgate_stream.kafka.reading import partitions_of, with_reader
 from fraudgate_stream.settings import KafkaSettings
 
 
@@ -37,20 +36,18 @@ def group_positions(
 ) -> dict[TopicPartition, Position]:
     """Where the "screen" or "collect" group stands. This blocks."""
 
-    async def read() -> dict[TopicPartition, Position]:
-        # With no subscription the reader can ask for the group's offsets, and never joins it.
-        reader = new_reader(kafka, group_id=kafka.group(role))
-        async with within_deadline(), connected(reader):
-            partitions = [each for topic in topics for each in await partitions_of(reader, topic)]
-            commits = [await reader.committed(partition) for partition in partitions]
-            starts = await reader.beginning_offsets(partitions)
-            ends = await reader.end_offsets(partitions)
+    async def read(reader: AIOKafkaConsumer) -> dict[TopicPartition, Position]:
+        partitions = [each for topic in topics for each in await partitions_of(reader, topic)]
+        commits = [await reader.committed(partition) for partition in partitions]
+        starts = await reader.beginning_offsets(partitions)
+        ends = await reader.end_offsets(partitions)
         return {
             partition: Position(commit, starts[partition], ends[partition])
             for partition, commit in zip(partitions, commits, strict=True)
         }
 
-    return run_blocking(read())
+    # With no subscription the reader can ask for the group's offsets, and never joins it.
+    return with_reader(kafka, read, group_id=kafka.group(role))
 
 
 def group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:

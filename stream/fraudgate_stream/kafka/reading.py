@@ -1,7 +1,7 @@
 """Reading a range of offsets, outside any consumer group."""
 
 import asyncio
-from collections.abc import AsyncIterator, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
@@ -17,7 +17,6 @@ from fraudgate_stream.settings import KafkaSettings, Settings
 
 Result = TypeVar("Result")
 DEADLINE_SECONDS = 30
-_decode = msgspec.json.Decoder(Decision).decode
 
 
 def run_blocking(job: Coroutine[Any, Any, Result]) -> Result:
@@ -82,24 +81,27 @@ async def read_range(
     reader.pause(partition)
 
 
-def last_records(kafka: KafkaSettings, topic: str, count: int) -> list[ConsumerRecord]:
-    """Up to `count` records from the end of each partition. This blocks."""
+def with_reader(
+    kafka: KafkaSettings, job: Callable[[AIOKafkaConsumer], Awaitable[Result]], **options: Any
+) -> Result:
+    """Connect a reader for one job. This blocks, so async code calls it in a thread."""
 
-    async def read() -> list[ConsumerRecord]:
-        async with within_deadline(), connected(new_reader(kafka)) as reader:
-            return [
-                record
-                for partition, (start, end) in (await extents(reader, topic)).items()
-                async for record in read_range(reader, partition, max(start, end - count), end)
-            ]
+    async def run() -> Result:
+        async with within_deadline(), connected(new_reader(kafka, **options)) as reader:
+            return await job(reader)
 
-    return run_blocking(read())
+    return run_blocking(run())
 
 
 def latest_decisions(settings: Settings, limit: int) -> list[Decision]:
-    """Newest first."""
-    decisions = []
-    for record in last_records(settings.kafka, settings.topics.decisions, limit):
-        with suppress(msgspec.DecodeError):  # the collector reports those
-            decisions.append(_decode(record.value or b""))
-    return sorted(decisions, key=lambda decision: decision.decided_at)[::-1][:limit]
+    """Newest first. They come from Kafka, so this works while the archive is down."""
+
+    async def read(reader: AIOKafkaConsumer) -> list[Decision]:
+        decisions = []
+        for partition, (start, end) in (await extents(reader, settings.topics.decisions)).items():
+            async for record in read_range(reader, partition, max(start, end - limit), end):
+                with suppress(msgspec.DecodeError):  # the collector makes dead letters of those
+                    decisions.append(msgspec.json.decode(record.value or b"", type=Decision))
+        return decisions
+
+    return sorted(with_reader(settings.kafka, read), key=lambda d: d.decided_at)[::-1][:limit]

@@ -14,7 +14,7 @@ from fraudgate.policy.policy import Policy
 from fraudgate_stream.errors import Conflict, Unavailable
 from fraudgate_stream.operations.difference import Difference, difference
 from fraudgate_stream.operations.swap import loaded_everywhere
-from fraudgate_stream.policy_store.policies import PolicyStore, as_stored
+from fraudgate_stream.policy_store.policies import PolicyStore, as_stored, existing
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import ProcessRegistry
 
@@ -48,14 +48,6 @@ def adoptions(registry: ProcessRegistry, version: int) -> list[Adoption]:
         time.sleep(0.01)
 
 
-class NoPolicy(FraudgateError):
-    def __init__(self) -> None:
-        super().__init__(
-            "no policy is published yet; run `fraudgate thresholds publish threshold.json`. "
-            '`fraudgate train` and `tune` write that file, or it may hold just {"threshold": 0.2}'
-        )
-
-
 class Change(BaseModel):
     version: int | None = Field(description="The new version; null in a preview")
     based_on: int
@@ -64,17 +56,6 @@ class Change(BaseModel):
     screeners: list[Adoption] = []
     before: Policy | None = Field(exclude=True)
     after: Policy = Field(exclude=True)
-
-
-def existing(policy: Policy | None) -> Policy:
-    if policy is None:
-        raise NoPolicy
-    return policy
-
-
-def live_policy(store: PolicyStore) -> Policy | None:
-    # Only the journal can tell a new installation from a wiped Redis.
-    return store.current() or store.verified()
 
 
 class Editor:
@@ -108,8 +89,12 @@ class Editor:
                     raise self._explained(conflict) from None
                 time.sleep(random.uniform(0, 0.05))
 
+    def amend(self, edit: Callable[[Policy, datetime], Policy], reason: str) -> Change:
+        """Like `apply`, for an edit that needs a published policy to start from."""
+        return self.apply(lambda live, now: edit(existing(live), now), reason)
+
     def _attempt(self, edit: Edit, reason: str, based_on: int | None) -> Change:
-        live, now = live_policy(self.store), datetime.now(UTC)
+        live, now = self.store.in_force(), datetime.now(UTC)
         version = live.version if live else 0
         if based_on not in (None, version):
             raise Conflict(based_on or 0, existing(self.store.verified()))

@@ -8,7 +8,6 @@ from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.policy import Override, Policy, Threshold, infinity_as_none
 from fraudgate.policy.segments import ANY, join_segment
 from fraudgate_stream.operations.difference import Amendment, Difference, difference
-from fraudgate_stream.operations.editor import existing, live_policy
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.policy_store.policies import PolicyStore
 
@@ -55,7 +54,7 @@ def history(store: PolicyStore, limit: int = 20, before: int | None = None) -> l
 
 def diff(store: PolicyStore, old: int | None = None, new: int | None = None) -> Difference:
     """From `old` to `new`, when `new` was made. They default to the last change."""
-    after = existing(live_policy(store)) if new is None else store.get(new)
+    after = store.require(new)
     before = store.get(old) if old else next(iter(store.history(1, after.version)), None)
     return difference(before, after, after.created_at or datetime.now(UTC))
 

@@ -7,7 +7,7 @@ from fraudgate.learning.run import accept_proposal
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
-from fraudgate_stream.operations.editor import Change, Editor, existing, live_policy
+from fraudgate_stream.operations.editor import Change, Editor
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.redis_client import redis_errors
 from fraudgate_stream.settings import Settings
@@ -27,25 +27,25 @@ class Proposals:
     def waiting(self) -> RecordedRun | None:
         """The newest run, if its proposal is unanswered and still applies."""
         run = self._archive.latest_proposal()
-        if run is None or self._why_closed(run, existing(live_policy(self._store))):
+        if run is None or self._why_closed(run, self._store.require()):
             return None
         return run
 
     def accept(self, editor: Editor, id: str, reason: str = "") -> Change:
         run = self._find(id)
 
-        def edit(live: Policy | None, _: datetime) -> Policy:
-            self._require_open(run, existing(live))
+        def edit(live: Policy, _: datetime) -> Policy:
+            self._require_open(run, live)
             assert run.proposal
-            return accept_proposal(existing(live), run.proposal.policy)
+            return accept_proposal(live, run.proposal.policy)
 
         accepted = f"Accept proposal {run.id[:SHORT_ID]}"
-        return editor.apply(edit, f"{accepted}: {reason}" if reason else accepted)
+        return editor.amend(edit, f"{accepted}: {reason}" if reason else accepted)
 
     def reject(self, id: str, author: str, reason: str = "") -> None:
         """Close a proposal. The worker's next run may well make a similar one."""
         run = self._find(id)
-        self._require_open(run, existing(live_policy(self._store)))
+        self._require_open(run, self._store.require())
         verdict = f"{author} rejected it" + (f" ({reason})" if reason else "")
         with redis_errors():
             self._store.client.set(self._rejection_key(run), verdict, ex=REJECTION_SECONDS)

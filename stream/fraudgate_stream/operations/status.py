@@ -11,11 +11,10 @@ from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import NeedsRestore
 from fraudgate_stream.kafka.lag import Lag, group_lag
-from fraudgate_stream.operations.editor import existing
 from fraudgate_stream.operations.history import Headline
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
-from fraudgate_stream.policy_store.policies import PolicyStore
+from fraudgate_stream.policy_store.policies import PolicyStore, existing
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import Process, ProcessRegistry, Role
 

@@ -15,7 +15,7 @@ from fraudgate.policy.policy import Override, Policy
 from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, split_segment
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations import overrides
-from fraudgate_stream.operations.editor import Change, Editor, existing, live_policy
+from fraudgate_stream.operations.editor import Change, Editor
 from fraudgate_stream.operations.swap import check_model, stored_model
 from fraudgate_stream.settings import Settings
 
@@ -37,7 +37,7 @@ class Thresholds(Editor):
         """Override a segment. `new` vouches for a value that looks like a slip for another."""
         if threshold is not None and not 0 <= threshold <= 1:
             raise FraudgateError(f"a threshold lies between 0 and 1, and {threshold} does not")
-        policy = existing(live_policy(self.store))
+        policy = self.store.require()
         name = policy.segmentation.parse(segment)
         is_known = self._check_value(name, policy, new)
         override = Override(
@@ -48,9 +48,8 @@ class Thresholds(Editor):
             reason=reason.strip(),
         )
         one_way = mode is None and not self.dry_run
-        change = self.apply(
-            lambda live, now: overrides.with_override(existing(live), name, override, now, one_way),
-            reason,
+        change = self.amend(
+            lambda live, now: overrides.with_override(live, name, override, now, one_way), reason
         )
         if not is_known:
             change.notes.append(f"Neither the policy nor the latest traffic has {name!r}.")
@@ -74,21 +73,20 @@ class Thresholds(Editor):
         return value in seen
 
     def clear(self, segment: str, reason: str = "") -> Change:
-        def edit(live: Policy | None, now: datetime) -> Policy:
-            name = existing(live).segmentation.parse(segment)
-            return overrides.without_override(existing(live), name, now)
+        def edit(live: Policy, now: datetime) -> Policy:
+            return overrides.without_override(live, live.segmentation.parse(segment), now)
 
-        return self.apply(edit, reason or f"Clear the override of {segment}")
+        return self.amend(edit, reason or f"Clear the override of {segment}")
 
     def unbound(self) -> Policy:
-        return _unbound_policy(self.settings, live_policy(self.store))
+        return _unbound_policy(self.settings, self.store.in_force())
 
     def read_file(self, file: Path) -> Policy:
         return read_policy(file, self.unbound())
 
     def publish(self, table: Policy, reason: str = "") -> Change:
         """Replace the learned thresholds. Overrides, costs and a pause stay as they are."""
-        model = _model_in_use(table, self.settings, live := live_policy(self.store))
+        model = _model_in_use(table, self.settings, live := self.store.in_force())
         # Thresholds for this model must not land on one that was swapped in meanwhile.
         return self._publish(table.replace(model=model), reason or "Publish thresholds", None, live)
 
@@ -101,7 +99,7 @@ class Thresholds(Editor):
                 "a swap needs a [model] path, and thresholds that name their model"
             )
         find_model(self.settings.model.path, table.model)
-        live = live_policy(self.store)
+        live = self.store.in_force()
         if live is None and not self.dry_run:
             check_model(self.settings, table.model)  # screeners load nothing before a policy
         return self._publish(table, reason or f"Switch to model {table.model}", choice, live)
@@ -143,7 +141,7 @@ class Thresholds(Editor):
 
     def rollback(self, version: int | None = None, reason: str = "") -> Change:
         """Publish an earlier version again, by default the one before, and pause the worker."""
-        live = existing(live_policy(self.store))
+        live = self.store.require()
         if version is None and live.version == 1:
             raise FraudgateError("version 1 is the first, so there is none to go back to")
         target = self.store.get(live.version - 1 if version is None else version)
@@ -161,24 +159,22 @@ class Thresholds(Editor):
         return change
 
     def resume(self, reason: str = "") -> Change:
-        def edit(live: Policy | None, _: datetime) -> Policy:
-            if not existing(live).paused:
+        def edit(live: Policy, _: datetime) -> Policy:
+            if not live.paused:
                 raise FraudgateError("the worker is not paused")
-            return existing(live).replace(paused=False)
+            return live.replace(paused=False)
 
-        return self.apply(edit, reason or "Let the worker publish again")
+        return self.amend(edit, reason or "Let the worker publish again")
 
     def costs(self, cells: Mapping[str, Cost], segment: str | None, reason: str = "") -> Change:
         """Change some costs, everywhere or in one segment. No cells removes a segment's own."""
-
         if not (cells or segment):
             raise FraudgateError("name a cost to change, or a segment whose own costs to clear")
         # A number is kept as one, however it was typed.
         formulas = {cell: parse_cost(cell, cost) for cell, cost in cells.items()}
         cells = {cell: cells[cell] if t.rate else t.fee for cell, t in formulas.items()}
 
-        def edit(live: Policy | None, _: datetime) -> Policy:
-            policy = existing(live)
+        def edit(policy: Policy, _: datetime) -> Policy:
             name = policy.segmentation.parse(segment or EVERYTHING)
             if name == EVERYTHING:
                 return with_costs(policy, CostMatrix(**{**asdict(policy.costs), **cells}))
@@ -189,7 +185,7 @@ class Thresholds(Editor):
                 segments[name] = {**own, **cells}
             return with_costs(policy, replace(policy.costs, segments=segments))
 
-        change = self.apply(edit, reason or "Change the costs")
+        change = self.amend(edit, reason or "Change the costs")
         change.notes.append("Thresholds follow the new costs at the worker's next run.")
         return change
 

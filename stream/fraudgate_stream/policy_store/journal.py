@@ -5,6 +5,7 @@ winner that it was based on, so a reader can start anywhere and never needs the 
 """
 
 from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -15,14 +16,8 @@ from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.policy.file import MAX_FILE_BYTES
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.kafka.clients import connected, new_producer
-from fraudgate_stream.kafka.reading import (
-    extents,
-    new_reader,
-    read_range,
-    run_blocking,
-    within_deadline,
-)
-from fraudgate_stream.settings import Settings
+from fraudgate_stream.kafka.reading import extents, read_range, with_reader
+from fraudgate_stream.settings import KafkaSettings, Settings
 
 Result = TypeVar("Result")
 FETCH_BYTES = 64 * 1024  # a larger record still arrives, alone
@@ -43,17 +38,15 @@ class Entry(NamedTuple):
             ) from None
 
 
+@dataclass
 class Journal:
     """The topic as it stood when opened."""
 
-    def __init__(self, settings: Settings, reader: AIOKafkaConsumer) -> None:
-        self._kafka = settings.kafka
-        self._reader = reader
-        self._partition = TopicPartition(settings.topics.policies, 0)
-
-    async def open(self) -> None:
-        partitions = await extents(self._reader, self._partition.topic)
-        self._start, self._end = partitions[self._partition]
+    _kafka: KafkaSettings
+    _reader: AIOKafkaConsumer
+    _partition: TopicPartition
+    _start: int
+    _end: int
 
     async def head(self, end: int | None = None) -> Entry | None:
         """The newest winner below an offset."""
@@ -132,14 +125,12 @@ def _winners(entries: list[Entry]) -> list[Entry]:
 def with_journal(settings: Settings, use: Callable[[Journal], Awaitable[Result]]) -> Result:
     """Open the journal for one job. This blocks, so async code calls it in a thread."""
 
-    async def run() -> Result:
-        reader = new_reader(settings.kafka, max_partition_fetch_bytes=FETCH_BYTES)
-        async with within_deadline(), connected(reader):
-            journal = Journal(settings, reader)
-            await journal.open()
-            return await use(journal)
+    async def run(reader: AIOKafkaConsumer) -> Result:
+        partition = TopicPartition(settings.topics.policies, 0)
+        start, end = (await extents(reader, partition.topic))[partition]
+        return await use(Journal(settings.kafka, reader, partition, start, end))
 
-    return run_blocking(run())
+    return with_reader(settings.kafka, run, max_partition_fetch_bytes=FETCH_BYTES)
 
 
 def latest_journalled(settings: Settings) -> Policy | None:

@@ -8,7 +8,7 @@ from pydantic_core import PydanticSerializationError
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.errors import Conflict, CorruptPolicy, NeedsRestore, Unavailable
+from fraudgate_stream.errors import Conflict, CorruptPolicy, NeedsRestore, NoPolicy, Unavailable
 from fraudgate_stream.policy_store.journal import Entry, Journal, with_journal
 from fraudgate_stream.policy_store.live import LiveState
 from fraudgate_stream.settings import Settings
@@ -20,6 +20,12 @@ def as_stored(policy: Policy) -> Policy:
         return Policy.model_validate_json(policy.model_dump_json())
     except (PydanticSerializationError, ValidationError):
         raise FraudgateError("the policy holds text that is not valid Unicode") from None
+
+
+def existing(policy: Policy | None) -> Policy:
+    if policy is None:
+        raise NoPolicy
+    return policy
 
 
 class PolicyStore(LiveState):
@@ -85,6 +91,14 @@ class PolicyStore(LiveState):
         elif live != journalled:
             raise CorruptPolicy(f"version {live.version} in Redis differs from the journal")
         return journalled
+
+    def in_force(self) -> Policy | None:
+        """Like `current`, but an empty Redis is checked against the journal: it may be wiped."""
+        return self.current() or self.verified()
+
+    def require(self, version: int | None = None) -> Policy:
+        """That version, or else the one in force."""
+        return existing(self.in_force()) if version is None else self.get(version)
 
     def verified(self) -> Policy | None:
         """Like `current`, but raises `NeedsRestore` unless the journal bears it out."""

@@ -1,5 +1,7 @@
-"""What every long-running process does to be seen: logs, endpoints and a heartbeat."""
+"""How a long-running process is monitored: a heartbeat, `/metrics`, `/healthz` and `/readyz`."""
 
+import errno
+import json
 import logging
 import os
 import socket
@@ -7,14 +9,16 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
+from http import HTTPStatus
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Self
 
-from prometheus_client import Gauge
+from prometheus_client import CONTENT_TYPE_LATEST, Gauge, generate_latest
 
+from fraudgate.errors import FraudgateError
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.redis_client import connect_redis
-from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.endpoints import bind_endpoints
+from fraudgate_stream.settings import Settings, TelemetrySettings
 from fraudgate_stream.telemetry.logs import configure_logs
 from fraudgate_stream.telemetry.registry import (
     HEARTBEAT_SECONDS,
@@ -27,6 +31,7 @@ from fraudgate_stream.telemetry.registry import (
 log = logging.getLogger(__name__)
 READY = Gauge("fraudgate_ready", "1 while the process is doing its job", ["role"])
 WARNINGS = Gauge("fraudgate_warnings", "Conditions that need attention", ["role"])
+PORTS_TO_TRY = 100
 
 
 class Heartbeat:
@@ -39,7 +44,7 @@ class Heartbeat:
         self._name = f"{role}@{socket.gethostname()}:{os.getpid()}"
         self._started_at = datetime.now(UTC)
         self._registry = ProcessRegistry(connect_redis(settings.redis), settings.redis)
-        self._server = bind_endpoints(settings.telemetry, state)
+        self._server = _bind_endpoints(settings.telemetry, state)
         self._url = f"http://{settings.telemetry.host}:{self._server.server_port}"
         self._heartbeat = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         self._changed = threading.Event()
@@ -82,3 +87,42 @@ class Heartbeat:
             self._changed.wait(HEARTBEAT_SECONDS)
         with suppress(Unavailable):
             self._registry.withdraw(self._name)
+
+
+def _bind_endpoints(
+    settings: TelemetrySettings, state: Callable[[], ProcessState]
+) -> ThreadingHTTPServer:
+    """Take the first free port from the configured one up, so processes can share a host."""
+
+    class Handler(BaseHTTPRequestHandler):
+        timeout = 5
+
+        def do_GET(self) -> None:
+            status, content_type, body = _answer(self.path.partition("?")[0], state())
+            self.send_response(status)
+            self.send_header("Content-Type", content_type)
+            self.end_headers()
+            self.wfile.write(body)
+
+        def log_message(self, format: str, *args: object) -> None:
+            """Probes would drown the log."""
+
+    for port in range(settings.port, settings.port + PORTS_TO_TRY):
+        try:
+            return ThreadingHTTPServer((settings.host, port), Handler)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE:
+                raise FraudgateError(f"cannot listen on {settings.host}:{port}: {error}") from None
+    raise FraudgateError(f"[telemetry] port: {settings.port} to {port} are all in use")
+
+
+def _answer(path: str, state: ProcessState) -> tuple[HTTPStatus, str, bytes]:
+    if path == "/metrics":
+        return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest()
+    stall = ["stalled"] if state.stalled else []
+    problems = {"/healthz": stall, "/readyz": stall + state.problems}.get(path)
+    if problems is None:
+        return HTTPStatus.NOT_FOUND, "text/plain", b"try /metrics, /healthz or /readyz\n"
+    status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
+    body = json.dumps({"ok": not problems, "problems": problems})
+    return status, "application/json", body.encode()

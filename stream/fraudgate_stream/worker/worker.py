@@ -15,9 +15,8 @@ from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.archive.summary import Summary
 from fraudgate_stream.errors import Conflict, Unavailable
-from fraudgate_stream.kafka.clients import connected
 from fraudgate_stream.kafka.lag import group_positions
-from fraudgate_stream.kafka.reading import new_reader, read_range, run_blocking, within_deadline
+from fraudgate_stream.kafka.reading import read_range, with_reader
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 
@@ -48,12 +47,11 @@ def collector_backlog(settings: Settings) -> Backlog:
     positions = group_positions(kafka, "collect", [topics.decisions, topics.labels])
     offsets = {where: place.waiting for where, place in positions.items() if place.waiting}
 
-    async def oldest() -> float:
-        reader = new_reader(kafka, max_partition_fetch_bytes=1)
-        async with within_deadline(), connected(reader):
-            return max([await _age(reader, *each) for each in offsets.items()])
+    async def oldest(reader: AIOKafkaConsumer) -> float:
+        return max([await _age(reader, *each) for each in offsets.items()])
 
-    return Backlog(offsets, run_blocking(oldest()) if offsets else 0.0)
+    seconds = with_reader(kafka, oldest, max_partition_fetch_bytes=1) if offsets else 0.0
+    return Backlog(offsets, seconds)
 
 
 async def _age(reader: AIOKafkaConsumer, partition: TopicPartition, waiting: range) -> float:
