@@ -28,7 +28,7 @@ def connect_redis(settings: RedisSettings) -> redis.Redis:
 
 @contextmanager
 def redis_errors() -> Iterator[None]:
-    """Report any failure of Redis as `Unavailable`."""
+    """Raise any failure of Redis as `Unavailable`."""
     try:
         yield
     except redis.RedisError as error:

@@ -36,7 +36,7 @@ def archive(tmp_path):
 
 @pytest.fixture
 def always_stored(monkeypatch):
-    monkeypatch.setattr(summariser, "WORTH_STORING", 1)
+    monkeypatch.setattr(summariser, "STORE_AFTER_ROWS", 1)
 
 
 def totals(summary, *keys, figure="count"):
@@ -112,7 +112,7 @@ STEP = st.tuples(st.lists(DECISION, max_size=4), st.lists(LABEL, max_size=4), st
 @given(st.lists(STEP, min_size=2, max_size=5))
 def test_a_running_summary_equals_a_count_by_hand(steps):
     with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
-        patch.setattr(summariser, "WORTH_STORING", 3)
+        patch.setattr(summariser, "STORE_AFTER_ROWS", 3)
         patch.setattr(summariser, "ROWS_AT_ONCE", 10)
         patch.setattr(maintenance, "FILES_PER_MERGE", 2)
         archive = open_archive(folder)
@@ -153,7 +153,7 @@ def test_a_new_process_reads_only_what_the_stored_summary_lacks(
     add(archive, map(decision, range(50)))
     archive.summary()
     add(archive, [decision(50)], [label(3)])
-    monkeypatch.delattr(summariser, "count_afresh")
+    monkeypatch.delattr(summariser, "count_from_scratch")
 
     summary = open_archive(archive.settings.path).summary()
 

@@ -14,7 +14,7 @@ from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.operator import CommandLine
 
-TABLE = {"default": 0.5, "travel": 0.2, "grocery": 0.6}
+THRESHOLDS = {"default": 0.5, "travel": 0.2, "grocery": 0.6}
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def test_with_no_policy_commands_say_what_to_do(cli):
 
 
 def test_an_override_shows_its_effect_and_outlives_a_publish(cli, publish):
-    publish(TABLE)
+    publish(THRESHOLDS)
 
     change = cli.json("thresholds", "set", "travel/100-250", "0.05", "--reason", "card testing")
     publish({"threshold": 0.4})
@@ -65,7 +65,7 @@ def test_an_override_shows_its_effect_and_outlives_a_publish(cli, publish):
 
 
 def test_an_override_expires(cli, publish):
-    publish(TABLE)
+    publish(THRESHOLDS)
     cli.text("thresholds", "set", "travel", "none", "--reason", "sale", "--expires", "2h")
 
     now = datetime.now(UTC)
@@ -74,7 +74,7 @@ def test_an_override_expires(cli, publish):
 
 
 def test_slips_are_refused_and_change_nothing(cli, publish):
-    publish(TABLE)
+    publish(THRESHOLDS)
     slips = {
         "travel nan": "between 0 and 1",
         "travel inf": "between 0 and 1",
@@ -99,7 +99,7 @@ def test_slips_are_refused_and_change_nothing(cli, publish):
 
 
 def test_a_blanket_value_that_moves_both_ways_needs_a_choice(cli, publish):
-    publish(TABLE)
+    publish(THRESHOLDS)
     blanket = ("thresholds", "set", "*/*", "0.3", "--reason", "attack")
 
     with pytest.raises(FraudgateError, match=r"(?s)--at-most.*travel/0-10: 0.200 -> 0.3"):
@@ -112,7 +112,7 @@ def test_a_blanket_value_that_moves_both_ways_needs_a_choice(cli, publish):
 
 
 def test_a_ceiling_cannot_undo_a_tighter_override(cli, publish):
-    publish(TABLE)
+    publish(THRESHOLDS)
     cli.text("thresholds", "set", "default", "0.05", "--reason", "attack")
 
     with pytest.raises(FraudgateError, match=r"(?s)broader.*grocery/0-10: 0.050 -> 0.3"):
@@ -123,7 +123,7 @@ def test_a_ceiling_cannot_undo_a_tighter_override(cli, publish):
 
 
 def test_an_outdated_edit_is_refused_with_the_difference(cli, publish):
-    publish(TABLE)
+    publish(THRESHOLDS)
     cli.text(
         "thresholds", "set", "travel/0-10", "0.1", "--reason", "first", "--author", "risk-team"
     )
@@ -133,7 +133,7 @@ def test_an_outdated_edit_is_refused_with_the_difference(cli, publish):
 
 
 def test_a_rollback_is_a_new_version_that_pauses_the_worker_until_resumed(cli, publish):
-    publish(TABLE)
+    publish(THRESHOLDS)
     publish({"threshold": 0.9})
 
     assert cli.json("thresholds", "rollback", "--reason", "too loose")["version"] == 3
@@ -143,14 +143,14 @@ def test_a_rollback_is_a_new_version_that_pauses_the_worker_until_resumed(cli, p
         "moves": [],
     }
     assert "tighter" in cli.text("thresholds", "diff")
-    publish(TABLE)
+    publish(THRESHOLDS)
     assert cli.json("thresholds", "show")["paused"]
     cli.text("thresholds", "resume")
     assert not cli.json("thresholds", "show")["paused"]
 
 
 def test_only_the_costs_command_changes_the_costs_in_force(cli, publish, deployment):
-    publish(TABLE)
+    publish(THRESHOLDS)
     cli.text("thresholds", "costs", "--cost-fp", "8", "--cost-fn", "amount + 15")
     cli.text("thresholds", "costs", "--cost-fp", "20", "--segment", "travel")
 
@@ -182,7 +182,7 @@ def test_thresholds_of_another_model_or_other_segments_are_refused(cli, publish,
 
 
 def test_after_a_wipe_nothing_is_published_until_restore(cli, publish, deployment):
-    publish(TABLE)
+    publish(THRESHOLDS)
     PolicyStore(deployment.settings).client.flushall()
 
     with pytest.raises(FraudgateError, match="thresholds restore"):
@@ -202,7 +202,7 @@ def test_users_text_cannot_steer_the_terminal(cli, publish):
 
 
 def test_set_needs_neither_the_archive_nor_its_slow_imports(publish, deployment):
-    publish(TABLE)
+    publish(THRESHOLDS)
     shutil.copy(deployment.config, deployment.folder / "archive")  # a file, not a folder
     command = [sys.executable, "-X", "importtime", "-m", "fraudgate_stream", "thresholds", "set"]
     command += ["fuel", "0.1", "--reason", "x", "--config", deployment.config]

@@ -25,7 +25,7 @@ from fraudgate_stream.settings import ArchiveSettings
 
 
 class TransactionRecord(NamedTuple):
-    """All that is known of one id. The first of each list is the one that counts."""
+    """Every archived decision and label of one id. The first of each list counts."""
 
     decisions: list[Decision]
     labels: list[Label]

@@ -31,7 +31,7 @@ MERGED_BYTES = 32 * 1024 * 1024
 
 
 class ArchiveMaintenance:
-    """Works after each write and when idle, for at most a fifth of the time."""
+    """A collector's background thread. Runs after writes, for at most a fifth of the time."""
 
     def __init__(self, archive: Archive, layout: Layout) -> None:
         self._archive = archive
@@ -41,7 +41,7 @@ class ArchiveMaintenance:
         self.warning: str | None = None
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="keeper", daemon=True).start()
+        threading.Thread(target=self._run, name="maintenance", daemon=True).start()
 
     def wake(self) -> None:
         self._wanted.set()
@@ -51,19 +51,19 @@ class ArchiveMaintenance:
             self._wanted.clear()
             started = time.monotonic()
             try:
-                self._look_after(started)
+                self._maintain(started)
                 self.warning = None
-            except Exception as error:  # collecting matters more, and goes on
+            except Exception as error:  # a failure here must not stop the collector
                 cause = error if isinstance(error, FraudgateError) else type(error).__name__
                 if self.warning is None:
-                    log.exception("upkeep failed", extra={"cause": str(cause)})
-                self.warning = f"the archive's upkeep failed: {cause}"
+                    log.exception("maintenance failed", extra={"cause": str(cause)})
+                self.warning = f"the archive's maintenance failed: {cause}"
                 self._wanted.set()
             worked = time.monotonic() - started
             time.sleep(max(SHORTEST_REST_SECONDS, REST_PER_SECOND_OF_WORK * worked))
             self._wanted.wait(IDLE_SECONDS)
 
-    def _look_after(self, now: float) -> None:
+    def _maintain(self, now: float) -> None:
         archive = self._archive
         compact(archive)
         with archive.errors():  # a recent stored summary leaves a new process little to count
@@ -103,20 +103,20 @@ def _due_for_merging(files: list[File]) -> list[File]:
 def expire(archive: Archive, now: datetime) -> None:
     """Delete whole days of old decisions, with their labels, and old runs.
 
-    Ages follow the transactions' clock, but never run ahead of `now`.
+    Retention is measured from the newest transaction time, or from `now` if that is earlier.
     """
     if not archive.settings.retention_days:
         return
     retention = timedelta(archive.settings.retention_days)
     clock = archive.summary().clock
     with archive.errors(), suppress(CommitFailedError):
-        for file in _reaching_before(archive.run_log, now - retention):
+        for file in _files_with_rows_before(archive.run_log, now - retention):
             _keep_only(archive.run_log, file, pl.col("at") >= now - retention)
         if clock is None or clock - EARLIEST_CUTOFF < retention:
             return
         cutoff = min(clock, now).replace(hour=0, minute=0, second=0, microsecond=0) - retention
-        for file in _reaching_before(archive.decisions, cutoff):
-            # Labels go first: once the decisions have gone, they would pass for unmatched.
+        for file in _files_with_rows_before(archive.decisions, cutoff):
+            # Labels go first: without their decisions they would be kept as unmatched.
             if _expire_labels(archive, file, cutoff):
                 _keep_only(archive.decisions, file, pl.col("time") >= cutoff)
 
@@ -136,7 +136,7 @@ def _expire_labels(archive: Archive, file: File, cutoff: datetime) -> bool:
     )
 
 
-def _reaching_before(table: Table, cutoff: datetime) -> list[File]:
+def _files_with_rows_before(table: Table, cutoff: datetime) -> list[File]:
     return [file for file in table.files() if file.earliest and file.earliest < cutoff]
 
 
@@ -146,7 +146,7 @@ def _keep_only(table: Table, file: File, condition: pl.Expr) -> bool:
 
 def vacuum(archive: Archive) -> None:
     with archive.errors():
-        # An older summary might need the very files that are about to go.
+        # Store a current summary first: updating an older one may need the files deleted here.
         archive.summariser.current(Layout(), any_layout=True, store=True)
     for table in archive.tables:
         with archive.errors(), suppress(CommitFailedError):

@@ -7,7 +7,7 @@ from fraudgate.policy.costs import CostMatrix, LinearCost
 from fraudgate.policy.segments import ANY
 from fraudgate_stream.archive.summary import Summary
 
-STRAY_EVENTS = 10  # so few on a day beyond the clock are wrongly dated, and would stretch a chart
+MAX_OUTLIER_EVENTS = 10  # a future day with no more than this is misdated, and left off charts
 _COUNT, _BLOCKED = pl.col("count"), pl.col("blocked")
 _TRAFFIC = {
     "decisions": _COUNT.sum().cast(pl.Int64),
@@ -17,9 +17,9 @@ _TRAFFIC = {
 
 
 def daily(summary: Summary, costs: CostMatrix, days: int = 30) -> pl.DataFrame:
-    """Scored traffic and its cost by day, taking any payment not reported as fraud for good.
+    """Scored traffic and its cost by day, counting a payment with no fraud label as good.
 
-    So `cost_of_misses` grows as reports arrive, and `cost_of_flags` is an upper bound.
+    So `cost_of_misses` grows as fraud reports arrive, and `cost_of_flags` is an upper bound.
     """
     sums = pl.col("count", "amount", "fraud", "fraud_amount").sum()
     cells = _by(summary, days, ["blocked"], sums)
@@ -70,7 +70,7 @@ def label_delays(summary: Summary) -> pl.DataFrame:
 def _by(summary: Summary, days: int, keys: list[str], *figures: pl.Expr) -> pl.DataFrame:
     """Figures by day, segment and further keys."""
     tomorrow = summary.day(-1) or 0
-    is_credible = (pl.col("day") <= tomorrow) | (_COUNT.sum().over("day") > STRAY_EVENTS)
+    is_credible = (pl.col("day") <= tomorrow) | (_COUNT.sum().over("day") > MAX_OUTLIER_EVENTS)
     cells = summary.recent(days).cells.filter(is_credible)
     groups = cells.group_by("day", "value", "band", *keys).agg(*figures)
     band = pl.lit(pl.Series(summary.segmentation.bands)).gather(pl.col("band"))

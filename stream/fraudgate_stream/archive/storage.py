@@ -1,4 +1,4 @@
-"""Where the archive's bytes live: a folder, or a prefix of an S3 bucket."""
+"""The archive's storage: a folder, or a prefix of an S3 bucket."""
 
 import os
 import re
@@ -17,7 +17,7 @@ from polars.exceptions import ComputeError
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.settings import ArchiveSettings
 
-# The clients would retry for minutes. Callers retry too, and say meanwhile what is wrong.
+# The clients would retry for minutes. Callers retry too, and show the cause meanwhile.
 S3_RETRIES = 2
 S3_RETRY_SECONDS = 10
 
@@ -117,7 +117,7 @@ def open_storage(settings: ArchiveSettings) -> Storage:
 
 @contextmanager
 def archive_errors(location: str) -> Iterator[None]:
-    """Report any failure of the storage as `Unavailable`."""
+    """Raise any failure of the storage as `Unavailable`."""
     try:
         yield
     except (OSError, DeltaError, ComputeError, obstore.exceptions.BaseError) as error:

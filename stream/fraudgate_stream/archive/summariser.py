@@ -33,10 +33,10 @@ from fraudgate_stream.archive.table import File, Table
 from fraudgate_stream.errors import Unavailable
 
 STORED_SUMMARY = "summary.cache"
-WORTH_STORING = 50_000  # rows that the stored summary lacks
+STORE_AFTER_ROWS = 50_000  # store the summary again once this many rows have changed
 ROWS_AT_ONCE = 1_000_000
 MAX_VALUES = 500  # of the segment field; any others are counted under `*`
-SPARE_DAYS = 3  # of cells, in case the clock steps back
+SPARE_DAYS = 3  # extra days of cells, in case the newest transaction time moves back
 # Past this, adding an amount to a sum and taking it away again would not restore the sum.
 LARGEST_AMOUNT = 1e12
 
@@ -67,18 +67,22 @@ class Summariser:
         with self._lock:
             snapshot = self._tables.snapshot()
             known = [self._latest] if self._latest else []
-            has_start = any(any_layout or _suits(summary, layout) for summary in known)
-            if store or not has_start or _rows_between(self._stored, snapshot) >= WORTH_STORING:
+            has_start = any(any_layout or _has_detail_for(summary, layout) for summary in known)
+            if store or not has_start or _rows_between(self._stored, snapshot) >= STORE_AFTER_ROWS:
                 known = self._load() + known
             if known:
                 existing = known[0].coverage.layout
                 layout = existing if any_layout else _widen(layout, existing)
-            starts = [_with_layout(summary, layout) for summary in known if _suits(summary, layout)]
+            starts = [
+                _with_layout(summary, layout)
+                for summary in known
+                if _has_detail_for(summary, layout)
+            ]
             summary = self._continue(starts, snapshot)
             if summary is None:
-                summary = count_afresh(self._tables, snapshot, layout)
+                summary = count_from_scratch(self._tables, snapshot, layout)
                 self._stored = Snapshot()
-            if _rows_between(self._stored, snapshot) >= (1 if store else WORTH_STORING):
+            if _rows_between(self._stored, snapshot) >= (1 if store else STORE_AFTER_ROWS):
                 self._store(summary)
             self._latest = summary
             return summary
@@ -95,7 +99,7 @@ class Summariser:
         # Files that the summary counted may have been vacuumed since.
         with suppress(Unavailable), archive_errors(self._storage.uri()):
             summary = count_changes(self._tables, start, snapshot)
-            return summary if has_all_its_days(summary) else None
+            return summary if covers_needed_days(summary) else None
         return None
 
     def _load(self) -> list[Summary]:
@@ -104,7 +108,7 @@ class Summariser:
         return [stored] if stored else []
 
     def _store(self, summary: Summary) -> None:
-        # A reader need not have the right to write.
+        # A reader may have no write access.
         with suppress(Unavailable), archive_errors(self._storage.uri()):
             self._storage.put(STORED_SUMMARY, encode_summary(summary))
         self._stored = summary.coverage.snapshot
@@ -114,7 +118,7 @@ def _rows_between(then: Snapshot, now: Snapshot) -> int:
     return then.differences(now).rows
 
 
-def _suits(summary: Summary, wanted: Layout) -> bool:
+def _has_detail_for(summary: Summary, wanted: Layout) -> bool:
     coverage = summary.coverage
     return (
         coverage.layout.band_edges == wanted.band_edges
@@ -124,7 +128,7 @@ def _suits(summary: Summary, wanted: Layout) -> bool:
 
 
 def _widen(wanted: Layout, existing: Layout) -> Layout:
-    """Keep what others asked for, lest two readers take turns rebuilding the summary."""
+    """Keep the existing detail too, or two readers would rebuild the summary in turn."""
     named_values = wanted.named_values or existing.named_values
     return Layout(wanted.band_edges, max(wanted.days, existing.days), named_values)
 
@@ -134,10 +138,10 @@ def _with_layout(summary: Summary, layout: Layout) -> Summary:
     return replace(summary, coverage=replace(summary.coverage, layout=layout, values=values))
 
 
-def count_afresh(tables: Tables, snapshot: Snapshot, layout: Layout) -> Summary:
+def count_from_scratch(tables: Tables, snapshot: Snapshot, layout: Layout) -> Summary:
     coverage = Coverage(layout, values=layout.named_values, rows_at_start=snapshot.rows)
     summary = _advance(tables, Summary(coverage), snapshot, trim=True)
-    if not has_all_its_days(summary):  # the first range of keys misled the clock
+    if not covers_needed_days(summary):  # the first range of keys gave too late a newest time
         coverage = replace(coverage, first_day=summary.day(layout.days + SPARE_DAYS))
         summary = _advance(tables, Summary(coverage), snapshot, trim=False)
     return summary
@@ -150,7 +154,7 @@ def count_changes(tables: Tables, summary: Summary, snapshot: Snapshot) -> Summa
     return _advance(tables, replace(summary, coverage=coverage), snapshot, trim=True)
 
 
-def has_all_its_days(summary: Summary) -> bool:
+def covers_needed_days(summary: Summary) -> bool:
     first, needed = summary.coverage.first_day, summary.day(summary.coverage.layout.days)
     return first is None or (needed is not None and first <= needed)
 
@@ -158,9 +162,11 @@ def has_all_its_days(summary: Summary) -> bool:
 def _advance(tables: Tables, summary: Summary, now: Snapshot, trim: bool) -> Summary:
     then = summary.coverage.snapshot
     for selection in _selections(tables, then, now):
-        decisions = _then_and_now(tables.decisions, then.decisions, now.decisions, selection)
-        labels = _then_and_now(tables.labels, then.labels, now.labels, selection)
-        summary = _admit_values(summary, decisions[1])
+        decisions = _rows_before_and_after(
+            tables.decisions, then.decisions, now.decisions, selection
+        )
+        labels = _rows_before_and_after(tables.labels, then.labels, now.labels, selection)
+        summary = _add_segment_values(summary, decisions[1])
         old_counts, old = _count(summary, decisions[0], labels[0], weight=-1)
         new_counts, new = _count(summary, decisions[1], labels[1], weight=1)
         del decisions, labels
@@ -190,7 +196,7 @@ def _selections(tables: Tables, then: Snapshot, now: Snapshot) -> Iterator[pl.Ex
             yield in_range & key.is_in(keys.implode())
 
 
-def _then_and_now(
+def _rows_before_and_after(
     table: Table, then: frozenset[File], now: frozenset[File], selection: pl.Expr
 ) -> tuple[pl.DataFrame, pl.DataFrame]:
     kept, gone, new = (
@@ -200,8 +206,8 @@ def _then_and_now(
     return pl.concat([kept, gone]), pl.concat([kept, new])
 
 
-def _admit_values(summary: Summary, decisions: pl.DataFrame) -> Summary:
-    """Count new segment values apart, commonest first, while there is room."""
+def _add_segment_values(summary: Summary, decisions: pl.DataFrame) -> Summary:
+    """Give new segment values their own counts, commonest first, up to `MAX_VALUES`."""
     coverage = summary.coverage
     if coverage.pooled:
         return summary
@@ -246,7 +252,7 @@ def _count(
 
 
 def _add(total: Outcomes, changes: Outcomes) -> Outcomes:
-    # Grouping is the costly step, so it is spared the cells that cannot be affected.
+    # Grouping is the costly step, so only the cells that may have changed are grouped.
     changed = changes.cells.select(CELL_KEYS).hash_rows()
     affected = total.cells.select(CELL_KEYS).hash_rows().is_in(changed.implode())
     merged = Outcomes.concat([replace(total, cells=total.cells.filter(affected)), changes]).merged()

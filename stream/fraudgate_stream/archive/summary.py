@@ -61,8 +61,8 @@ class Coverage:
     layout: Layout
     snapshot: Snapshot = field(default_factory=Snapshot)
     first_day: int | None = None  # cells before this day have been dropped
-    values: frozenset[str] = frozenset()  # the segment values that are counted apart
-    pooled: bool = False  # whether there were others
+    values: frozenset[str] = frozenset()  # the segment values that have their own counts
+    pooled: bool = False  # whether other values were counted together under `*`
     rows_at_start: int = 0
     rows_since: int = 0
 
@@ -75,7 +75,7 @@ class Summary:
 
     @property
     def clock(self) -> datetime | None:
-        """The present in transaction time, which stray dates cannot move."""
+        """The newest transaction time, ignoring outliers."""
         return self.outcomes.now
 
     @property
@@ -83,31 +83,31 @@ class Summary:
         return Segmentation(band_edges=self.coverage.layout.band_edges)
 
     def day(self, days_ago: int) -> int | None:
-        """A day before the clock's, counted from 1970."""
+        """The day that is `days_ago` before `clock`, as days since 1970."""
         return math.floor(in_days(self.clock)) - days_ago if self.clock else None
 
     def recent(self, days: int) -> Outcomes:
-        """The outcomes from `days` before the clock's day onwards."""
+        """The outcomes of the day of `clock` and the `days` before it."""
         if self.clock is None:
             return self.outcomes
         is_recent = pl.col("day") >= self.day(days)
         cells, reports = self.outcomes.cells, self.outcomes.fraud_reports
-        # The hours stay whole, so that they still tell the same time.
+        # The hourly counts are not filtered, so that `clock` stays the same.
         return Outcomes(cells.filter(is_recent), reports.filter(is_recent), self.outcomes.hours)
 
 
 class _Stored(msgspec.Struct):
     coverage: Coverage
     counts: Counts
-    tables: list[bytes]
+    frames: list[bytes] = msgspec.field(name="tables")
 
 
 def encode_summary(summary: Summary) -> bytes:
-    tables = []
-    for table in (summary.outcomes.cells, summary.outcomes.fraud_reports, summary.outcomes.hours):
-        table.write_parquet(content := io.BytesIO(), compression="lz4", statistics=False)
-        tables.append(content.getvalue())
-    body = msgspec.msgpack.encode(_Stored(summary.coverage, summary.counts, tables))
+    frames = []
+    for frame in (summary.outcomes.cells, summary.outcomes.fraud_reports, summary.outcomes.hours):
+        frame.write_parquet(content := io.BytesIO(), compression="lz4", statistics=False)
+        frames.append(content.getvalue())
+    body = msgspec.msgpack.encode(_Stored(summary.coverage, summary.counts, frames))
     return _header(body) + body
 
 
@@ -117,7 +117,7 @@ def decode_summary(content: bytes) -> Summary | None:
     if header + newline != _header(body):
         return None
     stored = msgspec.msgpack.decode(body, type=_Stored)
-    return Summary(stored.coverage, stored.counts, Outcomes(*map(pl.read_parquet, stored.tables)))
+    return Summary(stored.coverage, stored.counts, Outcomes(*map(pl.read_parquet, stored.frames)))
 
 
 def _header(body: bytes) -> bytes:

@@ -28,7 +28,7 @@ PROPERTIES = {
     "delta.deletedFileRetentionDuration": "interval 6 hours",
 }
 COMMIT_ATTEMPTS = 100
-CONFLICTS_TO_OUTLAST = 10
+CONFLICT_RETRIES = 10
 ROW_GROUP_ROWS = 8192  # small, so that reading one range of keys reads little else
 
 
@@ -101,11 +101,11 @@ class Table:
         return log
 
     def append(self, rows: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
-        """Add rows durably. Trying again under the same `batch` leaves no litter behind."""
+        """Add rows durably. A retry with the same `batch` reuses the file, and leaves no orphan."""
         log = self.create()
         added = self._write(rows, batch or uuid.uuid4(), data_change=True)
         # Delta calls it a conflict when retention commits first, though an append reads nothing.
-        for _ in range(CONFLICTS_TO_OUTLAST):
+        for _ in range(CONFLICT_RETRIES):
             with suppress(CommitFailedError):
                 return self._commit(log, [added])
             log = self.create()

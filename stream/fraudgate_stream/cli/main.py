@@ -18,7 +18,7 @@ for commands in (service, operations, training, offline, backtest):
 
 
 def main() -> None:
-    # A command reports its own failure once, so the clients' retry chatter stays out of sight.
+    # A command prints its own failure once, so hide the Kafka client's retry logs.
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())
     try:
         app()

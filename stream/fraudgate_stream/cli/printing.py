@@ -14,7 +14,7 @@ from fraudgate_stream.operations.difference import Difference, describe_override
 from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.overrides import active_overrides
 
-if TYPE_CHECKING:  # these import the archive, which `thresholds set` has no time for
+if TYPE_CHECKING:  # these import the archive, which would slow `thresholds set`
     from fraudgate.learning.run import Proposal
     from fraudgate_stream.archive.runs import RecordedRun
     from fraudgate_stream.operations.analysis import Preview
@@ -25,14 +25,14 @@ if TYPE_CHECKING:  # these import the archive, which `thresholds set` has no tim
     from fraudgate_stream.operations.tokens import Holder
 
 MOVES_SHOWN = 24
-MOST_SEGMENTS = 12
+RUN_SEGMENTS_SHOWN = 12
 
 
 def say(text: str) -> None:
     print(printable(text))
 
 
-def moment(time: datetime | None) -> str:
+def format_time(time: datetime | None) -> str:
     return f"{time.astimezone(UTC):%Y-%m-%d %H:%M:%S}Z" if time else ""
 
 
@@ -53,7 +53,8 @@ def print_costs(costs: CostMatrix) -> None:
 
 def print_policy(policy: Policy) -> None:
     now, bands = datetime.now(UTC), policy.segmentation.bands
-    say(f"Version {policy.version}, {moment(policy.created_at)}, {policy.author}: {policy.reason}")
+    created = format_time(policy.created_at)
+    say(f"Version {policy.version}, {created}, {policy.author}: {policy.reason}")
     facts = [
         ("Model", policy.model or "none: events carry their scores"),
         ("Default", score(policy.default)),
@@ -149,14 +150,19 @@ def print_explanation(explanation: "Explanation") -> None:
             "Amount": decision["amount"],
             "Policy": f"version {decision['policy_version']}{origin}",
             "Model": decision["model"],
-            "Time": moment(decision["time"]),
-            "Decided": moment(decision["decided_at"]),
+            "Time": format_time(decision["time"]),
+            "Decided": format_time(decision["decided_at"]),
         }
         print_rows((), [fact for fact in facts.items() if fact[1] is not None])
     print_rows(
         ("Label", "Known at", "Source", "Final"),
         (
-            ("fraud" if x["is_fraud"] else "good", moment(x["label_time"]), x["source"], x["final"])
+            (
+                "fraud" if x["is_fraud"] else "good",
+                format_time(x["label_time"]),
+                x["source"],
+                x["final"],
+            )
             for x in explanation.labels
         ),
     )
@@ -165,7 +171,7 @@ def print_explanation(explanation: "Explanation") -> None:
 
 
 def print_run(run: "RecordedRun") -> None:
-    say(f"Run of {moment(run.at)} on version {run.policy_version}: {run.reason}")
+    say(f"Run of {format_time(run.at)} on version {run.policy_version}: {run.reason}")
     evidence = run.evidence
     facts = [
         ("Transactions", f"{evidence.transactions:,}"),
@@ -213,7 +219,7 @@ def print_history(versions: list["Version"]) -> None:
     print_rows(
         ("Version", "Time", "Author", "Tighter", "Looser", "Reason"),
         (
-            (v.version, moment(v.created_at), v.author, v.tightened, v.loosened, v.reason)
+            (v.version, format_time(v.created_at), v.author, v.tightened, v.loosened, v.reason)
             for v in versions
         ),
     )
@@ -225,7 +231,7 @@ def print_letters(listing: "Letters") -> None:
     print_rows(
         ("Time", "Source", "State", "Reason"),
         (
-            (moment(x.time), f"{x.topic}:{x.partition}:{x.offset}", x.state, x.reason)
+            (format_time(x.time), f"{x.topic}:{x.partition}:{x.offset}", x.state, x.reason)
             for x in listing.letters
         ),
     )
@@ -235,7 +241,7 @@ def print_letters(listing: "Letters") -> None:
 def print_holders(holders: list["Holder"]) -> None:
     print_rows(
         ("Name", "Role", "Created", "By"),
-        ((h.name, h.role, moment(h.created_at), h.created_by) for h in holders),
+        ((h.name, h.role, format_time(h.created_at), h.created_by) for h in holders),
     )
     if not holders:
         say("There are no tokens; `fraudgate tokens create NAME --role operator` makes one.")
@@ -244,8 +250,8 @@ def print_holders(holders: list["Holder"]) -> None:
 def describe_run(run: "RecordedRun", policy: Policy) -> str:
     """`policy` is the one that the run started from."""
     reason = run.reason.removeprefix("warming up: ")
-    lines = [f"{_headline(run)}: {reason}", ""]
-    lines += [f"  {name:10} {text}" for name, text in _facts(run)]
+    lines = [f"{_run_headline(run)}: {reason}", ""]
+    lines += [f"  {name:10} {text}" for name, text in _run_facts(run)]
     if shown := run.move or run.proposal:
         lines += ["", *_changes(policy, shown.policy, "New" if run.move else "Proposed")]
     lines += [f"\nalert: {alert.message}" for alert in run.alerts if alert.message not in reason]
@@ -254,13 +260,13 @@ def describe_run(run: "RecordedRun", policy: Policy) -> str:
     return printable_lines("\n".join(lines))
 
 
-def _headline(run: "RecordedRun") -> str:
+def _run_headline(run: "RecordedRun") -> str:
     if run.status != "published":
         return run.status.replace("_", " ").capitalize()
     return "Would publish" if run.dry_run else f"Published version {run.published_version}"
 
 
-def _facts(run: "RecordedRun") -> Iterator[tuple[str, str]]:
+def _run_facts(run: "RecordedRun") -> Iterator[tuple[str, str]]:
     counts, evidence = run.counts, run.evidence
     yield "Policy", f"version {run.policy_version}"
     labels = f"{counts.labelled:,} labelled, {counts.unmatched_labels:,} labels unmatched"
@@ -286,16 +292,16 @@ def _effect(proposal: "Proposal") -> str:
 
 def _changes(old: Policy, new: Policy, title: str) -> Iterator[str]:
     """The thresholds that move the most."""
-    cuts = {
+    thresholds = {
         segment: (old.learned_threshold(segment), new.learned_threshold(segment))
         for segment in (*new.thresholds, *old.thresholds)
     }
-    moved = [segment for segment, (before, after) in cuts.items() if before != after]
-    moved.sort(key=lambda segment: min(cuts[segment]) - min(max(cuts[segment]), 1))
-    width = max(map(len, ["Segment", *moved[:MOST_SEGMENTS]]))
+    moved = [segment for segment, (before, after) in thresholds.items() if before != after]
+    moved.sort(key=lambda segment: min(thresholds[segment]) - min(max(thresholds[segment]), 1))
+    width = max(map(len, ["Segment", *moved[:RUN_SEGMENTS_SHOWN]]))
     yield f"  {'Segment':{width}} {'Before':>13} {title:>13}"
-    for segment in moved[:MOST_SEGMENTS]:
-        before, after = map(score, cuts[segment])
+    for segment in moved[:RUN_SEGMENTS_SHOWN]:
+        before, after = map(score, thresholds[segment])
         yield f"  {segment:{width}} {before:>13} {after:>13}"
-    if len(moved) > MOST_SEGMENTS:
-        yield f"  and {len(moved) - MOST_SEGMENTS:,} more; --json lists them all"
+    if len(moved) > RUN_SEGMENTS_SHOWN:
+        yield f"  and {len(moved) - RUN_SEGMENTS_SHOWN:,} more; --json lists them all"

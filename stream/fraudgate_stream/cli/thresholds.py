@@ -102,8 +102,8 @@ def publish(
 ) -> None:
     """Replace the learned thresholds. Overrides stay."""
     thresholds = editor(config, author, based_on)
-    table = thresholds.read_file(file)
-    show_change(thresholds.publish(table, reason or f"Publish {file.name}"), as_json)
+    offered = thresholds.read_file(file)
+    show_change(thresholds.publish(offered, reason or f"Publish {file.name}"), as_json)
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`fraudgate collect`: the parts of a collector, put together."""
+"""`fraudgate collect`: builds a collector's parts and runs them."""
 
 import asyncio
 

@@ -17,7 +17,7 @@ from fraudgate_stream.errors import Unavailable
 log = logging.getLogger(__name__)
 TableName: TypeAlias = Literal["decisions", "labels"]
 FLUSH_ROWS = 250_000
-FLUSH_FRAMES = 2000  # a trickle makes many small ones, and each has its overhead
+FLUSH_FRAMES = 2000  # slow traffic makes many small frames, and each has its overhead
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 4.0
 
 ARCHIVED = Counter("fraudgate_archived", "Rows written to the archive", ["table"])
@@ -39,7 +39,7 @@ class Batch:
 
 
 class Writer:
-    """One batch fills while the one before it is written, and there is never a third."""
+    """One batch fills while the one before it is written, and `add` waits when both are full."""
 
     def __init__(self, archive: Archive, on_written: Callable[[], None]) -> None:
         self._archive = archive
@@ -50,7 +50,7 @@ class Writer:
             ARCHIVED.labels(table)
 
     async def add(self, table: TableName, rows: pl.DataFrame) -> asyncio.Event:
-        """Wait for room, and return what is set once the rows are durable."""
+        """Wait for room, and return an event that is set once the rows are durable."""
         if self._batch.is_full:
             await self._batch.taken.wait()
         batch = self._batch

@@ -93,8 +93,8 @@ def carry_out(request: ChangeRequest, editor: Thresholds, proposals: Proposals) 
         case PublishThresholds():
             return editor.publish(policy_from(request.thresholds, editor.unbound()), reason)
         case SwapModel():
-            table = policy_from(request.thresholds, editor.unbound())
-            return editor.publish_model(table, reason, request.overrides)
+            offered = policy_from(request.thresholds, editor.unbound())
+            return editor.publish_model(offered, reason, request.overrides)
         case RollBack():
             return editor.rollback(request.version, reason)
         case Resume():

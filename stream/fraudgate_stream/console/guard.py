@@ -1,4 +1,4 @@
-"""What every request passes before its body is read: its token and role."""
+"""Checks each request's token and role before its body is read, and adds security headers."""
 
 from collections.abc import MutableMapping
 from http import HTTPStatus
@@ -46,10 +46,10 @@ class Guard:
                 MutableHeaders(scope=message).update(SECURITY_HEADERS)
             await send(message)
 
-        objection = self._objection(scope) if scope["type"] == "http" else None
-        await (objection or self._app)(scope, receive, send_with_headers)
+        refused = self._refusal(scope) if scope["type"] == "http" else None
+        await (refused or self._app)(scope, receive, send_with_headers)
 
-    def _objection(self, scope: Scope) -> JSONResponse | None:
+    def _refusal(self, scope: Scope) -> JSONResponse | None:
         path, headers = scope["path"], Headers(scope=scope)
         only_reads = scope["method"] in ("GET", "HEAD")
         if only_reads and (path in PUBLIC_PATHS or path.startswith(PUBLIC_FOLDER)):

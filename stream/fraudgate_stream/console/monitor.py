@@ -1,4 +1,4 @@
-"""Looks at the system every few seconds, so that open consoles share one look and its history."""
+"""Polls the system's status every few seconds, so that all open consoles share the samples."""
 
 import logging
 import threading
@@ -32,12 +32,12 @@ class Pulse(BaseModel):
 
 
 class Monitor:
-    def __init__(self, look: Callable[[], Status], stall_seconds: float) -> None:
-        self._look = look
+    def __init__(self, poll: Callable[[], Status], stall_seconds: float) -> None:
+        self._poll = poll
         self._stall_seconds = stall_seconds
         self._status: Status | None = None
         self._samples: deque[Sample] = deque(maxlen=SAMPLES)
-        self._looked_at = time.monotonic()
+        self._polled_at = time.monotonic()
         self._stopping = threading.Event()
 
     def start(self) -> None:
@@ -47,23 +47,23 @@ class Monitor:
         self._stopping.set()
 
     def pulse(self) -> Pulse:
-        status = self._status or self._look()
+        status = self._status or self._poll()
         age = datetime.now(UTC) - status.at
         return Pulse(status=status, age_seconds=age.total_seconds(), samples=list(self._samples))
 
     def state(self) -> ProcessState:
         # An outage elsewhere leaves the console ready, since that is when it is needed.
-        return ProcessState(stalled=time.monotonic() - self._looked_at > self._stall_seconds)
+        return ProcessState(stalled=time.monotonic() - self._polled_at > self._stall_seconds)
 
     def _watch(self) -> None:
         while not self._stopping.is_set():
             try:
-                status = self._look()
+                status = self._poll()
             except Exception:
-                log.exception("cannot look at the system")
+                log.exception("cannot read the system's status")
             else:
                 self._samples.append(_sample(status, self._status))
-                self._status, self._looked_at = status, time.monotonic()
+                self._status, self._polled_at = status, time.monotonic()
             self._stopping.wait(INTERVAL_SECONDS)
 
 

@@ -25,7 +25,7 @@ def serve_console(settings: Settings, port: int | None = None) -> None:
     except OSError as error:
         raise FraudgateError(f"cannot listen: {error.strerror}; choose another --port") from None
     installation = Installation(settings)
-    # uvicorn raises the signal again once it has drained, and the heartbeat must still sign off.
+    # uvicorn raises the signal again once it has drained. A clean exit removes the heartbeat.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with listener, Heartbeat(settings, "console", installation.monitor.state):
         installation.monitor.start()

@@ -109,7 +109,7 @@ def restore_policy(system: System) -> Policy:
 
 @policy_router.get("/runs")
 def list_runs(system: System, limit: Annotated[int, Query(ge=1, le=200)] = 20) -> list[Any]:
-    """The worker's latest runs, with their evidence and without their tables."""
+    """The worker's latest runs, with their evidence and without their thresholds."""
     return [run.model_dump(exclude=WITHOUT_POLICIES) for run in system.archive.runs(limit)]
 
 

@@ -1,4 +1,4 @@
-"""The world around fraudgate: it sends payments, heeds decisions and reports the frauds let in."""
+"""Plays the payment system: sends payments, reads their decisions and labels those allowed."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -22,7 +22,7 @@ from fraudgate_stream.settings import Settings
 # The embedded broker drops records once a partition holds 5 MB, so few may be under way.
 ROWS_UNDER_WAY = 500
 BYTES_UNDER_WAY = 2_000_000
-PATIENCE_SECONDS = 120
+TIMEOUT_SECONDS = 120
 DECIDED = {
     "id": pl.String,
     "amount": pl.Float64,
@@ -38,8 +38,8 @@ class Feed:
         self._settings = settings
         self._sender = sender
         self._reader = reader
-        self._unreported: list[pl.DataFrame] = []
-        self.dead_letters = self.reports = 0
+        self._unlabelled: list[pl.DataFrame] = []
+        self.dead_letters = self.labels = 0
 
     async def play(self, payments: Payments, seconds: float) -> pl.DataFrame:
         """Send payments over that long. Returns their decisions, with each one's true `label`."""
@@ -53,7 +53,7 @@ class Feed:
             decisions += await self._decisions_for(keys[at : at + step])
         rows = [[getattr(decision, name) for name in DECIDED] for decision in decisions]
         decided = pl.DataFrame(rows, DECIDED, orient="row").join(payments.truth, on="id")
-        await self._report(decided, payments.end)
+        await self._send_labels(decided, payments.end)
         await asyncio.sleep(end - loop.time())
         return decided
 
@@ -68,7 +68,7 @@ class Feed:
         waiting: set[bytes | None] = set(keys)
         decisions = []
         try:
-            async with asyncio.timeout(PATIENCE_SECONDS):
+            async with asyncio.timeout(TIMEOUT_SECONDS):
                 while waiting:
                     fetched = await self._reader.getmany(timeout_ms=1000)
                     for record in (record for records in fetched.values() for record in records):
@@ -80,19 +80,19 @@ class Feed:
                             decisions.append(msgspec.json.decode(record.value, type=Decision))
                             waiting.remove(record.key)
         except TimeoutError:
-            raise Unavailable(f"no screener answered in {PATIENCE_SECONDS} s") from None
+            raise Unavailable(f"no screener answered in {TIMEOUT_SECONDS} s") from None
         return decisions
 
-    async def _report(self, decided: pl.DataFrame, now: datetime) -> None:
+    async def _send_labels(self, decided: pl.DataFrame, now: datetime) -> None:
         """A blocked payment never happens, so nobody learns what it was."""
         allowed = decided.filter(~pl.col("is_fraud"), pl.col("label_time").is_not_null())
-        unreported = pl.concat(
-            [*self._unreported, allowed.select("id", "label_time", is_fraud="label")]
+        unlabelled = pl.concat(
+            [*self._unlabelled, allowed.select("id", "label_time", is_fraud="label")]
         )
-        is_due = unreported["label_time"] <= now
-        self._unreported = [unreported.filter(~is_due)]
-        self.reports += int(is_due.sum())
-        await self._send("labels", *to_messages(unreported.filter(is_due)))
+        is_due = unlabelled["label_time"] <= now
+        self._unlabelled = [unlabelled.filter(~is_due)]
+        self.labels += int(is_due.sum())
+        await self._send("labels", *to_messages(unlabelled.filter(is_due)))
 
 
 @asynccontextmanager

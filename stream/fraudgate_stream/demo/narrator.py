@@ -1,4 +1,4 @@
-"""The demo's running account, in the terminal."""
+"""The demo's terminal output."""
 
 from datetime import datetime
 
@@ -53,7 +53,7 @@ class Narrator:
             f"{board.frauds_stopped:,} of {board.frauds:,} frauds."
         )
         self.say(
-            f"Dead letters: {feed.dead_letters:,}. Labels: {feed.reports:,}. "
+            f"Dead letters: {feed.dead_letters:,}. Labels: {feed.labels:,}. "
             f"Policies published by the worker: {worker_versions}."
         )
         self.say("")

@@ -24,7 +24,7 @@ class Script(NamedTuple):
     history: InputFile
     steps: list[Payments]
     drift_step: int | None
-    encore: Iterator[Payments]  # for --keep-running
+    endless: Iterator[Payments]  # for --keep-running
 
 
 def generated_script() -> Script:

@@ -40,8 +40,8 @@ class Services:
     def require_running(self) -> None:
         for command, process in self._processes.items():
             if process.poll() is not None:
-                last_words = self._log(command).read_text()[-2000:]
-                raise FraudgateError(f"`fraudgate {command}` stopped:\n{last_words}")
+                log_tail = self._log(command).read_text()[-2000:]
+                raise FraudgateError(f"`fraudgate {command}` stopped:\n{log_tail}")
 
     def _log(self, command: str) -> Path:
         return self.config.with_name(f"{command}.log")
@@ -70,7 +70,7 @@ def embedded_services(users: Settings, report_delay_days: float) -> Iterator[Ser
         try:
             yield Services(config, cleanup)
         finally:
-            for number in STOP_SIGNALS:  # a second Ctrl-C must not cut the clean-up short
+            for number in STOP_SIGNALS:  # a second Ctrl-C must not interrupt the clean-up
                 signal.signal(number, signal.SIG_IGN)
 
 

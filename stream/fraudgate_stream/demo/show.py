@@ -1,4 +1,4 @@
-"""`fraudgate demo`: the real processes, played a script."""
+"""`fraudgate demo`: runs the real processes, and plays a script of payments through them."""
 
 import asyncio
 import time
@@ -33,7 +33,7 @@ from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import ProcessRegistry, Role
 
-STEP_SECONDS, ENCORE_STEP_SECONDS = 0.75, 5
+STEP_SECONDS, ENDLESS_STEP_SECONDS = 0.75, 5
 STEPS_A_ROW = 3
 START_SECONDS = 180
 # The embedded broker keeps only the last few megabytes, so the collector may not fall far behind.
@@ -58,10 +58,10 @@ def run_demo(users: Settings, data: Path | None, keep_running: bool) -> None:
             services.start(command)
         link = sign_in_link(settings.console, Tokens(settings).create("you", "operator"))
         narrator.say(f"Console: {link}", "bold")
-        asyncio.run(Show(services, script, first, narrator).run(link if keep_running else None))
+        asyncio.run(Demo(services, script, first, narrator).run(link if keep_running else None))
 
 
-class Show:
+class Demo:
     def __init__(self, services: Services, script: Script, first: Policy, say: Narrator) -> None:
         self._services = services
         self._script = script
@@ -71,7 +71,7 @@ class Show:
         self._operator = Thresholds(services.settings, "demo")
         self._versions = {first.version: first}
         self._board = Scoreboard(first)
-        self._watched = ""  # the segment whose threshold the account follows
+        self._watched = ""  # the segment whose threshold the output follows
 
     async def run(self, link_if_staying: str | None) -> None:
         await self._wait_until_ready()
@@ -83,7 +83,7 @@ class Show:
                 self._narrator.say("")
                 self._narrator.say(f"Running until Ctrl-C. Console: {link_if_staying}", "bold")
                 self._narrator.say(f"Try: fraudgate status --config {self._services.config}")
-                await self._play(feed, self._script.encore, ENCORE_STEP_SECONDS)
+                await self._play(feed, self._script.endless, ENDLESS_STEP_SECONDS)
                 await asyncio.Future()
 
     async def _wait_until_ready(self) -> None:
@@ -125,8 +125,8 @@ class Show:
     def _stage_events(self, step: int) -> None:
         segment = join_segment(split_segment(self._watched)[0], ANY)
         if step == OVERRIDE_STEP:
-            cut = min(self._versions[1].learned_threshold(self._watched), 1) / TIGHTENING
-            value = float(f"{cut:.2g}")
+            threshold = min(self._versions[1].learned_threshold(self._watched), 1) / TIGHTENING
+            value = float(f"{threshold:.2g}")
             self._narrator.event("operator", f"thresholds set '{segment}' {value} --at-most")
             self._operator.set(segment, value, "Suspected attack", mode="at_most")
         elif step == CLEAR_STEP and segment in self._versions[max(self._versions)].overrides:
@@ -142,12 +142,12 @@ class Show:
             before = self._versions[max(self._versions)]
             policy = self._versions[version] = self._store.get(version)
             now = datetime.now(UTC)
-            cuts = (
+            thresholds = (
                 score(infinity_as_none(p.threshold_for(self._watched, now)))
                 for p in (before, policy)
             )
             actor = "worker" if policy.author == WORKER_NAME else "operator"
-            move = f"{self._watched} {' -> '.join(cuts)}"
+            move = f"{self._watched} {' -> '.join(thresholds)}"
             self._narrator.event(actor, f"version {version} is live, with no restart: {move}")
 
 

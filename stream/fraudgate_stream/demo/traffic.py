@@ -26,7 +26,7 @@ async def send_traffic(settings: Settings) -> None:
         for day in payments.generated_days(start):
             for part in day.split(SECONDS_A_DAY):
                 await feed.play(part, seconds=1)
-            log.info("day played", extra={"day": day.end.date(), "labels": feed.reports})
+            log.info("day played", extra={"day": day.end.date(), "labels": feed.labels})
 
 
 def _prepare(settings: Settings) -> datetime:

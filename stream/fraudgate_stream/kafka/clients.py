@@ -70,7 +70,7 @@ def new_admin(kafka: KafkaSettings) -> AIOKafkaAdminClient:
 
 @asynccontextmanager
 async def connected(client: Client) -> AsyncIterator[Client]:
-    """Start and stop a client, reporting any failure of Kafka as `Unavailable`."""
+    """Start and stop a client, raising any failure of Kafka as `Unavailable`."""
     try:
         await client.start()
         yield client
@@ -92,6 +92,10 @@ async def _disconnect(client: Client) -> None:
 
 
 def _note_attempt(record: logging.LogRecord) -> bool:
+    """Keep the real cause of a failed connection, which aiokafka only logs.
+
+    It raises the same error for a wrong password, a bad certificate and a stopped broker.
+    """
     if record.funcName == "bootstrap" and record.levelno >= logging.WARNING:
         _last_attempt.set(record.args)
     return True
@@ -101,7 +105,7 @@ logging.getLogger("aiokafka").addFilter(_note_attempt)
 
 
 def unavailable(error: KafkaError) -> Unavailable:
-    """Call this in the task that made the attempt."""
+    """The error with its cause and advice. Call this in the task that tried to connect."""
     if "Unable to bootstrap" not in str(error) or not _last_attempt.get():
         return Unavailable(f"cannot use Kafka: {error}")
     host, port, cause = _last_attempt.get()

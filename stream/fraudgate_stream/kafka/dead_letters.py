@@ -1,4 +1,4 @@
-"""Setting aside the records that cannot be used."""
+"""Sending invalid records to the dead-letter topic."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -25,7 +25,7 @@ class DeadLetters:
     def __init__(self, topic: str) -> None:
         self._topic = topic
         self._counts: Counter[str] = Counter()
-        # Topics are judged apart, since all the labels are few beside the decisions.
+        # Per topic, or many good decisions would hide that every label is rejected.
         self._samples: dict[str, tuple[int, int]] = {}
         self._is_mostly_rejected: dict[str, bool] = {}
         for cause in get_args(Cause):
@@ -38,7 +38,7 @@ class DeadLetters:
         items: Sequence[Record],
         rejected: Mapping[int, Rejection],
     ) -> None:
-        """Queue a letter for each rejected position in `items`. Call it for clean ones too."""
+        """Queue a dead letter for each rejected position. Call it even when there is none."""
         self._sample(source.topic, len(items), len(rejected))
         if not rejected:
             return

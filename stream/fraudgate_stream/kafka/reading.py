@@ -38,7 +38,7 @@ def new_reader(kafka: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
 
 @asynccontextmanager
 async def within_deadline() -> AsyncIterator[None]:
-    """The client retries some failures for ever, which a person at a terminal cannot wait for."""
+    """Limit the wait, since the client retries some failures for ever."""
     try:
         async with asyncio.timeout(DEADLINE_SECONDS):
             yield

@@ -26,7 +26,7 @@ RECORD_OVERHEAD_BYTES = 24  # at most
 
 
 class RecordBatch:
-    """Stands where aiokafka's producer expects a closed `BatchBuilder`."""
+    """Replaces the closed `BatchBuilder` that aiokafka's producer expects."""
 
     def __init__(self, records: Bytes, count: int) -> None:
         self._records = records

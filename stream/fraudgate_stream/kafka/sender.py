@@ -39,7 +39,7 @@ class Sender:
     ) -> None:
         """Queue records in order, waiting while the partition's queue is full.
 
-        `partition` is taken modulo the topic's count. With none, batches take turns.
+        `partition` is taken modulo the topic's count. With none, batches go round robin.
         """
         for batch in record_batches(keys, values, self._limits[topic]):
             partitions = len(await self._producer.partitions_for(topic))
@@ -80,5 +80,5 @@ async def open_sender(kafka: KafkaSettings, topics: Sequence[str]) -> AsyncItera
     async with connected(new_producer(kafka, metadata_max_age_ms=30_000)) as producer:
         # Otherwise a batch whose partition has no leader is given up after one request's time.
         producer._message_accumulator._batch_ttl = kafka.delivery_timeout_seconds
-        next(record_batches(Packed.of([b""]), Packed.of([b""]), 0))  # compiles before it counts
+        next(record_batches(Packed.of([b""]), Packed.of([b""]), 0))  # warm up the numba JIT
         yield Sender(producer, limits, kafka.delivery_timeout_seconds)

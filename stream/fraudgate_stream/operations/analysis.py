@@ -1,4 +1,4 @@
-"""What the archive says of the live policy, and of a change to it."""
+"""Trends under the live policy, and previews of a change to it, from the archive."""
 
 import threading
 import time
@@ -21,7 +21,7 @@ from fraudgate_stream.settings import Settings
 
 FRESH_SECONDS = 5
 RECENT_DAYS = 2
-DRIFT_MIN_DECISIONS = 50  # the mean of fewer moves by chance
+DRIFT_MIN_DECISIONS = 50  # the mean score of fewer is too noisy
 ESTIMATES = (
     "Fraud money, good customers and cost are estimates, because a blocked payment has no outcome "
     "and fraud reports arrive late."
@@ -80,7 +80,7 @@ class Analysis:
             return Preview(**dict(change), caveat=f"The effect cannot be estimated: {error}")
         return Preview(
             **dict(change),
-            # Both at the same prices, or a change of costs would pass for a saving.
+            # Use the new costs for both, or a change of costs would look like a saving.
             effect_before=forecast.effect(before.replace(costs=after.costs), now),
             effect_after=forecast.effect(after, now),
             caveat=ESTIMATES,

@@ -60,7 +60,7 @@ class DeadLetterQueue:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._redis = connect_redis(settings.redis)
-        self._marks_key = settings.redis.key("resent")
+        self._offsets_key = settings.redis.key("resent")
 
     def latest(self, limit: int = 50) -> Letters:
         return run_blocking(self._latest(limit))
@@ -84,40 +84,40 @@ class DeadLetterQueue:
         """A reader, and each partition's start, first unsent offset and end."""
         kafka = self._settings.kafka
         async with connected(new_reader(kafka, group_id=kafka.group("resend"))) as reader:
-            stretches = {}
+            ranges = {}
             async with within_deadline():
                 topic = self._settings.topics.dead_letters
                 for partition, (start, end) in (await extents(reader, topic)).items():
-                    mark = await reader.committed(partition) or self._spare_mark(partition)
-                    stretches[partition] = start, min(max(start, mark), end), end
-            yield reader, stretches
+                    unsent = await reader.committed(partition) or self._backup_offset(partition)
+                    ranges[partition] = start, min(max(start, unsent), end), end
+            yield reader, ranges
 
-    def _spare_mark(self, partition: TopicPartition) -> int:
+    def _backup_offset(self, partition: TopicPartition) -> int:
         # Kafka forgets an idle group's offsets after a week, and may keep the letters longer.
         with redis_errors():
-            mark = self._redis.hget(self._marks_key, str(partition.partition))
-        return int(cast(bytes | None, mark) or 0)
+            unsent = self._redis.hget(self._offsets_key, str(partition.partition))
+        return int(cast(bytes | None, unsent) or 0)
 
     async def _latest(self, limit: int) -> Letters:
-        async with self._opened() as (reader, stretches), within_deadline():
+        async with self._opened() as (reader, ranges), within_deadline():
             found = [
-                (record.timestamp, record.offset, self._listed(letter, record.offset < mark))
-                for partition, (start, mark, end) in stretches.items()
+                (record.timestamp, record.offset, self._listed(letter, record.offset < unsent))
+                for partition, (start, unsent, end) in ranges.items()
                 async for record in read_range(reader, partition, max(start, end - limit), end)
                 if (letter := _letter_in(record))
             ]
         found.sort(key=lambda entry: entry[:2], reverse=True)
-        pending = sum(end - mark for _, mark, end in stretches.values())
+        pending = sum(end - unsent for _, unsent, end in ranges.values())
         return Letters(pending=pending, letters=[letter for *_, letter in found[:limit]])
 
-    def _listed(self, letter: DeadLetter, is_passed: bool) -> Letter:
+    def _listed(self, letter: DeadLetter, is_sent: bool) -> Letter:
         return Letter(
             **msgspec.structs.asdict(letter),
             excerpt=(letter.value or b"")[:EXCERPT_BYTES].decode(errors="replace"),
-            state=self._obstacle(letter) or ("sent" if is_passed else "waiting"),
+            state=self._why_unsendable(letter) or ("sent" if is_sent else "waiting"),
         )
 
-    def _obstacle(self, letter: DeadLetter) -> State | None:
+    def _why_unsendable(self, letter: DeadLetter) -> State | None:
         topics = self._settings.topics
         if letter.truncated:
             return "truncated"
@@ -129,16 +129,16 @@ class DeadLetterQueue:
         outcomes: Counter[str] = Counter()
         sources: set[tuple[str, int, int]] = set()
         writer = new_producer(self._settings.kafka)
-        async with self._opened() as (reader, stretches), connected(writer):
-            for partition, (_, mark, end) in stretches.items():
-                for start in range(mark, end, BATCH):
+        async with self._opened() as (reader, ranges), connected(writer):
+            for partition, (_, unsent, end) in ranges.items():
+                for start in range(unsent, end, BATCH):
                     stop = min(start + BATCH, end)
                     async with within_deadline():
                         self._lock.reacquire()
                         records = [r async for r in read_range(reader, partition, start, stop)]
                         await _send(writer, self._sendable(records, sources, outcomes))
                         await reader.commit({partition: stop})
-                    self._redis.hset(self._marks_key, str(partition.partition), str(stop))
+                    self._redis.hset(self._offsets_key, str(partition.partition), str(stop))
         return Resent(sent=outcomes.pop("sent", 0), skipped=outcomes)
 
     def _sendable(
@@ -151,10 +151,10 @@ class DeadLetterQueue:
         for letter in map(_letter_in, records):
             if letter is None:
                 outcomes["foreign"] += 1
-            elif obstacle := self._obstacle(letter):
-                outcomes[obstacle] += 1
+            elif cause := self._why_unsendable(letter):
+                outcomes[cause] += 1
             elif (source := (letter.topic, letter.partition, letter.offset)) in sources:
-                outcomes["repeated"] += 1  # a redelivered message dies twice
+                outcomes["repeated"] += 1  # a redelivered message is rejected twice
             else:
                 sources.add(source)
                 outcomes["sent"] += 1

@@ -1,4 +1,4 @@
-"""What changes between two policies, as the transactions feel it."""
+"""The difference between two policies: their settings, and each segment's threshold in force."""
 
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -59,20 +59,20 @@ def segments_of(policy: Policy, values: Iterable[str] = ()) -> list[str]:
 
 
 def difference(before: Policy | None, after: Policy, now: datetime) -> Difference:
-    old, new = _facts(before) if before else {}, _facts(after)
+    old, new = _settings(before) if before else {}, _settings(after)
     amendments = [
         Amendment(name=name, before=old.get(name), after=new.get(name))
         for name in old | new
         if old.get(name) != new.get(name)
     ]
     before = before or Policy(default=None)
-    cuts = (
+    thresholds = (
         (segment, before.threshold_for(segment, now), after.threshold_for(segment, now))
         for segment in segments_of(after, before.segment_values)
     )
     moves = [
         Move(segment=segment, before=infinity_as_none(was), after=infinity_as_none(becomes))
-        for segment, was, becomes in cuts
+        for segment, was, becomes in thresholds
         if was != becomes
     ]
     return Difference(amendments=amendments, moves=moves)
@@ -83,7 +83,7 @@ def describe_override(override: Override) -> str:
     return f"{'at most ' if override.at_most else ''}{score(override.threshold)}{until}"
 
 
-def _facts(policy: Policy) -> dict[str, str | None]:
+def _settings(policy: Policy) -> dict[str, str | None]:
     costs = policy.costs
     return {
         "model": policy.model,

@@ -18,7 +18,7 @@ from fraudgate_stream.policy_store.policies import PolicyStore, as_stored, exist
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import ProcessRegistry
 
-PATIENCE_SECONDS = 0.3
+ADOPTION_WAIT_SECONDS = 0.3
 Edit: TypeAlias = Callable[[Policy | None, datetime], Policy]
 MAX_REASON_LENGTH = 1000
 RETRY_SECONDS = 20
@@ -31,13 +31,13 @@ class Adoption(BaseModel):
 
 
 def adoptions(registry: ProcessRegistry, version: int) -> list[Adoption]:
-    """Each screener's version, after a short wait for this one to take hold."""
-    deadline = time.monotonic() + PATIENCE_SECONDS
+    """Each screener's version, after a short wait for them to adopt this one."""
+    deadline = time.monotonic() + ADOPTION_WAIT_SECONDS
     while True:
         try:
             screeners = registry.processes("screen")
         except Unavailable:
-            return []  # the change itself succeeded, and must be reported so
+            return []  # the change itself succeeded, and must not look like a failure
         if time.monotonic() > deadline or all(
             (s.policy_version or 0) >= version for s in screeners
         ):

@@ -13,7 +13,7 @@ from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.messages import Decision
 from fraudgate_stream.operations.difference import describe_override
-from fraudgate_stream.operations.history import Headline
+from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 
@@ -24,7 +24,7 @@ class NotFound(FraudgateError):
     """No decision has this id."""
 
 
-class Grounds(Headline):
+class PolicyApplied(PolicyHeader):
     rule: str = Field(description="The part of the policy that gave the threshold")
 
 
@@ -62,7 +62,7 @@ def explain(settings: Settings, store: PolicyStore, archive: Archive, id: str) -
         id=id,
         decisions=[
             msgspec.structs.asdict(decision)
-            | {"policy": _grounds(decision, policies.get(decision.policy_version))}
+            | {"policy": _policy_applied(decision, policies.get(decision.policy_version))}
             for decision in decisions
         ],
         labels=[label._asdict() for label in labels],
@@ -70,8 +70,12 @@ def explain(settings: Settings, store: PolicyStore, archive: Archive, id: str) -
     )
 
 
-def _grounds(decision: Decision, policy: Policy | None) -> Grounds | None:
-    return Grounds(**dict(Headline.of(policy)), rule=_rule(decision, policy)) if policy else None
+def _policy_applied(decision: Decision, policy: Policy | None) -> PolicyApplied | None:
+    return (
+        PolicyApplied(**dict(PolicyHeader.of(policy)), rule=_rule(decision, policy))
+        if policy
+        else None
+    )
 
 
 def _rule(decision: Decision, policy: Policy) -> str:

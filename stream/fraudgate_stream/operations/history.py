@@ -12,8 +12,8 @@ from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.policy_store.policies import PolicyStore
 
 
-class Headline(BaseModel):
-    """A policy without its tables."""
+class PolicyHeader(BaseModel):
+    """A policy without its thresholds, overrides and costs."""
 
     version: int
     created_at: datetime | None
@@ -23,11 +23,11 @@ class Headline(BaseModel):
     paused: bool
 
     @staticmethod
-    def of(policy: Policy) -> "Headline":
-        return Headline.model_validate(policy, from_attributes=True)
+    def of(policy: Policy) -> "PolicyHeader":
+        return PolicyHeader.model_validate(policy, from_attributes=True)
 
 
-class Version(Headline):
+class Version(PolicyHeader):
     amendments: list[Amendment]
     tightened: int = Field(description="Segments whose threshold fell")
     loosened: int
@@ -43,7 +43,7 @@ def history(store: PolicyStore, limit: int = 20, before: int | None = None) -> l
         tightened = sum(move.tightens for move in changed.moves)
         versions.append(
             Version(
-                **dict(Headline.of(policy)),
+                **dict(PolicyHeader.of(policy)),
                 amendments=changed.amendments if previous else [],
                 tightened=tightened,
                 loosened=len(changed.moves) - tightened,
@@ -65,7 +65,7 @@ class Cell(BaseModel):
     overridden: bool
 
 
-class ThresholdsInForce(Headline):
+class ThresholdsInForce(PolicyHeader):
     costs: CostMatrix
     bands: tuple[str, ...]
     rows: dict[str, list[Cell]] = Field(description="By value; `*` is every value not named")
@@ -82,7 +82,7 @@ def thresholds_in_force(policy: Policy, now: datetime) -> ThresholdsInForce:
 
     bands = policy.segmentation.bands
     return ThresholdsInForce(
-        **dict(Headline.of(policy)),
+        **dict(PolicyHeader.of(policy)),
         costs=policy.costs,
         bands=bands,
         rows={v: [cell(join_segment(v, b)) for b in bands] for v in (ANY, *policy.segment_values)},

@@ -1,4 +1,4 @@
-"""Setting and clearing overrides, with the checks that catch a slip."""
+"""Setting and clearing overrides, with checks for likely mistakes."""
 
 import difflib
 import re
@@ -17,7 +17,7 @@ _DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhd])")
 
 
 class UnknownSegment(FraudgateError):
-    """The segment looks like a slip for another."""
+    """The segment looks like a misspelling of another."""
 
 
 def active_overrides(policy: Policy, now: datetime) -> dict[str, Override]:

@@ -14,7 +14,7 @@ from fraudgate_stream.settings import Settings
 
 SHORT_ID = 8
 REJECTION_SECONDS = 90 * 86400
-# A run without its tables, which can hold thousands of thresholds.
+# Leaves out a run's policies, which can hold thousands of thresholds.
 WITHOUT_POLICIES = {"move": {"policy"}, "proposal": {"policy"}}
 
 

@@ -11,7 +11,7 @@ from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import NeedsRestore
 from fraudgate_stream.kafka.lag import Lag, group_lag
-from fraudgate_stream.operations.history import Headline
+from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
 from fraudgate_stream.policy_store.policies import PolicyStore, existing
@@ -19,12 +19,12 @@ from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import Process, ProcessRegistry, Role
 
 ADOPTION_GRACE = timedelta(seconds=5)
-# A group is behind when its backlog is above the floor, and is this many seconds of its work.
+# A group is behind when its backlog exceeds both the floor and this many seconds of its work.
 BACKLOG_FLOOR = 1000
 BACKLOG_SECONDS = {"screen": 30, "collect": 300}
 
 
-class PolicyInForce(Headline):
+class PolicyInForce(PolicyHeader):
     active_overrides: int
 
 
@@ -51,11 +51,11 @@ def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> S
     """Look at each part in turn. One that cannot be reached is a problem, not an error."""
     status = Status(at=datetime.now(UTC))
     has_redis = has_kafka = False
-    with _reported(status):
+    with _errors_as_problems(status):
         status.members = ProcessRegistry(store.client, settings.redis).processes()
         has_redis = True
         _check_processes(status)
-    with _reported(status):
+    with _errors_as_problems(status):
         topics = settings.topics
         groups: dict[Role, list[str]] = {
             "screen": [topics.transactions],
@@ -65,9 +65,9 @@ def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> S
             _check_lag(status, role, group_lag(settings.kafka, role, names), has_redis)
         has_kafka = True
     if has_redis:
-        with _reported(status):
+        with _errors_as_problems(status):
             _check_policy(status, existing(store.verified() if has_kafka else store.current()))
-    with _reported(status):
+    with _errors_as_problems(status):
         for run in archive.runs(1):
             status.problems += [f"the worker warns: {alert.message}" for alert in run.alerts]
         if (
@@ -81,7 +81,7 @@ def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> S
 
 
 @contextmanager
-def _reported(status: Status) -> Iterator[None]:
+def _errors_as_problems(status: Status) -> Iterator[None]:
     try:
         yield
     except FraudgateError as error:
@@ -117,7 +117,7 @@ def _check_lag(status: Status, role: Role, lags: dict[str, Lag], knows_processes
                 f"{lag.lost:,} messages of {topic} were lost to retention before {role} read them"
             )
     processes = status.running(role)
-    # An installation that has never run a collector does not miss one.
+    # A missing collector is no problem for an installation that has never run one.
     is_expected = bool(processes) or any(lag.has_started for lag in lags.values())
     pace = sum(process.per_second for process in processes)
     allowance = max(BACKLOG_FLOOR, BACKLOG_SECONDS[role] * pace) if processes else 0
@@ -128,7 +128,7 @@ def _check_lag(status: Status, role: Role, lags: dict[str, Lag], knows_processes
 
 def _check_policy(status: Status, policy: Policy) -> None:
     status.policy = PolicyInForce(
-        **dict(Headline.of(policy)),
+        **dict(PolicyHeader.of(policy)),
         active_overrides=len(active_overrides(policy, status.at)),
     )
     if policy.paused:

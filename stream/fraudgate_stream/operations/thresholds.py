@@ -34,7 +34,7 @@ class Thresholds(Editor):
         expires: str | None = None,
         new: bool = False,
     ) -> Change:
-        """Override a segment. `new` vouches for a value that looks like a slip for another."""
+        """Override a segment. `new` confirms a value that looks like a misspelling."""
         if threshold is not None and not 0 <= threshold <= 1:
             raise FraudgateError(f"a threshold lies between 0 and 1, and {threshold} does not")
         policy = self.store.require()
@@ -84,55 +84,57 @@ class Thresholds(Editor):
     def read_file(self, file: Path) -> Policy:
         return read_policy(file, self.unbound())
 
-    def publish(self, table: Policy, reason: str = "") -> Change:
+    def publish(self, offered: Policy, reason: str = "") -> Change:
         """Replace the learned thresholds. Overrides, costs and a pause stay as they are."""
-        model = _model_in_use(table, self.settings, live := self.store.in_force())
-        # Thresholds for this model must not land on one that was swapped in meanwhile.
-        return self._publish(table.replace(model=model), reason or "Publish thresholds", None, live)
+        model = _model_in_use(offered, self.settings, live := self.store.in_force())
+        # Thresholds for this model must not be applied to one that was swapped in meanwhile.
+        return self._publish(
+            offered.replace(model=model), reason or "Publish thresholds", None, live
+        )
 
     def publish_model(
-        self, table: Policy, reason: str = "", choice: OverrideChoice | None = None
+        self, offered: Policy, reason: str = "", choice: OverrideChoice | None = None
     ) -> Change:
-        """Switch to the table's model, which must be in the configured path already."""
-        if table.model is None or self.settings.model.path is None:
+        """Switch to the model that `offered` names, which must already be in [model] path."""
+        if offered.model is None or self.settings.model.path is None:
             raise FraudgateError(
                 "a swap needs a [model] path, and thresholds that name their model"
             )
-        find_model(self.settings.model.path, table.model)
+        find_model(self.settings.model.path, offered.model)
         live = self.store.in_force()
         if live is None and not self.dry_run:
-            check_model(self.settings, table.model)  # screeners load nothing before a policy
-        return self._publish(table, reason or f"Switch to model {table.model}", choice, live)
+            check_model(self.settings, offered.model)  # screeners load nothing before a policy
+        return self._publish(offered, reason or f"Switch to model {offered.model}", choice, live)
 
     def publish_folder(
         self, folder: Path, reason: str = "", choice: OverrideChoice | None = None
     ) -> Change:
         """Switch to the model and thresholds that `train` wrote."""
-        file, table = folder / "model.joblib", self.read_file(folder / "threshold.json")
-        if table.model != hash_of(file):
+        file, offered = folder / "model.joblib", self.read_file(folder / "threshold.json")
+        if offered.model != hash_of(file):
             raise FraudgateError(
                 f"the thresholds in {folder} were not tuned for {file} ({hash_of(file)}); "
                 "`fraudgate tune --model` makes ones that are"
             )
         with stored_model(self.settings, file):
-            return self.publish_model(table, reason, choice)
+            return self.publish_model(offered, reason, choice)
 
     def _publish(
-        self, table: Policy, reason: str, choice: OverrideChoice | None, seen: Policy | None
+        self, offered: Policy, reason: str, choice: OverrideChoice | None, seen: Policy | None
     ) -> Change:
         def edit(live: Policy | None, now: datetime) -> Policy:
             if live and seen and live.model != seen.model:
                 raise FraudgateError(f"the model has just changed to {live.model}; try again")
-            policy = _adapted(table, self.settings, live)
+            policy = _adapted(offered, self.settings, live)
             held = overrides.active_overrides(live, now) if live and choice != "drop" else {}
             if live and held and choice is None:
-                _require_same_meaning(live, policy)
+                _require_overrides_still_apply(live, policy)
             return policy.replace(overrides=held)
 
         change = self.apply(edit, reason)
-        if table.overrides and table.overrides != change.after.overrides:
+        if offered.overrides and offered.overrides != change.after.overrides:
             change.notes.append("The file's overrides were left out; `thresholds set` makes them.")
-        if table.costs != change.after.costs:
+        if offered.costs != change.after.costs:
             change.notes.append(
                 "These thresholds were tuned for other costs than those in force, which the worker "
                 "goes by; `thresholds costs` changes them."
@@ -190,7 +192,7 @@ class Thresholds(Editor):
         return change
 
 
-def _require_same_meaning(live: Policy, policy: Policy) -> None:
+def _require_overrides_still_apply(live: Policy, policy: Policy) -> None:
     if live.model != policy.model:
         raise FraudgateError(
             f"overrides are active ({', '.join(list(live.overrides)[:5])}), and were chosen for "
@@ -204,7 +206,7 @@ def _require_same_meaning(live: Policy, policy: Policy) -> None:
 
 
 def _unbound_policy(settings: Settings, live: Policy | None) -> Policy:
-    """What a short form of `threshold.json` leaves unsaid."""
+    """The segments and costs that a short form of `threshold.json` is read with."""
     blank = settings.blank_policy()
     if live is None:
         return blank
@@ -213,39 +215,39 @@ def _unbound_policy(settings: Settings, live: Policy | None) -> Policy:
     return Policy(default=None, segmentation=segmentation, costs=live.costs)
 
 
-def _model_in_use(table: Policy, settings: Settings, live: Policy | None) -> str | None:
-    """The model that a table will serve. One tuned for another model is refused."""
+def _model_in_use(offered: Policy, settings: Settings, live: Policy | None) -> str | None:
+    """The model that these thresholds will apply to. Refuses those tuned for another."""
     path = settings.model.path
     if path is None:
-        return table.model or (live.model if live else None)  # a ready scorer's name
+        return offered.model or (live.model if live else None)  # a ready scorer's name
     if path.is_file():
         model: str | None = hash_of(path)
     else:
-        model = live.model if live else hash_of(find_model(path, table.model))
-    if table.model not in (None, model):
+        model = live.model if live else hash_of(find_model(path, offered.model))
+    if offered.model not in (None, model):
         raise FraudgateError(
-            f"these thresholds belong to model {table.model}, but the model in use is {model}; "
+            f"these thresholds belong to model {offered.model}, but the model in use is {model}; "
             "`fraudgate model publish DIR` switches model and thresholds together"
         )
     return model
 
 
-def _adapted(table: Policy, settings: Settings, live: Policy | None) -> Policy:
-    """The table, with the segments, costs and pause that are in force, and no overrides."""
+def _adapted(offered: Policy, settings: Settings, live: Policy | None) -> Policy:
+    """The offered thresholds, with the segments, costs and pause in force, and no overrides."""
     unbound = _unbound_policy(settings, live)
     segmentation = unbound.segmentation
-    if table.segment_values and segmentation.field is None:
+    if offered.segment_values and segmentation.field is None:
         raise FraudgateError(
-            f"the thresholds name {table.segment_values[0]!r}, but {NO_SEGMENT_FIELD}"
+            f"the thresholds name {offered.segment_values[0]!r}, but {NO_SEGMENT_FIELD}"
         )
-    if table.segmentation.field is None:  # bands alone serve every value
-        table = table.replace(
-            segmentation=table.segmentation.model_copy(update={"field": segmentation.field})
+    if offered.segmentation.field is None:  # thresholds by band alone apply to every value
+        offered = offered.replace(
+            segmentation=offered.segmentation.model_copy(update={"field": segmentation.field})
         )
-    _require_same_segments(table.segmentation, segmentation)
-    if (live or settings.costs.model_fields_set) and table.costs != unbound.costs:
-        table = with_costs(table, unbound.costs)
-    return table.replace(overrides={}, paused=bool(live and live.paused))
+    _require_same_segments(offered.segmentation, segmentation)
+    if (live or settings.costs.model_fields_set) and offered.costs != unbound.costs:
+        offered = with_costs(offered, unbound.costs)
+    return offered.replace(overrides={}, paused=bool(live and live.paused))
 
 
 def _require_same_segments(offered: Segmentation, in_use: Segmentation) -> None:

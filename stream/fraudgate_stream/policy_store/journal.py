@@ -1,7 +1,7 @@
-"""The `policies` topic: every version in one order, and the judge between concurrent writers.
+"""The `policies` topic: every version in one order, which settles races between writers.
 
-The first record of a version wins, and any later one is void. Each record names the offset of the
-winner that it was based on, so a reader can start anywhere and never needs the whole topic.
+The first record of a version wins, and any later one is ignored. Each record names the offset of
+the winner that it was based on, so a reader can start anywhere and never needs the whole topic.
 """
 
 from collections.abc import Awaitable, Callable
@@ -114,7 +114,7 @@ class Journal:
 
 
 def _winners(entries: list[Entry]) -> list[Entry]:
-    """Drop the void records from a run that starts with a winner."""
+    """Drop the records that lost a race. The first entry must be a winner."""
     winners = entries[:1]
     for entry in entries:
         if entry.version > winners[-1].version:

@@ -1,4 +1,4 @@
-"""The versioned policy: decided by the journal, then put in force through Redis."""
+"""The versioned policy: written to the journal first, then put in force through Redis."""
 
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -15,7 +15,7 @@ from fraudgate_stream.settings import Settings
 
 
 def as_stored(policy: Policy) -> Policy:
-    """The policy as others will read it. One that they could not must never be journalled."""
+    """The policy after a round trip through JSON, so that an unreadable one is never stored."""
     try:
         return Policy.model_validate_json(policy.model_dump_json())
     except (PydanticSerializationError, ValidationError):
@@ -42,7 +42,7 @@ class PolicyStore(LiveState):
         async def write(journal: Journal) -> Policy:
             nonlocal in_doubt
             head = await journal.head()
-            live = self._in_step_with(head)
+            live = self._reconcile(head)
             if live and live.version != based_on:
                 raise Conflict(based_on, live)
             if based_on != (head.version if head else 0):
@@ -51,7 +51,7 @@ class PolicyStore(LiveState):
             in_doubt = True
             winner = await journal.append(mine, head)
             in_doubt = False
-            return self._conclude(mine, winner.policy())
+            return self._put_in_force(mine, winner.policy())
 
         try:
             return with_journal(self._settings, write)
@@ -62,7 +62,7 @@ class PolicyStore(LiveState):
                 f"{error}; `fraudgate thresholds history` will show if the change was recorded"
             ) from error
 
-    def _conclude(self, mine: Policy, winner: Policy) -> Policy:
+    def _put_in_force(self, mine: Policy, winner: Policy) -> Policy:
         if winner != mine:
             with suppress(Unavailable):
                 self._install(winner)
@@ -76,7 +76,7 @@ class PolicyStore(LiveState):
             ) from error
         return mine
 
-    def _in_step_with(self, head: Entry | None) -> Policy | None:
+    def _reconcile(self, head: Entry | None) -> Policy | None:
         """The policy in force, once Redis is known not to be behind the journal."""
         live = self.current()
         if head is None or (live and live.version > head.version):
@@ -86,7 +86,7 @@ class PolicyStore(LiveState):
             raise NeedsRestore(f"Redis holds {held}, but the journal is at version {head.version}")
         journalled = head.policy()
         if live.version < head.version:
-            # Its writer is between the two steps, or died there. Take the second step for it.
+            # Its writer has journalled it but not yet updated Redis, or died. Finish the job.
             self._install(journalled)
         elif live != journalled:
             raise CorruptPolicy(f"version {live.version} in Redis differs from the journal")
@@ -101,12 +101,12 @@ class PolicyStore(LiveState):
         return existing(self.in_force()) if version is None else self.get(version)
 
     def verified(self) -> Policy | None:
-        """Like `current`, but raises `NeedsRestore` unless the journal bears it out."""
+        """Like `current`, but raises `NeedsRestore` unless the journal agrees."""
         earlier = self.current()
         head = with_journal(self._settings, Journal.head)
         if earlier and earlier.version > (head.version if head else 0):
             raise NeedsRestore(f"the journal lacks version {earlier.version}")
-        return self._in_step_with(head)
+        return self._reconcile(head)
 
     def restore(self) -> Policy:
         """Bring Redis up to the journal, or the journal up to Redis if Kafka lost its data."""

@@ -35,7 +35,7 @@ PORTS_TO_TRY = 100
 
 
 class Heartbeat:
-    """A context in which the process is visible. `state` is called from other threads."""
+    """Sets up logs, serves the endpoints and sends heartbeats. Other threads call `state`."""
 
     def __init__(self, settings: Settings, role: Role, state: Callable[[], ProcessState]) -> None:
         configure_logs(role, settings.telemetry.log_level)
@@ -46,22 +46,22 @@ class Heartbeat:
         self._registry = ProcessRegistry(connect_redis(settings.redis), settings.redis)
         self._server = _bind_endpoints(settings.telemetry, state)
         self._url = f"http://{settings.telemetry.host}:{self._server.server_port}"
-        self._heartbeat = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
+        self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
         self._changed = threading.Event()
-        self._leaving = False
+        self._stopping = False
         READY.labels(role).set_function(self._is_ready)
         WARNINGS.labels(role).set_function(lambda: len(state().warnings))
 
     def __enter__(self) -> Self:
         threading.Thread(target=self._server.serve_forever, name="endpoints", daemon=True).start()
-        self._heartbeat.start()
+        self._thread.start()
         log.info("started", extra={"endpoints": self._url})
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._leaving = True
+        self._stopping = True
         self.announce()
-        self._heartbeat.join(HEARTBEAT_SECONDS)
+        self._thread.join(HEARTBEAT_SECONDS)
 
     def announce(self) -> None:
         """Send the next heartbeat now."""
@@ -72,7 +72,7 @@ class Heartbeat:
         return not (state.stalled or state.problems)
 
     def _beat(self) -> None:
-        while not self._leaving:
+        while not self._stopping:
             self._changed.clear()
             process = Process(
                 **dict(self._state()),
@@ -105,7 +105,7 @@ def _bind_endpoints(
             self.wfile.write(body)
 
         def log_message(self, format: str, *args: object) -> None:
-            """Probes would drown the log."""
+            """Do not log requests: health probes are too frequent."""
 
     for port in range(settings.port, settings.port + PORTS_TO_TRY):
         try:

@@ -32,19 +32,19 @@ class JsonFormatter(logging.Formatter):
 
 
 class RepeatFilter(logging.Filter):
-    """During an outage a Kafka client says the same thing a hundred times a second."""
+    """Drops repeats: during an outage a Kafka client logs one line a hundred times a second."""
 
     def __init__(self) -> None:
         super().__init__()
-        self._last_said: dict[tuple[str, int], float] = {}
+        self._last_logged: dict[tuple[str, int], float] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         if record.name.partition(".")[0] not in _LIBRARIES:
             return True
         origin = record.pathname, record.lineno
-        if record.created - self._last_said.get(origin, 0) < REPEAT_SECONDS:
+        if record.created - self._last_logged.get(origin, 0) < REPEAT_SECONDS:
             return False
-        self._last_said[origin] = record.created
+        self._last_logged[origin] = record.created
         return True
 
 

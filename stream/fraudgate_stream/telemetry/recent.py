@@ -11,7 +11,7 @@ RECENT_SECONDS = 10
 
 
 class Recent(Generic[Total]):
-    """Meant to be asked about once a second, as the heartbeat does."""
+    """Call `growth` about once a second, as the heartbeat does."""
 
     def __init__(self, zero: Total) -> None:
         self._past: deque[tuple[float, Total]] = deque([(time.monotonic(), zero)], RECENT_SECONDS)

@@ -1,4 +1,4 @@
-"""The roll of running processes, kept in Redis by their heartbeats."""
+"""The running processes, as their heartbeats in Redis show them."""
 
 from typing import Literal, TypeAlias, cast
 
@@ -14,7 +14,7 @@ ABSENT_AFTER_SECONDS = 6
 
 
 class ProcessState(BaseModel):
-    """What a process says of itself. Counts run from its start."""
+    """A process's health and figures. Counts run from its start."""
 
     stalled: bool = False  # fails liveness
     problems: list[str] = []  # fail readiness

@@ -19,7 +19,7 @@ from fraudgate_stream.worker.worker import Worker
 log = logging.getLogger(__name__)
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 15.0
 STOP_SECONDS = 3
-# Counting a year's archive afresh takes minutes, far more than any agent's `stall_seconds`.
+# Recounting a year's archive takes minutes, far more than any agent's `stall_seconds`.
 STALL_SECONDS = 1800
 
 RUNS = Counter("fraudgate_recalibrate_runs", "Runs, by how they ended", ["status"])
@@ -59,17 +59,17 @@ class WorkerProcess:
         while True:
             self._running_since = started = time.monotonic()
             try:
-                self._show(self._worker.run_once(self._dry_run).run)
+                self._record(self._worker.run_once(self._dry_run).run)
                 RUN_SECONDS.set(time.monotonic() - started)
                 pause, retry = self._interval, FIRST_RETRY_SECONDS
             except Exception as error:
-                self._show_failure(error)
+                self._record_failure(error)
                 pause, retry = min(retry, self._interval), min(2 * retry, LAST_RETRY_SECONDS)
             self._running_since = None
             self._heartbeat.announce()
             time.sleep(pause)
 
-    def _show(self, run: RecordedRun) -> None:
+    def _record(self, run: RecordedRun) -> None:
         self._problem, self._alerts = None, [alert.message for alert in run.alerts]
         RUNS.labels(run.status).inc()
         raised = {alert.kind for alert in run.alerts}
@@ -82,13 +82,13 @@ class WorkerProcess:
         details = run.model_dump(include={"status", "reason", "published_version", "dry_run"})
         log.log(logging.WARNING if raised else logging.INFO, "recalibrated", extra=details)
 
-    def _show_failure(self, error: Exception) -> None:
+    def _record_failure(self, error: Exception) -> None:
         RUNS.labels("failed").inc()
-        is_foreseen = isinstance(error, FraudgateError)
-        problem = str(error) if is_foreseen else f"the run failed with {type(error).__name__}"
+        is_expected = isinstance(error, FraudgateError)
+        problem = str(error) if is_expected else f"the run failed with {type(error).__name__}"
         if problem != self._problem:
             log.error(
-                "run failed; trying again", extra={"cause": problem}, exc_info=not is_foreseen
+                "run failed; trying again", extra={"cause": problem}, exc_info=not is_expected
             )
         self._problem = problem
 

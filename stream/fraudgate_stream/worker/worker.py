@@ -20,15 +20,17 @@ from fraudgate_stream.kafka.reading import read_range, with_reader
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 
-# A replay or an import is all new to Kafka, so its backlog shows in its size and not in its age.
+# A replay or an import has fresh Kafka timestamps, so only its size shows it to be a backlog.
 LARGE_BACKLOG_SHARE = 0.25
 LARGE_BACKLOG_RECORDS = 1000
 COMMIT_SECONDS = 2  # from a collector's write to its offsets being committed
-LONGEST_PATIENCE_SECONDS = 15
+LONGEST_WAIT_SECONDS = 15
 
 
 class Backlog(NamedTuple):
-    offsets: dict[TopicPartition, range]  # those that wait
+    """What the collectors have yet to archive. A run must not learn from partial data."""
+
+    offsets: dict[TopicPartition, range]  # of the waiting records
     seconds: float  # the age of the oldest waiting record
 
     def records(self, topic: str) -> int:
@@ -61,7 +63,7 @@ async def _age(reader: AIOKafkaConsumer, partition: TopicPartition, waiting: ran
     return 0.0  # only transaction markers wait
 
 
-class Findings(NamedTuple):
+class RunResult(NamedTuple):
     policy: Policy
     run: RecordedRun
 
@@ -75,29 +77,29 @@ class Worker:
         # Held from publishing to recording, so that a shutdown does not fall between them.
         self.publishing = threading.Lock()
 
-    def run_once(self, dry_run: bool = False) -> Findings:
+    def run_once(self, dry_run: bool = False) -> RunResult:
         """A dry run says what it would publish, and neither publishes nor records it."""
         if self._unrecorded:
             self._record(self._unrecorded)
         policy, run = self._propose()
         if dry_run:
-            return Findings(policy, run.model_copy(update={"dry_run": True}))
+            return RunResult(policy, run.model_copy(update={"dry_run": True}))
         with self.publishing:
             run = self._publish(run)
             self._record(run)
-        return Findings(policy, run)
+        return RunResult(policy, run)
 
-    def _propose(self) -> Findings:
+    def _propose(self) -> RunResult:
         settings = self._settings
-        backlog = collector_backlog(settings)  # first, so that the summary has all it does not
+        backlog = collector_backlog(settings)  # first, so that no record is missing from both
         policy, summary = self._read()
         if self._is_too_old(backlog) or self._is_too_large(backlog, summary):
-            # Producers may stamp records with old times. A collector that keeps up clears them.
-            patience = settings.archive.flush_seconds + COMMIT_SECONDS
-            time.sleep(min(patience, LONGEST_PATIENCE_SECONDS))
+            # A producer may give records old timestamps, so check whether one flush clears them.
+            wait = settings.archive.flush_seconds + COMMIT_SECONDS
+            time.sleep(min(wait, LONGEST_WAIT_SECONDS))
             earlier, backlog = backlog, collector_backlog(settings)
             if backlog.has_cleared(earlier):
-                backlog = Backlog({}, min(backlog.seconds, patience))
+                backlog = Backlog({}, min(backlog.seconds, wait))
             policy, summary = self._read()
         run = recalibrate(
             summary.recent(settings.recalibrate.history_days),
@@ -115,7 +117,7 @@ class Worker:
             cause = f"the collector has yet to archive {waiting:,} decisions and labels"
             alerts = (*run.alerts, Alert(kind="collector_lag", message=cause))
             recorded = _held(recorded, cause).model_copy(update={"alerts": alerts})
-        return Findings(policy, recorded)
+        return RunResult(policy, recorded)
 
     def _read(self) -> tuple[Policy, Summary]:
         policy = self._store.verified()

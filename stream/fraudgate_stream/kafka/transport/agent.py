@@ -35,7 +35,7 @@ STOP_SECONDS = 8
 
 class Processor(Protocol):
     async def process(self, fetch: list[Records]) -> Awaitable[object]:
-        """Start all that comes of a fetch. What is returned completes once that is durable.
+        """Start a fetch's writes, and return what completes once they are durable.
 
         Heartbeats share this event loop, so work that may take a second belongs in a thread.
         """
@@ -96,7 +96,7 @@ class BatchAgent:
     def _build_app(self, processor: Processor) -> faust.App:
         app = _App(
             self._group,
-            broker="kafka://unused",  # the member connects with our own settings
+            broker="kafka://unused",  # GroupClient connects with our own settings
             broker_commit_interval=1.0,
             stream_recovery_delay=0.0,
             topic_allow_declare=False,
@@ -159,20 +159,20 @@ class _App(faust.App):
     BootStrategy = _WithoutProducer
 
     async def on_first_start(self) -> None:
-        """There are no tables, so no folders are needed."""
+        """Faust makes folders for its state here, and this app keeps none."""
 
     @cached_property
     def flow_control(self) -> FlowControlEvent:
         return _NeverDropping(loop=self.loop)
 
     def FlowControlQueue(self, maxsize: int | None = None, **_: Any) -> ThrowableQueue[Any]:
-        """A queue that a rebalance does not empty behind the ledger's back."""
+        """A queue that a rebalance does not empty, since the ledger still expects its events."""
         return super().FlowControlQueue(maxsize, clear_on_resume=False)
 
 
 class _NeverDropping(FlowControlEvent):
     def is_active(self) -> bool:
-        """Streams ask this only to drop events during a rebalance, behind the ledger's back."""
+        """Faust would drop events during a rebalance, and the ledger would never finish them."""
         return True
 
 

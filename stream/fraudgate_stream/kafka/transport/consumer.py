@@ -36,7 +36,7 @@ class Fetch(NamedTuple):
 
 
 class Intake(NamedTuple):
-    """How an agent takes in records, and how the consumer reaches back to it."""
+    """The agent's settings and callbacks, as its consumer needs them."""
 
     kafka: KafkaSettings
     topics: Sequence[str]

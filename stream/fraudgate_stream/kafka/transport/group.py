@@ -1,4 +1,4 @@
-"""Membership of a Kafka consumer group, on the agent's own event loop.
+"""The client that joins a Kafka consumer group, on the agent's own event loop.
 
 Faust gives its client a thread, which costs two hand-overs of the GIL for every fetch.
 """
@@ -24,9 +24,9 @@ MAX_FETCH_BYTES = 2 * 2**20  # aiokafka copies a response several times, best wi
 
 
 class GroupClient(Service):
-    """Stands where Faust expects its consumer thread."""
+    """Replaces Faust's consumer thread."""
 
-    logger = logging.getLogger("faust.member")  # its life-cycle notes are Faust's, and as quiet
+    logger = logging.getLogger("faust.group")  # so that it logs at Faust's level
 
     def __init__(
         self, kafka: KafkaSettings, group: str, listener: ConsumerRebalanceListener, **options: Any
@@ -37,10 +37,10 @@ class GroupClient(Service):
         self._client = new_consumer(
             kafka,
             group_id=group,
-            # Also where retention has overtaken us, or a partition is new: never skip ahead.
+            # Never skip ahead, even when retention deleted our offset or a partition is new.
             auto_offset_reset="earliest",
             session_timeout_ms=session_ms,
-            # Members learn of a rebalance from their heartbeat, so this bounds a hand-over.
+            # Consumers learn of a rebalance from their heartbeat, so this bounds a hand-over.
             heartbeat_interval_ms=min(500, session_ms // 4),
             rebalance_timeout_ms=session_ms,
             request_timeout_ms=session_ms + REQUEST_TIMEOUT_MS,
@@ -92,5 +92,5 @@ async def skip_to_latest(kafka: KafkaSettings, group: str, topics: Iterable[str]
             partitions = await partitions_of(client, topic)
             client.assign(partitions)
             if all([await client.committed(partition) is None for partition in partitions]):
-                with suppress(CommitFailedError):  # another member got there first
+                with suppress(CommitFailedError):  # another process got there first
                     await client.commit(await client.end_offsets(partitions))

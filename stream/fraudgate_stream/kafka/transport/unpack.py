@@ -22,7 +22,7 @@ def unpack_in_bulk(consumer: AIOKafkaConsumer) -> None:
 
 
 class _FetchedBytes:
-    """To other consumers this is aiokafka's own reader, which does not give its bytes back."""
+    """Acts as aiokafka's `MemoryRecords` for other consumers, and also keeps the raw bytes."""
 
     def __init__(self, raw: bytes) -> None:
         self.raw = raw
@@ -59,7 +59,7 @@ def _checked_batches(raw: bytes, partition: TopicPartition) -> Iterator[tuple[me
         offset, size, _, format_, checksum = PREFIX.unpack_from(raw, at)
         end = at + UNCOUNTED_BYTES + size
         if end > len(raw):
-            return  # the broker cut it off, and sends it again
+            return  # the broker truncated it, and sends it again
         checked = raw[at + PREFIX.size : end]
         if format_ != FORMAT or google_crc32c.value(checked) != checksum:
             raise CorruptRecordException(
