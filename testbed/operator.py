@@ -16,7 +16,7 @@ from fraudgate.policy.decider import Decider
 from fraudgate.synthetic import START
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.cli.main import app
-from fraudgate_stream.console.process import server_config
+from fraudgate_stream.console.app import server_config
 from fraudgate_stream.console.routes import Installation
 from fraudgate_stream.operations.tokens import Tokens
 

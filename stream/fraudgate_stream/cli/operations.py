@@ -92,7 +92,7 @@ def console(
     config: ConfigOption = None,
 ) -> None:
     """Serve the web console and the HTTP API, until stopped."""
-    from fraudgate_stream.console.process import serve_console
+    from fraudgate_stream.console.app import serve_console
 
     serve_console(settings_from(config), port)
 

@@ -1,10 +1,15 @@
-"""The web application: the API under `/api`, and the console's files."""
+"""The `console` process: the API under `/api`, and the web console's files."""
 
+import logging
+import signal
+import socket
+import sys
 from http import HTTPStatus
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import uvicorn
 from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import FileResponse, JSONResponse
@@ -17,7 +22,11 @@ from fraudgate_stream.console.guard import Guard, refusal
 from fraudgate_stream.console.routes import BEARER, Installation, policy_router, system_router
 from fraudgate_stream.errors import Conflict, NeedsRestore, Unavailable
 from fraudgate_stream.operations.explain import NotFound
+from fraudgate_stream.operations.tokens import console_url
+from fraudgate_stream.settings import Settings
+from fraudgate_stream.telemetry.heartbeat import Heartbeat
 
+log = logging.getLogger(__name__)
 MAX_BODY_BYTES = 4 * 2**20
 STATIC = Path(__file__).with_name("static")
 ERRORS = Counter("fraudgate_api_errors", "Operations that were refused or failed", ["status"])
@@ -29,6 +38,38 @@ _STATUS_OF = {
     OSError: HTTPStatus.SERVICE_UNAVAILABLE,
     FraudgateError: HTTPStatus.UNPROCESSABLE_ENTITY,
 }
+
+
+def serve_console(settings: Settings, port: int | None = None) -> None:
+    console = settings.console.model_copy(update={"port": port or settings.console.port})
+    family = socket.AF_INET6 if ":" in console.host else socket.AF_INET
+    try:
+        listener = socket.create_server((console.host, console.port), family=family)
+    except OSError as error:
+        raise FraudgateError(f"cannot listen: {error.strerror}; choose another --port") from None
+    installation = Installation(settings)
+    # uvicorn raises the signal again once it has drained. A clean exit removes the heartbeat.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    with listener, Heartbeat(settings, "console", installation.monitor.state):
+        installation.monitor.start()
+        log.info("serving", extra={"url": console_url(console)})
+        if not installation.tokens.holders():
+            log.warning("nobody can sign in; run `fraudgate tokens create NAME --role operator`")
+        try:
+            uvicorn.Server(server_config(installation)).run([listener])
+        finally:
+            installation.monitor.stop()
+
+
+def server_config(installation: Installation) -> uvicorn.Config:
+    return uvicorn.Config(
+        create_app(installation),
+        log_config=None,
+        access_log=False,  # a query can hold a transaction's id
+        server_header=False,
+        ws="none",
+        timeout_graceful_shutdown=3,
+    )
 
 
 def create_app(installation: Installation) -> FastAPI:

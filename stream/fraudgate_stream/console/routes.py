@@ -1,7 +1,7 @@
 """The routes under `/api`, and the installation that they work on."""
 
 from datetime import UTC, datetime
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, cast
 
 import msgspec
 from fastapi import APIRouter, Body, Depends, Query, Request
@@ -48,13 +48,11 @@ class Installation:
 
 
 async def _installation(request: Request) -> Installation:
-    installation: Installation = request.app.state.installation
-    return installation
+    return cast(Installation, request.app.state.installation)
 
 
 async def _caller(request: Request) -> Holder:
-    holder: Holder = request.user
-    return holder
+    return cast(Holder, request.user)
 
 
 System: TypeAlias = Annotated[Installation, Depends(_installation)]

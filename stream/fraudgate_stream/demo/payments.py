@@ -1,28 +1,35 @@
-"""Labelled payments to play through the system, from a file or generated."""
+"""The labelled payments that the demo plays, generated or from a file, and its script."""
 
 from collections.abc import Iterator
-from datetime import datetime, timedelta
-from itertools import count
+from datetime import UTC, datetime, timedelta
+from itertools import count, islice
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
 from fraudgate import synthetic
-from fraudgate.io.input_file import InputFile
+from fraudgate.io.input_file import InputFile, read_file
 from fraudgate.io.sheet import Sheet
 from fraudgate.offline.backtest.rows import with_simulated_reports
 from fraudgate.records.fields import Fields
 from fraudgate_stream.sending.messages import transaction_rows
+from fraudgate_stream.settings import Settings
 
 FIELDS = Fields(segment="category")
 PAYMENTS_A_DAY = 2500
 REPORT_DELAY_DAYS = 3
 DRIFT = 2.0
+HISTORY_DAYS = 30
+HISTORY_SHARE = 0.4
+STEPS = 54
+OVERRIDE_STEP, CLEAR_STEP, DRIFT_STEP = 6, 12, 18
+# The same payments on every run, so that runs differ only in timing.
+START = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 class Payments(NamedTuple):
-    """In time order. The system is sent `events`, and learns of `truth` only as reports come."""
+    """In time order. The system is sent `events`, and learns of `truth` only from labels."""
 
     events: pl.DataFrame
     truth: pl.DataFrame  # id, time, label, label_time
@@ -37,19 +44,19 @@ class Payments(NamedTuple):
         return list(map(Payments, self.events.iter_slices(size), self.truth.iter_slices(size)))
 
 
-def payments_in(table: InputFile, report_delay_days: float = REPORT_DELAY_DAYS) -> Payments:
-    truth = pl.select(id=table.ids(), time=table.times(), label=table.labels(required=True))
-    table.refuse(table.fields.id, ~truth["id"].is_first_distinct(), "repeats an earlier id")
-    if table.has(table.fields.label_time):
-        truth = truth.with_columns(label_time=table.label_times())
+def payments_in(file: InputFile, report_delay_days: float = REPORT_DELAY_DAYS) -> Payments:
+    truth = pl.select(id=file.ids(), time=file.times(), label=file.labels(required=True))
+    file.refuse(file.fields.id, ~truth["id"].is_first_distinct(), "repeats an earlier id")
+    if file.has(file.fields.label_time):
+        truth = truth.with_columns(label_time=file.label_times())
     else:
         truth = with_simulated_reports(truth, report_delay_days)
     order = truth["time"].arg_sort()
-    return Payments(transaction_rows(table)[order], truth[order])
+    return Payments(transaction_rows(file)[order], truth[order])
 
 
 def generated(start: datetime, days: int, drift: float = 0) -> InputFile:
-    """The start decides the ids and the seed, so that no two stretches share either."""
+    """The start decides the ids and the seed, so that no two periods share either."""
     second = int(start.timestamp())
     rows = synthetic.transactions(
         PAYMENTS_A_DAY * days,
@@ -68,3 +75,29 @@ def generated(start: datetime, days: int, drift: float = 0) -> InputFile:
 def generated_days(start: datetime, drift: float = 0) -> Iterator[Payments]:
     for day in count():
         yield payments_in(generated(start + timedelta(days=day), 1, drift))
+
+
+class Script(NamedTuple):
+    description: str
+    history: InputFile
+    steps: list[Payments]
+    drift_step: int | None
+    endless: Iterator[Payments]  # for --keep-running
+
+
+def generated_script() -> Script:
+    def day(step: int) -> datetime:
+        return START + timedelta(days=HISTORY_DAYS + step)
+
+    drifted = generated_days(day(DRIFT_STEP), DRIFT)
+    steps = [*islice(generated_days(day(0)), DRIFT_STEP), *islice(drifted, STEPS - DRIFT_STEP)]
+    return Script("generated payments", generated(START, HISTORY_DAYS), steps, DRIFT_STEP, drifted)
+
+
+def script_from(path: Path, settings: Settings) -> Script:
+    """The early part of a file trains the model, and the rest is played as it happened."""
+    file = read_file(path, settings.fields)
+    file = file.where(file.labels().is_not_null())
+    is_history = file.times().rank("ordinal") <= HISTORY_SHARE * len(file)
+    live = payments_in(file.where(~is_history), settings.recalibrate.report_delay_days)
+    return Script(path.name, file.where(is_history), live.split(STEPS), None, iter(()))

@@ -16,15 +16,15 @@ from fraudgate.policy.segments import ANY, join_segment, split_segment
 from fraudgate_stream.demo import payments
 from fraudgate_stream.demo.feed import Feed, open_feed
 from fraudgate_stream.demo.narrator import Narrator
-from fraudgate_stream.demo.payments import Payments
-from fraudgate_stream.demo.scoreboard import Scoreboard
-from fraudgate_stream.demo.script import (
+from fraudgate_stream.demo.payments import (
     CLEAR_STEP,
     OVERRIDE_STEP,
+    Payments,
     Script,
     generated_script,
     script_from,
 )
+from fraudgate_stream.demo.scoreboard import Scoreboard
 from fraudgate_stream.demo.services import Services, embedded_services
 from fraudgate_stream.demo.traffic import train_and_publish
 from fraudgate_stream.operations.thresholds import Thresholds

@@ -8,9 +8,8 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.input_file import InputFile
 from fraudgate.offline.train import train
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.demo import payments
 from fraudgate_stream.demo.feed import open_feed
-from fraudgate_stream.demo.script import HISTORY_DAYS, START
+from fraudgate_stream.demo.payments import FIELDS, HISTORY_DAYS, START, generated, generated_days
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.policy_store.policies import PolicyStore
@@ -23,7 +22,7 @@ SECONDS_A_DAY = 10
 async def send_traffic(settings: Settings) -> None:
     start = await asyncio.to_thread(_prepare, settings)
     async with open_feed(settings) as feed:
-        for day in payments.generated_days(start):
+        for day in generated_days(start):
             for part in day.split(SECONDS_A_DAY):
                 await feed.play(part, seconds=1)
             log.info("day played", extra={"day": day.end.date(), "labels": feed.labels})
@@ -31,10 +30,10 @@ async def send_traffic(settings: Settings) -> None:
 
 def _prepare(settings: Settings) -> datetime:
     """Publish a model unless there is one, and find the day to go on from."""
-    if settings.fields != payments.FIELDS:
+    if settings.fields != FIELDS:
         raise FraudgateError('generated payments need [fields] segment = "category", and no other')
     if PolicyStore(settings).in_force() is None:
-        train_and_publish(payments.generated(START, HISTORY_DAYS), settings)
+        train_and_publish(generated(START, HISTORY_DAYS), settings)
     elif PolicyStore(settings).get(1).author != "demo":
         raise FraudgateError(
             "this installation has its own policy, and made-up payments would mislead its worker"

@@ -52,15 +52,12 @@ def group_positions(
 
 def group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:
     positions = group_positions(kafka, role, topics)
-    return {
-        topic: _total([place for where, place in positions.items() if where.topic == topic])
-        for topic in topics
-    }
-
-
-def _total(positions: list[Position]) -> Lag:
-    return Lag(
-        waiting=sum(len(position.waiting) for position in positions),
-        lost=sum(position.lost for position in positions),
-        has_started=any(position.committed is not None for position in positions),
-    )
+    lags = {}
+    for topic in topics:
+        own = [position for partition, position in positions.items() if partition.topic == topic]
+        lags[topic] = Lag(
+            waiting=sum(len(position.waiting) for position in own),
+            lost=sum(position.lost for position in own),
+            has_started=any(position.committed is not None for position in own),
+        )
+    return lags

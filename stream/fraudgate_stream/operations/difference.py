@@ -1,8 +1,8 @@
 """The difference between two policies: their settings, and each segment's threshold in force."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from datetime import datetime
-from itertools import islice
+from itertools import product
 
 from pydantic import BaseModel
 
@@ -48,14 +48,8 @@ class Difference(BaseModel):
 
 def listed(items: Sequence[object], limit: int = 12) -> str:
     """One indented line each, for an error message."""
-    lines = [f"\n  {item}" for item in islice(items, limit)]
+    lines = [f"\n  {item}" for item in items[:limit]]
     return "".join(lines) + (f"\n  and {len(items) - limit} more" if len(items) > limit else "")
-
-
-def segments_of(policy: Policy, values: Iterable[str] = ()) -> list[str]:
-    """Every band of `*`, of the values that the policy names, and of these further values."""
-    named = sorted({*policy.segment_values, *values} - {ANY})
-    return [join_segment(v, band) for v in (ANY, *named) for band in policy.segmentation.bands]
 
 
 def difference(before: Policy | None, after: Policy, now: datetime) -> Difference:
@@ -66,15 +60,14 @@ def difference(before: Policy | None, after: Policy, now: datetime) -> Differenc
         if old.get(name) != new.get(name)
     ]
     before = before or Policy(default=None)
-    thresholds = (
-        (segment, before.threshold_for(segment, now), after.threshold_for(segment, now))
-        for segment in segments_of(after, before.segment_values)
-    )
-    moves = [
-        Move(segment=segment, before=infinity_as_none(was), after=infinity_as_none(becomes))
-        for segment, was, becomes in thresholds
-        if was != becomes
-    ]
+    named = sorted({*after.segment_values, *before.segment_values} - {ANY})
+    moves = []
+    for value, band in product((ANY, *named), after.segmentation.bands):
+        segment = join_segment(value, band)
+        old_and_new = (policy.threshold_for(segment, now) for policy in (before, after))
+        was, becomes = map(infinity_as_none, old_and_new)
+        if was != becomes:
+            moves.append(Move(segment=segment, before=was, after=becomes))
     return Difference(amendments=amendments, moves=moves)
 
 

@@ -38,9 +38,8 @@ def adoptions(registry: ProcessRegistry, version: int) -> list[Adoption]:
             screeners = registry.processes("screen")
         except Unavailable:
             return []  # the change itself succeeded, and must not look like a failure
-        if time.monotonic() > deadline or all(
-            (s.policy_version or 0) >= version for s in screeners
-        ):
+        all_have_it = all((s.policy_version or 0) >= version for s in screeners)
+        if all_have_it or time.monotonic() > deadline:
             return [
                 Adoption(screener=s.name, version=s.policy_version, adoption_ms=s.adoption_ms)
                 for s in screeners
@@ -113,9 +112,8 @@ class Editor:
         with loaded_everywhere(self.settings, self.store, after.model) if swaps else nullcontext():
             change.after = self.store.commit(after, version)
         change.version = change.after.version
-        change.screeners = adoptions(
-            ProcessRegistry(self.store.client, self.settings.redis), change.version
-        )
+        registry = ProcessRegistry(self.store.client, self.settings.redis)
+        change.screeners = adoptions(registry, change.version)
         return change
 
     def _explained(self, conflict: Conflict) -> Conflict:
