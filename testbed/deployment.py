@@ -11,7 +11,14 @@ from functools import cached_property
 from pathlib import Path
 
 import tomli_w
-from confluent_kafka import OFFSET_BEGINNING, Consumer, KafkaError, Producer, TopicPartition
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Producer,
+    TopicPartition,
+)
 from confluent_kafka.admin import (
     AdminClient,
     AlterConfigOpType,
@@ -202,10 +209,19 @@ class Deployment:
     def offsets(self, role, topic):
         """Each partition's committed offset (0 if none) and its end."""
         consumer = self._consumer(self.settings.kafka.group(role))
+
+        def commits():
+            try:
+                return consumer.committed(self._partitions(consumer, topic), 30)
+            except KafkaException as error:
+                # A new broker elects its group coordinator on the first request.
+                if error.args[0].code() != KafkaError.NOT_COORDINATOR:
+                    raise
+
         try:
             return [
                 (max(partition.offset, 0), consumer.get_watermark_offsets(partition, 30)[1])
-                for partition in consumer.committed(self._partitions(consumer, topic), 30)
+                for partition in wait_until(commits)
             ]
         finally:
             consumer.close()

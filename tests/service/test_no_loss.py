@@ -1,6 +1,7 @@
 """Each way in which stock Faust loses a message, tried on the batch transport."""
 
 import asyncio
+import os
 import signal
 from contextlib import suppress
 
@@ -266,6 +267,7 @@ def test_a_sender_gives_up_while_kafka_is_still_silent(deployment, kafka):
             await sender.send(topic, Packed.of([b"k"]), Packed.of([b"1"]), 0)
             await sender.confirmation()
             kafka.process.send_signal(signal.SIGSTOP)
+            os.waitpid(kafka.process.pid, os.WUNTRACED)  # its threads take a moment to stop
             await sender.send(topic, Packed.of([b"k"]), Packed.of([b"2"]), 0)
             await sender.confirmation()
 
