@@ -27,8 +27,8 @@ def backtest_file(
     check_outputs([file, settings.model.path], [out, report])
     format_of(out)
     since = parse_time("--start", start, settings.fields.microseconds_per_time_unit)
-    model = load_configured_model(settings.model, step)
-    table, warnings = read_history(file, model, settings, step)
+    table, warnings = read_history(file, settings, step)
+    model = load_configured_model(settings.model, table, step)
     step("Scoring" if model else "Checking")
     delay = settings.recalibrate.report_delay_days
     rows = backtest_rows(table, scores_of(table, model, step.advance), delay)

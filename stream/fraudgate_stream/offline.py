@@ -70,14 +70,19 @@ def tune_file(
     step: Steps,
 ) -> Tuned:
     check_outputs([file, settings.model.path], [out, report])
-    model = load_configured_model(settings.model, step)
-    table, unused_costs = read_history(file, model, settings, step)
+    table, unused_costs = read_history(file, settings, step)
+    is_labelled = table.labels().is_not_null()
+    model = load_configured_model(
+        settings.model, table.where(is_labelled) if is_labelled.any() else table, step
+    )
     step("Scoring" if model else "Checking")
     rows, warnings = labelled_rows(table, model, step.advance)
     warnings += unused_costs
     step("Choosing thresholds")
     blank = settings.blank_policy().replace(
-        model=model.hash if model else None, reason=f"tuned on {len(rows):,} transactions"
+        model=model.hash if model else None,
+        model_schema=model.schema if model else None,
+        reason=f"tuned on {len(rows):,} transactions",
     )
     policy = tune(rows, blank, settings.limits, method)
     step("Writing the report")
@@ -124,22 +129,21 @@ def predict_file(
     return Predicted(len(table), flagged, flagged / len(table), warnings)
 
 
-def load_configured_model(configured: ModelSettings, step: Steps) -> Model | None:
+def load_configured_model(configured: ModelSettings, table: InputFile, step: Steps) -> Model | None:
     if configured.path is None:
         return None
     step("Loading the model")
-    from fraudgate.models.load import load_model  # slow to import, and ready scores never need it
+    # Slow to import, and ready scores never need it.
+    from fraudgate.offline.model_for_file import model_for_file
 
-    return load_model(find_model(configured.path), configured.optional_inputs)
+    return model_for_file(find_model(configured.path), table, configured.optional_inputs)
 
 
-def read_history(
-    file: Path, model: Model | None, settings: Settings, step: Steps
-) -> tuple[InputFile, list[str]]:
+def read_history(file: Path, settings: Settings, step: Steps) -> tuple[InputFile, list[str]]:
     """A file to choose thresholds from, and warnings about costs that apply to none of it."""
     step("Reading")
     table = read_file(file, settings.fields)
-    if model is None:
+    if settings.model.path is None:
         refuse_mixed_scorers(table)
     return table, unused_cost_warnings(table, settings.costs.matrix())
 

@@ -1,9 +1,9 @@
-"""Admission, the inputs of models with custom steps, bad rows, and the shelf."""
+"""Admission, the inputs of models with custom steps, bad rows, and the model store."""
 
 import subprocess
 import sys
 
-import joblib
+import cloudpickle
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -27,7 +27,10 @@ from fraudgate.io.input_file import read_file
 from fraudgate.models.load import admit, load_model
 from fraudgate.models.model import Input
 from fraudgate.models.store import find_model, hash_of, store_model
+from fraudgate.offline.model_for_file import model_for_file
 from fraudgate.offline.scoring import scores_of
+from fraudgate.policy.file import write_policy
+from fraudgate.policy.policy import Policy
 from fraudgate.synthetic import transactions
 
 PAYMENTS = transactions(1500).with_columns(
@@ -45,8 +48,15 @@ def custom(function, columns, *steps):
 
 
 def saved(estimator, path):
-    joblib.dump(estimator, path)
+    path.write_bytes(cloudpickle.dumps(estimator))  # unlike joblib.dump, it takes lambdas
     return path
+
+
+def settled(estimator, folder, table=TABLE):
+    """The model as a screener loads it, once `tune` has seen these rows as CSV."""
+    table.to_csv(folder / "tuning.csv", index=False)
+    path = saved(estimator, folder / "model.joblib")
+    return load_model(path, schema=model_for_file(path, read_file(folder / "tuning.csv")).schema)
 
 
 def kinds(model):
@@ -94,9 +104,13 @@ class Fussy(ClassifierMixin, BaseEstimator):
         (lambda x: x + np.random.default_rng().random(x.shape), "from call to call"),
     ],
 )
-def test_models_whose_scores_depend_on_the_batch_are_refused(function, reason):
+def test_models_whose_scores_depend_on_the_batch_are_refused(function, reason, tmp_path):
+    estimator = custom(function, TWO, StandardScaler())
     with pytest.raises(FraudgateError, match=reason):
-        admit(custom(function, TWO, StandardScaler()), "hash")
+        settled(estimator, tmp_path)
+    estimator.fraudgate_ = {"format": 1, "example": {"amount": 12.5, "spend_ratio": 1.0}}
+    with pytest.raises(FraudgateError, match=reason):
+        admit(estimator, "hash")
 
 
 @pytest.mark.parametrize(
@@ -108,12 +122,17 @@ def test_models_whose_scores_depend_on_the_batch_are_refused(function, reason):
         (LogisticRegression().fit(TABLE[TWO].to_numpy(), LABELS), "inputs' names"),
         (GaussianNB().fit(TABLE[TWO], TABLE["channel"]), "unclear which means fraud"),
         (GaussianNB().fit(TABLE[TWO], LABELS + 1), "unclear which means fraud"),
-        (custom(pd.get_dummies, ["amount", "channel"]), "get_dummies"),
+        (custom(pd.get_dummies, ["amount", "channel"]), "fraudgate tune"),
     ],
 )
 def test_unusable_models_are_refused_with_the_reason(estimator, reason, tmp_path):
     with pytest.raises(FraudgateError, match=f"model.joblib.*{reason}"):
         load_model(saved(estimator, tmp_path / "model.joblib"))
+
+
+def test_get_dummies_is_refused_on_real_rows_too(tmp_path):
+    with pytest.raises(FraudgateError, match="get_dummies"):
+        settled(custom(pd.get_dummies, ["amount", "channel"]), tmp_path)
 
 
 def test_files_that_cannot_be_loaded_say_why(tmp_path, monkeypatch):
@@ -148,7 +167,7 @@ def test_the_score_is_the_probability_of_fraud_wherever_that_class_sorts(kind):
         (lambda x: x.assign(channel=x.channel.map({"web": 1}).fillna(0)), {"channel": "text"}),
         (lambda x: x.assign(channel=x.channel.map(CHANNEL_RISK)), {"channel": "text"}),
         (lambda x: x.assign(mcc=x.mcc.isin([7995])), {"mcc": "number"}),
-        (lambda x: x.assign(mcc=x.mcc.astype(str) == "7995"), {"mcc": "text"}),
+        (lambda x: x.assign(mcc=x.mcc.astype(str) == "7995"), {"mcc": "number"}),
         (lambda x: x.apply(pd.to_numeric, errors="coerce").fillna(0), {"spend_ratio": "number"}),
         (lambda x: x.assign(time=pd.to_datetime(x.time).dt.hour), {"time": "text"}),
         (
@@ -157,21 +176,21 @@ def test_the_score_is_the_probability_of_fraud_wherever_that_class_sorts(kind):
         ),
     ],
 )
-def test_the_kinds_of_columns_that_only_custom_code_reads(function, expected):
+def test_the_kinds_of_columns_that_only_custom_code_reads(function, expected, tmp_path):
     columns = ["amount", *expected]
     estimator = custom(function, columns)
-    model = admit(estimator, "hash")
+    model = settled(estimator, tmp_path)
     assert kinds(model) == {"amount": "number", **expected}
     assert not model.compiled
     scores = model.score_frame(PAYMENTS).values
     np.testing.assert_allclose(scores, estimator.predict_proba(TABLE[columns])[:, 1], atol=1e-12)
 
 
-def test_a_custom_first_step_that_records_no_names():
+def test_a_custom_first_step_that_records_no_names(tmp_path):
     encode = make_column_transformer((OneHotEncoder(), ["channel"]), remainder=StandardScaler())
     table = TABLE[["time", "amount", "channel"]]
     estimator = make_pipeline(AddHour(), encode, LogisticRegression()).fit(table, LABELS)
-    model = admit(estimator, "hash")
+    model = settled(estimator, tmp_path)
     assert kinds(model) == {"time": "text", "amount": "number", "channel": "text"}
     scores = model.score_frame(PAYMENTS).values
     np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1], atol=1e-12)
@@ -219,8 +238,8 @@ def test_a_text_vectoriser_after_a_skipped_step():
     np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
 
 
-def test_bad_rows_are_isolated_at_bounded_cost():
-    model = admit(Fussy().fit(TABLE[["amount"]], LABELS), "hash")
+def test_bad_rows_are_isolated_at_bounded_cost(tmp_path):
+    model = settled(Fussy().fit(TABLE[["amount"]], LABELS), tmp_path)
     amounts = np.ones((5000, 1))
     amounts[[17, 4000], 0] = 666, 777
     Fussy.calls = 0
@@ -262,11 +281,12 @@ def test_custom_steps_see_the_types_they_were_fitted_with(function, columns, has
         estimator.fraudgate_ = {"format": 1, "example": {x: table[x].iloc[0] for x in columns}}
     expected = estimator.predict_proba(table)[:, 1]
     path, thresholds = saved(estimator, tmp_path / "model.joblib"), tmp_path / "threshold.json"
-    thresholds.write_text('{"threshold": 0.5}')
     table.to_csv(tmp_path / "rows.csv", index=False)
     table.to_parquet(tmp_path / "rows.parquet")
 
-    model = load_model(path)
+    model = load_model(path) if has_example else settled(estimator, tmp_path, table)
+    schema = None if has_example else model.schema
+    write_policy(Policy(default=0.5, model=model.hash, model_schema=schema), thresholds)
 
     for file in ("rows.csv", "rows.parquet"):
         np.testing.assert_allclose(scores_of(read_file(tmp_path / file), model), expected)
@@ -297,11 +317,23 @@ def test_integer_categories_too_long_for_a_float_are_refused():
         admit(estimator.fit(TABLE[["mcc"]] + 2**60, LABELS), "hash")
 
 
-def test_a_step_that_expects_datetimes_is_told_how_to_parse_them():
+def test_a_step_that_expects_datetimes_is_told_how_to_parse_them(tmp_path):
     table = TABLE[["time"]].apply(pd.to_datetime)
-    hour = FunctionTransformer(lambda x: x.time.dt.hour.to_frame())
+    table.to_parquet(file := tmp_path / "rows.parquet")
+    estimator = make_pipeline(
+        FunctionTransformer(lambda x: x.time.dt.hour.to_frame()), LogisticRegression()
+    ).fit(table, LABELS)
     with pytest.raises(FraudgateError, match=r"pandas\.to_datetime"):
-        admit(make_pipeline(hour, LogisticRegression()).fit(table, LABELS), "hash")
+        settled(estimator, tmp_path)
+    with pytest.raises(FraudgateError, match=r"pandas\.to_datetime"):
+        model_for_file(tmp_path / "model.joblib", read_file(file))
+
+    estimator[0].func = lambda x: pd.to_datetime(
+        x.time, format="ISO8601", utc=True
+    ).dt.hour.to_frame()
+    model = model_for_file(saved(estimator, tmp_path / "model.joblib"), read_file(file))
+    scores = scores_of(read_file(file), model)
+    np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
 
 
 def test_files_are_matched_to_inputs_by_name(tmp_path):
@@ -313,8 +345,8 @@ def test_files_are_matched_to_inputs_by_name(tmp_path):
     np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
 
 
-def test_the_shelf_finds_models_by_content(tmp_path):
-    first, second, folder = tmp_path / "a.joblib", tmp_path / "b.joblib", tmp_path / "shelf"
+def test_the_store_finds_models_by_content(tmp_path):
+    first, second, folder = tmp_path / "a.joblib", tmp_path / "b.joblib", tmp_path / "store"
     first.write_bytes(b"first")
     second.write_bytes(b"second")
     assert store_model(folder, first) == store_model(folder, first) == hash_of(first)
@@ -328,7 +360,7 @@ def test_the_shelf_finds_models_by_content(tmp_path):
             find_model(place, wanted)
 
 
-def test_the_model_interface_and_the_shelf_import_nothing_heavy():
+def test_the_model_interface_and_the_store_import_nothing_heavy():
     code = "import sys, fraudgate.models.model, fraudgate.models.store; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"sklearn", "numba", "pandas", "polars"} & set(modules)

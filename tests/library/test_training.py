@@ -139,6 +139,54 @@ def test_what_describes_a_label_is_not_learned_from(name, column, is_input):
     assert name in choose_features(candidates, IS_FRAUD, keep=[name]).inputs
 
 
+@pytest.mark.parametrize(
+    ("name", "column", "use"),
+    [
+        ("CUSTOMER_ID", ROW * 7919 % 900, "left out"),
+        ("terminalId", ROW * 7919 % 900, "left out"),
+        ("card.id", ROW * 7919 % 900, "left out"),
+        ("cc_num", ROW * 7919 % 900 + 4e14, "left out"),
+        ("merchant", ROW * 7919 % 900, "left out"),
+        ("terminal_id", ROW * 7919 % 90, "category"),
+        ("CUSTOMER_ID_NB_TX_30DAY_WINDOW", ROW * 7919 % 900, "quantity"),
+        ("payments_per_card_id", ROW * 7919 % 900, "quantity"),
+        ("cents_paid", ROW * 7919 % 900, "quantity"),
+        ("account_age", ROW * 7919 % 900, "quantity"),
+        ("id_13", ROW * 7919 % 900, "quantity"),
+        ("merchant", pl.col("merchant_risk"), "quantity"),
+    ],
+)
+def test_a_numeric_id_is_not_a_quantity(name, column, use):
+    candidates = PAYMENTS.select("amount", column.cast(pl.Float64).alias(name))
+    choice = choose_features(candidates, IS_FRAUD)
+    assert (name in choice.left_out, name in choice.codes) == (use == "left out", use == "category")
+    assert choose_features(candidates, IS_FRAUD, keep=[name])[:2] == (["amount", name], [])
+
+
+def test_train_lists_its_inputs_and_learns_a_short_list_of_ids_as_categories(tmp_path):
+    terminal = pl.when(ROW % 11 > 0).then(ROW * 7919 % 30)
+    frame = PAYMENTS.with_columns(
+        terminal_id=terminal, customer_id=ROW * 7919 % 900, is_fraud=FRAUD | terminal.eq_missing(29)
+    )
+    frame.write_csv(file := tmp_path / "payments.csv")
+
+    output = CliRunner().invoke(app, [str(file), "--out", str(tmp_path)]).stdout
+
+    model, report = load_model(tmp_path / "model.joblib"), (tmp_path / "report.html").read_text()
+    assert model.compiled
+    assert "Left out 'customer_id': it is an id" in output
+    assert "Left out <b>customer_id</b>" in report
+    for each in model.inputs:
+        assert repr(each.name) in output
+        assert f"<td>{each.name}</td>" in report
+    presence = {each.name: each.presence for each in model.inputs}
+    assert presence["terminal_id"] == pytest.approx(10 / 11, abs=1e-3)
+    assert read_policy(tmp_path / "threshold.json").model_schema == model.schema
+    estimator, rows = joblib.load(tmp_path / "model.joblib"), pd.read_csv(file)
+    low, high, risky = (estimator.predict_proba(rows.assign(terminal_id=x)) for x in (-5, 30, 29))
+    assert low.tolist() == high.tolist() != risky.tolist()
+
+
 def test_a_stray_word_among_numbers_is_named(tmp_path):
     ratio = pl.when(ROW == 7).then(pl.lit("?")).otherwise(pl.col("spend_ratio").cast(pl.String))
     PAYMENTS.with_columns(spend_ratio=ratio).write_csv(file := tmp_path / "payments.csv")

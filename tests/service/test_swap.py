@@ -8,10 +8,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn.linear_model import LogisticRegression
+from xgboost import XGBClassifier
 
 from fraudgate.errors import FraudgateError
+from fraudgate.models.load import load_model
 from fraudgate.models.store import hash_of
 from fraudgate.policy.file import write_policy
+from fraudgate.policy.policy import Policy
 from testbed.deployment import wait_until
 from testbed.operator import CommandLine, served_api
 
@@ -40,7 +43,7 @@ def cli(deployment):
     return CommandLine(deployment)
 
 
-def shelf(deployment):
+def stored_models(deployment):
     return {file.stem for file in deployment.settings.model.path.iterdir()}
 
 
@@ -107,7 +110,7 @@ def test_a_swap_under_load_loses_nothing_and_never_mixes_a_pair(deployment, cli)
         scores = release.model.predict_proba(made[["risk"]])[:, 1]
         assert np.allclose(made["fraud_probability"], scores)
         assert made["is_fraud"].tolist() == (scores >= release.threshold).tolist()
-    assert shelf(deployment) == {old.hash, new.hash}
+    assert stored_models(deployment) == {old.hash, new.hash}
 
 
 def test_a_bad_model_is_refused_even_with_no_screener_to_ask(deployment, cli):
@@ -150,3 +153,26 @@ def test_the_api_can_name_only_models_in_the_configured_folder(deployment, cli):
             assert api.change("model", thresholds=table | {"model": model}).status_code == 422
         (new.folder / "model.joblib").rename(deployment.settings.model.path / "new.joblib")
         assert api.change("model", thresholds=table).json()["version"] == 2
+
+
+def test_the_schema_stays_with_its_model_and_a_booster_file_is_published(deployment, cli):
+    old, new = Release(deployment, 0.3, 1), Release(deployment, 0.8, -1)
+    (new.folder / "model.joblib").unlink()
+    rows = pd.DataFrame({"risk": np.linspace(-3, 3, 50)})
+    booster = XGBClassifier(n_estimators=2).fit(rows, rows["risk"] > 0)
+    booster.save_model(file := new.folder / "booster.json")
+    schema = load_model(file).schema
+    bare = new.policy.replace(model=schema.model)
+    write_policy(bare.replace(model_schema=schema), new.folder / "threshold.json")
+    write_policy(bare, bare_file := deployment.folder / "bare.json")
+    (short_form := deployment.folder / "short.json").write_text('{"threshold": 0.5}')
+
+    def schema_after(*command):
+        cli.json(*command)
+        return Policy(**cli.json("thresholds", "show")).model_schema
+
+    assert schema_after("model", "publish", new.folder) == schema
+    assert schema_after("thresholds", "publish", short_form) == schema
+    assert schema_after("thresholds", "publish", bare_file) == schema
+    assert schema_after("model", "publish", old.folder) is None
+    assert schema_after("thresholds", "rollback") == schema

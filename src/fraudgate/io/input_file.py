@@ -87,7 +87,7 @@ class InputFile:
     def optional_times(self) -> pl.Series | None:
         """Null where blank, and None if the file does not say on which days its rows fell."""
         name = self.fields.time
-        if not self.has(name) or has_no_dates(self._column(name)):
+        if not self.has(name) or has_no_dates(self.column(name)):
             return None
         times = self.datetimes(name)
         return None if times.null_count() == len(times) else times
@@ -156,7 +156,7 @@ class InputFile:
     def _read(
         self, name: str, convert: Callable[[pl.Series], pl.Series], required: bool = False
     ) -> pl.Series:
-        column = self._column(name).alias("cell")  # polars reads some names as patterns
+        column = self.column(name).alias("cell")  # polars reads some names as patterns
         if self._sheet.separator:
             column = column.str.strip_chars().replace("", None)
             if column.str.starts_with("'").any():
@@ -170,7 +170,7 @@ class InputFile:
         return values
 
     def _error_at(self, name: str, index: int, problem: str) -> FraudgateError:
-        value = self._column(name)[index]
+        value = self.column(name)[index]
         shown = "a blank" if value is None else repr(str(value)[:SHOWN_CHARACTERS])
         return FraudgateError(f"{self.place(index)}, column {name!r}: {shown} {problem}")
 
@@ -182,7 +182,7 @@ class InputFile:
             raise FraudgateError(f"{self.path}: both {found[0]!r} and {found[1]!r} may be {name!r}")
         return found[0] if found else None
 
-    def _column(self, name: str) -> pl.Series:
+    def column(self, name: str) -> pl.Series:
         if found := self._find(name):
             return self._sheet.frame[found]
         closest = difflib.get_close_matches(name, self.columns, LISTED_COLUMNS, cutoff=0)

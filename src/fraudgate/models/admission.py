@@ -1,20 +1,22 @@
 """The checks that a model must pass before its scores may decide payments."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.cells import LARGEST_EXACT_FLOAT, YES
-from fraudgate.models.hints import Hints
+from fraudgate.models.description import Description
 from fraudgate.models.plain import PlainScorer, WrongRowCount
-from fraudgate.models.probes import Probes, take
+from fraudgate.models.probes import as_batch, probe_rows, take
 from fraudgate.types import Floats
 
 ROWS = 96
 ROWS_ALONE = 12
-ROWS_IN_A_CROWD = 24
-CROWD = 200
+OUTLIER_ROWS = 24
+OUTLIER_BATCH = 200
 TOLERANCE = 1e-6  # single precision, whose rounding may vary with a batch's size
 
 
@@ -37,9 +39,26 @@ def positive_class(estimator: Any) -> int:
     return is_fraud.index(True)
 
 
-def check_categories_are_exact(hints: Hints) -> None:
+def checked(plain: PlainScorer) -> PlainScorer:
+    """Find which inputs take gaps and infinity, and refuse a model that is unsafe in batches."""
+    _check_categories_are_exact(plain.description)
+    row = {each.name: plain.description.values(each.name)[0] for each in plain.columns}
+    # Row i has its gap in column i.
+    gaps = {name: [None if name == other else row[name] for other in row] for name in row}
+    refused = plain(*as_batch(plain.columns, gaps)).failures
+    infinite = {name: [x if isinstance(x, str) else math.inf] for name, x in row.items()}
+    takes_infinity = not plain(*as_batch(plain.columns, infinite)).failures
+    columns = [
+        each.model_copy(update={"nullable": at not in refused, "takes_infinity": takes_infinity})
+        for at, each in enumerate(plain.columns)
+    ]
+    _check_rows_are_independent(plain := replace(plain, columns=columns))
+    return plain
+
+
+def _check_categories_are_exact(description: Description) -> None:
     """Number inputs are floats, in which long codes would run into one another."""
-    for name, known in hints.categories.items():
+    for name, known in description.categories.items():
         if any(isinstance(x, int) and abs(x) > LARGEST_EXACT_FLOAT for x in known):
             raise FraudgateError(
                 f"the categories of {name!r} are integers too long to be matched exactly; "
@@ -47,9 +66,10 @@ def check_categories_are_exact(hints: Hints) -> None:
             )
 
 
-def check_rows_are_independent(plain: PlainScorer, probes: Probes) -> None:
+def _check_rows_are_independent(plain: PlainScorer) -> None:
     """Batches form by chance, so a score must depend on nothing but its own row."""
-    numbers, texts = probes.rows(plain.inputs, ROWS)
+    numbers, texts = probe_rows(plain.columns, plain.description, ROWS)
+    has_own_code = plain.description.why_unclear
     rows = np.flatnonzero(~np.isnan(plain(numbers, texts).values))
     if not len(rows):
         raise FraudgateError("it gave no score between 0 and 1 for any of the rows tried")
@@ -78,14 +98,14 @@ def check_rows_are_independent(plain: PlainScorer, probes: Probes) -> None:
             batch[order],
             "its scores change when a batch is shuffled: a step sorts rows or reads their order",
         )
-    alone = order if plain.hints.custom_code else order[:ROWS_ALONE]
+    alone = order if has_own_code else order[:ROWS_ALONE]
     aggregates = "it scores a row differently alone and in a batch: a step aggregates over rows"
     require([scores([row])[0] for row in rows[alone]], batch[alone], aggregates)
     # A step that clips at a batch's quantile shows itself only on a row that stands out.
-    for usual in _low_and_high(numbers[rows]) if plain.hints.custom_code else ():
-        for at in order[:ROWS_IN_A_CROWD]:
-            crowd = np.vstack([numbers[rows[at]], np.tile(usual, (CROWD - 1, 1))])
-            if not np.isnan(score := scores([rows[at]] * CROWD, crowd)[0]):
+    for usual in _low_and_high(numbers[rows]) if has_own_code else ():
+        for at in order[:OUTLIER_ROWS]:
+            others = np.vstack([numbers[rows[at]], np.tile(usual, (OUTLIER_BATCH - 1, 1))])
+            if not np.isnan(score := scores([rows[at]] * OUTLIER_BATCH, others)[0]):
                 require(score, batch[at], aggregates)
 
 

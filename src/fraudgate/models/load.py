@@ -2,7 +2,8 @@
 
 import io
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,22 +14,24 @@ from pydantic import BeforeValidator, ValidationError
 from sklearn.exceptions import InconsistentVersionWarning
 
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate.models.admission import (
-    check_categories_are_exact,
-    check_rows_are_independent,
-    positive_class,
-)
+from fraudgate.io.sheet import loosely
+from fraudgate.models.admission import checked, positive_class
+from fraudgate.models.boosters import IsCategorical, LGBMClassifier, read_lightgbm, read_xgboost
 from fraudgate.models.compiled.columns import Unsupported
 from fraudgate.models.compiled.scorer import compile_model
-from fraudgate.models.hints import Hints
-from fraudgate.models.inputs import find_inputs
-from fraudgate.models.model import Model
-from fraudgate.models.names import column_names
+from fraudgate.models.description import Description, recorded_names
+from fraudgate.models.model import Input, Model
 from fraudgate.models.plain import PlainScorer
-from fraudgate.models.store import hash_of_content, read_model_file
-from fraudgate.models.structure import use_one_job
-from fraudgate.policy.model_schema import ModelSchema
+from fraudgate.models.probes import as_batch
+from fraudgate.models.store import hash_of_content, model_format, read_model_file
+from fraudgate.models.structure import library_name, use_one_job
+from fraudgate.policy.model_schema import ColumnSchema, ModelSchema
 from fraudgate.types import Document
+
+GIVE_AN_EXAMPLE = (
+    'before saving it, set model.fraudgate_ = {"format": 1, "example": ROW}, where ROW is a dict '
+    "of every column it was fitted with, in order, and an ordinary value for each"
+)
 
 
 def _plain(value: object) -> object:
@@ -41,45 +44,132 @@ def _plain(value: object) -> object:
 class Notes(Document):
     """What a model may say of itself, in a plain dict under its attribute `fraudgate_`."""
 
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     optional: tuple[str, ...] = ()
+    presence: dict[str, float] = {}  # since format 2
     example: dict[str, Annotated[str | bool | int | float, BeforeValidator(_plain)]] | None = None
 
 
 def load_model(
     path: str | Path, optional: Collection[str] = (), schema: ModelSchema | None = None
 ) -> Model:
-    """Load a joblib file, which runs any code in it. Events may leave out `optional` inputs."""
+    """Load a model file. One that joblib wrote runs any code in it.
+
+    Events may leave out `optional` inputs. `schema` is the one stored with the model's thresholds,
+    which a model needs unless it states its inputs' types itself.
+    """
+    with opened(path) as (estimator, content_hash):
+        return admit(estimator, content_hash, optional, schema)
+
+
+@contextmanager
+def opened(path: str | Path) -> Iterator[tuple[Any, str]]:
+    """The estimator and its hash. An error raised meanwhile names the file."""
     content = read_model_file(path)
     try:
-        return admit(_unpickle(content), hash_of_content(content), optional)
+        yield _parse(content), hash_of_content(content)
     except FraudgateError as error:
         raise FraudgateError(f"cannot use the model {path}: {error}") from None
 
 
-def admit(estimator: Any, content_hash: str, optional: Collection[str] = ()) -> Model:
-    positive, notes = positive_class(estimator), _notes(estimator)
-    use_one_job(estimator)
-    hints = Hints(estimator, list(notes.example or column_names(estimator)))
-    check_categories_are_exact(hints)
-    found, probes = find_inputs(estimator, positive, hints, notes.example)
+def admit(
+    estimator: Any,
+    content_hash: str,
+    optional: Collection[str] = (),
+    schema: ModelSchema | None = None,
+) -> Model:
+    stored = {x.name: x for x in schema.columns} if schema and schema.model == content_hash else {}
+    categoricals = {name for name, each in stored.items() if each.categorical}
+    plain = as_stated(estimator, list(stored), lambda name, _: not stored or name in categoricals)
+    description, notes = plain.description, notes_of(estimator)
+    if notes.example or not description.why_unclear:
+        plain = checked(plain)
+    elif stored:
+        plain = PlainScorer(estimator, plain.positive, description, list(stored.values()))
+    else:
+        raise FraudgateError(
+            f"the types of its inputs are unknown, since {description.why_unclear}. Run "
+            "`fraudgate tune FILE --model MODEL` on labelled rows, and use the thresholds that it "
+            f"writes, which record the types; or, {GIVE_AN_EXAMPLE}"
+        )
+    columns = []
+    for each in plain.columns:
+        seen = stored.get(each.name, each)
+        presence = notes.presence.get(each.name, seen.presence)
+        columns.append(each.model_copy(update={"presence": presence, "spellings": seen.spellings}))
     # The setting outlives any one model, so it may name inputs that this one lacks or needs.
-    may_be_absent = {*optional, *notes.optional}
-    inputs = tuple(x._replace(optional=x.nullable and x.name in may_be_absent) for x in found)
-    plain = PlainScorer(estimator, hints, inputs, positive, probes.example)
-    check_rows_are_independent(plain, probes)
-    words = {each.name: hints.words(each.name) for each in inputs if each.kind == "text"}
-    inputs = tuple(x._replace(categories=tuple(sorted(words.get(x.name, ())))) for x in inputs)
+    may_be_absent = {loosely(name) for name in (*optional, *notes.optional)}
+    inputs = tuple(_input(x, description, may_be_absent) for x in columns if x.dtype)
+    words = {each.name: each.categories for each in inputs}
+    schema = ModelSchema(model=content_hash, columns=tuple(columns))
     try:
-        return Model(content_hash, inputs, compile_model(plain, probes), words=words)
+        return Model(content_hash, inputs, compile_model(plain, inputs), None, words, schema)
     except Unsupported as reason:
-        return Model(content_hash, inputs, plain, str(reason), words)
+        return Model(content_hash, inputs, plain, str(reason), words, schema)
 
 
-def _unpickle(content: bytes) -> Any:
+def as_stated(estimator: Any, names: Sequence[str], is_categorical: IsCategorical) -> PlainScorer:
+    """The model with the columns that it states. `names` are used if it records none."""
+    positive, example = positive_class(estimator), notes_of(estimator).example or {}
+    if not (names := list(example) or recorded_names(estimator) or names):
+        raise FraudgateError(
+            "it does not know its inputs' names, so they cannot be matched to fields. Fit it on a "
+            "data frame with named columns, and choose its thresholds with `fraudgate tune`; "
+            f"or, {GIVE_AN_EXAMPLE}"
+        )
+    use_one_job(estimator)
+    description = Description(estimator, names, example, is_categorical)
+    plain = PlainScorer(estimator, positive, description, description.columns())
     try:
+        if example or not description.why_unclear:
+            plain.predict(*as_batch(plain.columns, {x: description.values(x)[:1] for x in names}))
+    except Exception as error:
+        if example:
+            raise FraudgateError(
+                f"it failed on its example row {describe_failure(error)}"
+            ) from None
+        description.why_unclear = f"it failed on a row of those it states ({type(error).__name__})"
+    return plain
+
+
+def describe_failure(error: Exception) -> str:
+    cause = f"({type(error).__name__}: {' '.join(str(error).split())[:300]})"
+    if ".dt accessor" not in cause:
+        return cause
+    return (
+        f"{cause}. Times reach a model as text, as they come in events, so have the step parse "
+        'them: pandas.to_datetime(X["time"], format="ISO8601", utc=True).dt'
+    )
+
+
+def _input(column: ColumnSchema, description: Description, optional: set[str]) -> Input:
+    # An encoder behind custom code may spell a value otherwise than that code must be given it.
+    respelled = {word.strip().lower() for word in column.spellings}
+    learned = description.categories.get(column.name, ()) if column.kind == "text" else ()
+    words = [x for x in learned if isinstance(x, str) and x.strip().lower() not in respelled]
+    return Input(
+        column.name,
+        column.kind,
+        column.nullable,
+        column.nullable and loosely(column.name) in optional,
+        column.takes_infinity,
+        column.presence,
+        (*words, *column.spellings),
+    )
+
+
+def _parse(content: bytes) -> Any:
+    try:
+        if read := {".txt": read_lightgbm, ".json": read_xgboost}.get(model_format(content)):
+            return read(content)
         with warnings.catch_warnings(action="error", category=InconsistentVersionWarning):
-            return joblib.load(io.BytesIO(content))
+            estimator = joblib.load(io.BytesIO(content))
+        if library_name(estimator) != "Booster":
+            return estimator
+        is_xgboost = hasattr(estimator, "save_raw")
+        return read_xgboost(estimator.save_raw()) if is_xgboost else LGBMClassifier(estimator)
+    except FraudgateError:
+        raise
     except InconsistentVersionWarning as versions:
         saved = versions.original_sklearn_version
         raise FraudgateError(
@@ -93,11 +183,12 @@ def _unpickle(content: bytes) -> Any:
         ) from None
     except Exception as error:
         raise FraudgateError(
-            f"it is damaged, or was not written by joblib.dump ({type(error).__name__})"
+            "it is damaged, or was not written by joblib.dump, or by save_model of LightGBM or "
+            f"XGBoost ({type(error).__name__})"
         ) from None
 
 
-def _notes(estimator: Any) -> Notes:
+def notes_of(estimator: Any) -> Notes:
     try:
         return Notes.model_validate(getattr(estimator, "fraudgate_", {}))
     except ValidationError as error:

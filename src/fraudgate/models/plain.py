@@ -2,10 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
-from itertools import compress
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +12,13 @@ import pandas as pd
 from threadpoolctl import ThreadpoolController
 
 from fraudgate.io.cells import LARGEST_EXACT_FLOAT
-from fraudgate.models.hints import Hints
-from fraudgate.models.model import Input, Scores, Texts
+from fraudgate.models.description import Description
+from fraudgate.models.model import GAP, NOT_A_PROBABILITY, RAISED, UNUSABLE, Scores, Texts
 from fraudgate.models.probes import take
-from fraudgate.models.reasons import GAP, NOT_A_PROBABILITY, RAISED, UNUSABLE
+from fraudgate.policy.model_schema import ColumnSchema
 from fraudgate.types import Bools, Floats, Ints
 
-# A batch that raises is cut into this many parts, and so on down. One bad row in 5,000 then costs
+# A batch that raises is split into this many parts, and so on down. One bad row in 5,000 then costs
 # some 35 calls, and a batch of nothing but bad rows little more than one call a row.
 PARTS = 8
 MAX_ROWS = 50_000  # bounds the memory that the model's own steps take
@@ -34,10 +33,17 @@ class WrongRowCount(Exception):
 @dataclass(frozen=True)
 class PlainScorer:
     estimator: Any
-    hints: Hints
-    inputs: Sequence[Input]
     positive: int  # the column of `predict_proba` that means fraud
-    example: Mapping[str, Any]  # a row whose values have the types that the model was fitted with
+    description: Description
+    columns: Sequence[ColumnSchema]
+
+    @cached_property
+    def numbers(self) -> list[ColumnSchema]:
+        return [each for each in self.columns if each.dtype and each.kind == "number"]
+
+    @cached_property
+    def texts(self) -> list[ColumnSchema]:
+        return [each for each in self.columns if each.kind == "text"]
 
     def __call__(self, numbers: Floats, texts: Texts) -> Scores:
         values, failures = np.full(len(numbers), math.nan), self._refusals(numbers, texts)
@@ -63,22 +69,17 @@ class PlainScorer:
         A value that its type cannot hold, such as a gap, stays a float. Its row is scored apart,
         so as not to change the type that other rows are seen in.
         """
-        names = self._names("number") if self.hints.custom_code else []
-        types = {at: type(self.example[name]) for at, name in enumerate(names)}
-        exact = [at for at, kind in types.items() if kind in (bool, int)]
-        if not exact:
-            return self._predict_proba(self._frame(numbers, texts))
-        fits = np.column_stack([_holds(types[at], numbers[:, at]) for at in exact])
+        if all(each.dtype == "float64" for each in self.numbers):
+            return self.predict_frame(self._frame(numbers, texts, [False] * len(self.numbers)))
+        fits = np.column_stack(list(map(_holds, self.numbers, numbers.T)))
         patterns, group_of = np.unique(fits, axis=0, return_inverse=True)
         scores = np.empty(len(numbers))
-        for group, pattern in enumerate(patterns):
+        for group, pattern in enumerate(patterns.tolist()):
             rows = np.flatnonzero(group_of == group)
-            restored = {names[at]: types[at] for at in compress(exact, pattern)}
-            frame = self._frame(*take(numbers, texts, rows))
-            scores[rows] = self._predict_proba(frame.astype(restored))
+            scores[rows] = self.predict_frame(self._frame(*take(numbers, texts, rows), pattern))
         return scores
 
-    def _predict_proba(self, frame: pd.DataFrame) -> Floats:
+    def predict_frame(self, frame: pd.DataFrame) -> Floats:
         """The model's warnings are dropped, since they may quote values."""
         with _thread_pools().limit(limits=1), warnings.catch_warnings(action="ignore"):
             scores = np.asarray(self.estimator.predict_proba(frame), np.float64)
@@ -86,46 +87,51 @@ class PlainScorer:
             raise WrongRowCount
         return scores[:, self.positive]
 
-    def _frame(self, numbers: Floats, texts: Texts) -> pd.DataFrame:
-        columns: dict[str, Any] = dict(zip(self._names("number"), numbers.T, strict=True))
-        for name, words in zip(self._names("text"), texts, strict=True):
-            columns[name] = self._as_objects(name, words)
-        if not self.hints.custom_code:
-            for name in self.hints.objects.intersection(self._names("number")):
-                columns[name] = self._as_objects(name, columns[name])
-            for name in self.hints.categoricals.keys() & columns.keys():
-                known = pd.Index(self.hints.categoricals[name])
-                columns[name] = pd.Categorical.from_codes(known.get_indexer(columns[name]), known)
+    def _frame(self, numbers: Floats, texts: Texts, fits: list[bool]) -> pd.DataFrame:
+        given: dict[str, Any] = {}
+        is_stated = not self.description.why_unclear
+        for each, values, fit in zip(self.numbers, numbers.T, fits, strict=True):
+            if fit and each.dtype != "float64":
+                values = pd.Series(values).astype(each.dtype)
+            elif each.gap_is_none or (is_stated and each.name in self.description.objects):
+                values = as_objects(each, values)
+            given[each.name] = values
+        for each, words in zip(self.texts, texts, strict=True):
+            given[each.name] = as_objects(each, words).astype(each.dtype)
+        for name in (each.name for each in self.columns if each.categorical):
+            if is_stated:  # XGBoost raises on a category that it has not met
+                known = self.description.categories[name]
+                codes = pd.Index(known, object).get_indexer(pd.Index(given[name], object))
+                given[name] = pd.Categorical.from_codes(codes, known)
+            else:
+                given[name] = pd.Categorical(given[name])
         dropped = np.full(len(numbers), math.nan)
-        return pd.DataFrame({name: columns.get(name, dropped) for name in self.hints.columns})
-
-    def _as_objects(self, name: str, values: Any) -> pd.Series:
-        objects = np.array(values, object)
-        objects[pd.isna(objects)] = self.hints.gap_in(name)
-        return pd.Series(objects, dtype=object)
-
-    def _names(self, kind: str) -> list[str]:
-        return [each.name for each in self.inputs if each.kind == kind]
+        return pd.DataFrame({each.name: given.get(each.name, dropped) for each in self.columns})
 
     def _refusals(self, numbers: Floats, texts: Texts) -> dict[int, str]:
         """The rows known to fail without asking the model."""
-        names, strict = self._names("number"), {x.name for x in self.inputs if not x.nullable}
-        gaps = np.isnan(numbers) & np.array([name in strict for name in names], np.bool_)
-        finite = [not x.takes_infinity for x in self.inputs if x.kind == "number"]
-        infinite = np.isinf(numbers) & np.array(finite, np.bool_)
+        gaps = np.isnan(numbers) & np.array([not x.nullable for x in self.numbers], bool)
+        infinite = np.isinf(numbers) & np.array([not x.takes_infinity for x in self.numbers], bool)
         failures: dict[int, str] = {}
-        for row, at in np.argwhere(gaps | infinite).tolist():
-            failures.setdefault(row, (GAP if gaps[row, at] else UNUSABLE).format(names[at]))
-        for name, words in zip(self._names("text"), texts, strict=True):
-            if name in strict and None in words:
-                failures = {
-                    r: GAP.format(name) for r, x in enumerate(words) if x is None
-                } | failures
+        for each, words in zip(self.texts, texts, strict=True):
+            if not each.nullable and None in words:
+                failures |= {r: GAP.format(each.name) for r, x in enumerate(words) if x is None}
+        for row, at in np.argwhere(gaps | infinite)[::-1].tolist():
+            failures[row] = (GAP if gaps[row, at] else UNUSABLE).format(self.numbers[at].name)
         return failures
 
 
-def _holds(kind: type, values: Floats) -> Bools:
-    if kind is bool:
-        return np.isin(values, (0, 1))
-    is_whole: Bools = values == values.round()
-    return is_whole & (np.abs(values) <= LARGEST_EXACT_FLOAT)
+def as_objects(column: ColumnSchema, values: Any) -> pd.Series:
+    objects = np.array(values, object)
+    objects[pd.isna(objects)] = None if column.gap_is_none else math.nan
+    return pd.Series(objects, dtype=object)
+
+
+def _holds(column: ColumnSchema, values: Floats) -> Bools:
+    """Which of the values the column's type can hold."""
+    fits = np.ones(len(values), bool)
+    if column.dtype in ("bool", "boolean"):
+        fits = np.isin(values, (0, 1))
+    elif column.dtype in ("int64", "Int64"):
+        fits = (values == values.round()) & (np.abs(values) <= LARGEST_EXACT_FLOAT)
+    return fits | np.isnan(values) if column.dtype in ("boolean", "Int64") else fits

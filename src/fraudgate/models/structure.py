@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-LIBRARIES = ("sklearn", "imblearn", "xgboost", "lightgbm")
+LIBRARIES = ("sklearn", "imblearn", "xgboost", "lightgbm", "fraudgate")
 
 
 def is_skipped(step: Any) -> bool:
@@ -18,9 +18,11 @@ def library_name(estimator: Any) -> str | None:
 
 
 def branches(union: Any, width: int) -> Iterator[tuple[Any, Sequence[int]]]:
-    """The parts of a ColumnTransformer or FeatureUnion, and the columns that each one takes."""
+    """The parts of a ColumnTransformer, union or bagging, and the columns that each takes."""
     if hasattr(union, "transformer_list"):
         parts = [(step, range(width)) for _, step in union.transformer_list]
+    elif hasattr(union, "estimators_features_"):
+        parts = list(zip(union.estimators_, union.estimators_features_, strict=True))
     else:
         taken = union._transformer_to_input_indices
         parts = [(step, taken[name]) for name, step, _ in union.transformers_]
@@ -29,27 +31,17 @@ def branches(union: Any, width: int) -> Iterator[tuple[Any, Sequence[int]]]:
 
 def wrapped(estimator: Any) -> list[Any]:
     """The fitted estimators to which a search, calibration or vote hands its own input."""
-    held = vars(estimator)
+    held = getattr(estimator, "__dict__", {})
     if "calibrated_classifiers_" in held:
         return [fold.estimator for fold in held["calibrated_classifiers_"]]
-    if "named_estimators_" in held:
+    if "named_estimators_" in held or library_name(estimator) == "OneVsRestClassifier":
         return list(held["estimators_"])
     if type(estimator).__name__ in ("FrozenEstimator", "FixedThresholdClassifier"):
         return [held.get("estimator_", held["estimator"])]
-    if "estimators_" in held:  # a forest, whose `estimator_` is only a template
+    # A forest's `estimator_` is only a template, and a selector's only chose the columns.
+    if "estimators_" in held or hasattr(estimator, "get_support"):
         return []
     return [held[name] for name in ("best_estimator_", "estimator_") if name in held][:1]
-
-
-def pandas_categories(model: Any) -> dict[int, list[Any]]:
-    """By position, the columns that XGBoost or LightGBM must be given as pandas categoricals."""
-    name = library_name(model)
-    if name == "LGBMClassifier" and (lists := model.booster_.pandas_categorical):
-        return dict(zip(model.booster_.params.get("categorical_column", ()), lists, strict=False))
-    if name == "XGBClassifier" and "c" in (model.get_booster().feature_types or ()):
-        exported = model.get_booster().get_categories(export_to_arrow=True).to_arrow() or ()
-        return {at: known.to_pylist() for at, (_, known) in enumerate(exported) if known}
-    return {}
 
 
 def use_one_job(estimator: Any) -> None:
@@ -62,5 +54,5 @@ def use_one_job(estimator: Any) -> None:
         *held.get("transformers_", ()),
         *held.get("transformer_list", ()),
     ]
-    for part in [entry[1] for entry in listed] + (wrapped(estimator) if held else []):
+    for part in [entry[1] for entry in listed] + wrapped(estimator):
         use_one_job(part)

@@ -1,5 +1,6 @@
 """Which columns a model should learn from."""
 
+import re
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.io.cells import NO, YES, tidied
 from fraudgate.io.sheet import loosely
+from fraudgate.offline.fit import MAX_CATEGORIES
 from fraudgate.types import Bools
 
 SAMPLE_ROWS = 100_000
@@ -16,10 +18,14 @@ CLOCK_CORRELATION = 0.98
 LEAST_RECURRENCE = 0.05
 LEAK_PRECISION, LEAK_RECALL, LEAK_FRAUDS = 0.95, 0.8, 5
 PARTIAL_LEAK_RECALL = 0.1
+OWNERS = "account|acct|card|cc|client|cust|customer|device|merchant|shop|store|terminal|user"
+ID_NAME = rf"(.* )?(id|({OWNERS}) ?(id|no|nr|num|number|key|code))|{OWNERS}"
+QUANTITY_WORDS = {"age", "by", "count", "days", "distinct", "n", "nb", "num", "per", "since"}
 
 
 class Choice(NamedTuple):
     inputs: list[str]
+    codes: list[str]  # the inputs whose numbers name something, and measure nothing
     left_out: dict[str, str]  # the reason, by column
     warnings: list[str]
 
@@ -29,7 +35,7 @@ def choose_features(
 ) -> Choice:
     """Judge each column on the training rows, which are in time order."""
     sample = slice(None, None, -(-len(is_fraud) // SAMPLE_ROWS))
-    choice = Choice([], {}, [])
+    choice = Choice([], [], {}, [])
     for whole in candidates:
         column, name = whole[sample], whole.name
         reason = None if name in keep else _why_useless(whole)
@@ -53,13 +59,15 @@ def choose_features(
             choice.left_out[name] = reason
         else:
             choice.inputs.append(name)
+            if name not in keep and _is_numeric_id(whole):
+                choice.codes.append(name)
     if not choice.inputs:
         raise FraudgateError("no column is left to learn from")
     return choice
 
 
 def _why_useless(column: pl.Series) -> str | None:
-    """Ids and times go by many names, so they are known by how they behave."""
+    """Ids and times go by many names, so most are known by how they behave."""
     present = column.drop_nulls()
     if column.min() == column.max() and len(present) in (0, len(column)):
         return "it never varies"
@@ -74,7 +82,16 @@ def _why_useless(column: pl.Series) -> str | None:
             and abs(np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]) > CLOCK_CORRELATION
         ):
             return "it moves with time, like a counter or a clock"
+    if _is_numeric_id(column) and column.n_unique() > MAX_CATEGORIES:
+        return "it is an id, whose size means nothing"
     return None
+
+
+def _is_numeric_id(column: pl.Series) -> bool:
+    """Values alone cannot tell an id from a count or an amount in cents, so its name must too."""
+    words = re.findall(r"[a-z]+|\d+", re.sub(r"([a-z])([A-Z])", r"\1 \2", column.name).lower())
+    is_named = re.fullmatch(ID_NAME, " ".join(words)) and QUANTITY_WORDS.isdisjoint(words[:-1])
+    return bool(is_named and column.dtype != pl.String and (column % 1 == 0).all())
 
 
 def _describes_the_label(column: pl.Series, is_fraud: Bools) -> bool:

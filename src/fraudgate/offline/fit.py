@@ -1,5 +1,6 @@
 """The baseline model: gradient boosting, made only of scikit-learn's own parts."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -20,8 +21,11 @@ GAP = "(missing)"
 ROWS_WORTH_THREADS = 100_000
 
 
-def fit(features: pl.DataFrame, is_fraud: Bools) -> Any:
-    """A Pipeline that takes these Float64 and String columns raw, gaps and new categories too."""
+def fit(features: pl.DataFrame, is_fraud: Bools, codes: Collection[str] = ()) -> Any:
+    """A Pipeline that takes these Float64 and String columns raw, gaps and new categories too.
+
+    The numbers in `codes` are learned as categories.
+    """
     words = features.select(pl.selectors.string())
     # Rare values share a code with those never seen, so the model learns what a new one means.
     encode = make_pipeline(
@@ -34,19 +38,23 @@ def fit(features: pl.DataFrame, is_fraud: Bools) -> Any:
             unknown_value=MAX_CATEGORIES,
         ),
     )
-    columns = ColumnTransformer([("text", encode, words.columns)], remainder="passthrough")
+    number = OrdinalEncoder(handle_unknown="use_encoded_value", unknown_value=np.nan)
+    encoders = [("text", encode, words.columns), ("codes", number, list(codes))]
+    columns = ColumnTransformer(encoders, remainder="passthrough")
     boosting = HistGradientBoostingClassifier(
         max_iter=200,
         l2_regularization=10,
         min_samples_leaf=int(np.clip(len(is_fraud) // 100, 2, 50)),
         max_features=0.5,
-        categorical_features=list(range(words.width)) or None,
+        categorical_features=list(range(words.width + len(codes))) or None,
         random_state=0,
     )
     pipeline = Pipeline([("columns", columns), ("boosting", boosting)])
     with threadpool_limits(1 if len(is_fraud) < ROWS_WORTH_THREADS else None):
         pipeline.fit(features.to_pandas(), is_fraud.astype(np.int8))
-    pipeline.fraudgate_ = {"format": 1, "optional": [x.name for x in features if x.has_nulls()]}
+    presence = {x.name: round(1 - x.null_count() / len(x), 4) for x in features}
+    optional = [x.name for x in features if x.has_nulls()]
+    pipeline.fraudgate_ = {"format": 2, "optional": optional, "presence": presence}
     return pipeline
 
 

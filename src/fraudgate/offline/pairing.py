@@ -27,7 +27,7 @@ def load_pair(
 
     from fraudgate.models.load import load_model  # slow to import, and ready scores never need it
 
-    model = load_model(find_model(model_path, policy.model), optional_inputs)
+    model = load_model(find_model(model_path, policy.model), optional_inputs, policy.model_schema)
     # A short form binds to the model. A full file names its own, or none for ready scores.
     policy = read_policy(threshold_path, blank.replace(model=model.hash))
     if policy.model != model.hash:

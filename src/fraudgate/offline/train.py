@@ -51,7 +51,9 @@ class Training:
     def write(self, folder: Path, source: str) -> list[Path]:
         model, thresholds, report = paths = [folder / name for name in FILES]
         rows = f"{source}, test rows"
-        write_report(report, self.assessment, self.test, self.policy, rows, self.warnings)
+        write_report(
+            report, self.assessment, self.test, self.policy, rows, self.warnings, self.left_out
+        )
         partial = model.with_suffix(".partial")  # a screener may be looking in this folder
         partial.write_bytes(self.model_file)
         partial.replace(model)
@@ -90,10 +92,12 @@ def train(
     unused_costs = unused_cost_warnings(table, blank.costs)
     past, with_gaps = _candidates(table, parts["training"], exclude, keep)
     outcomes = is_fraud[parts["training"]]
-    inputs, left_out, warnings = choose_features(past, outcomes, {*keep, table.fields.amount})
+    inputs, codes, left_out, warnings = choose_features(
+        past, outcomes, {*keep, table.fields.amount}
+    )
 
     step(f"Training on {len(past):,} transactions and {len(inputs)} columns")
-    estimator, saved = fit(past[inputs], outcomes), io.BytesIO()
+    estimator, saved = fit(past[inputs], outcomes, codes), io.BytesIO()
     estimator.fraudgate_["optional"] = [name for name in inputs if name in with_gaps]
     del past
     joblib.dump(estimator, saved)
@@ -109,7 +113,8 @@ def train(
 
     step("Choosing thresholds")
     reason = f"tuned on {len(validation):,} validation transactions"
-    policy = tune(validation, blank.replace(model=model.hash, reason=reason), limits)
+    blank = blank.replace(model=model.hash, model_schema=model.schema, reason=reason)
+    policy = tune(validation, blank, limits)
     assessment = assess(policy, test, tuned_on=validation, limits=limits)
     sizes = {name: len(rows) for name, rows in parts.items()}
     warnings += cautions + unused_costs

@@ -59,6 +59,7 @@ def train(
         return
     sizes = ", ".join(f"{count:,} for {part}" for part, count in result.rows.items())
     print(f"Model {result.model.hash} has {len(result.model.inputs)} inputs. Rows: {sizes}.")
+    print(f"Inputs: {', '.join(repr(each.name) for each in result.model.inputs)}.")
     for name, reason in result.left_out.items():
         print(f"Left out {name!r}: {reason}.")
     print_assessment(result.assessment)

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from fraudgate.errors import FraudgateError
-from fraudgate.models.store import find_model, hash_of, store_model
+from fraudgate.models.store import SUFFIXES, find_model, hash_of, store_model
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import Process, ProcessRegistry
@@ -26,7 +26,7 @@ def stored_model(settings: Settings, file: Path) -> Iterator[None]:
     configured, model = settings.model.path, hash_of(file)
     if configured is None:
         raise FraudgateError("no model is configured; set [model] path to a folder for models")
-    if configured.is_file() or configured.suffix == ".joblib":
+    if configured.is_file() or configured.suffix in SUFFIXES:
         if hash_of(configured) != model:
             raise FraudgateError(
                 f"[model] path is the single file {configured}, which cannot hold two models; "
@@ -34,7 +34,7 @@ def stored_model(settings: Settings, file: Path) -> Iterator[None]:
             )
         yield
         return
-    copy = configured / f"{model}.joblib"
+    copy = configured / (model + file.suffix)
     was_there = copy.exists()
     store_model(configured, file)
     try:

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.run import with_costs
-from fraudgate.models.store import find_model, hash_of
+from fraudgate.models.store import find_model, hash_of, models_in
 from fraudgate.policy.costs import Cost, CostMatrix, parse_cost
 from fraudgate.policy.file import read_policy
 from fraudgate.policy.policy import Override, Policy
@@ -110,10 +110,11 @@ class Thresholds(Editor):
         self, folder: Path, reason: str = "", choice: OverrideChoice | None = None
     ) -> Change:
         """Switch to the model and thresholds that `train` wrote."""
-        file, offered = folder / "model.joblib", self.read_file(folder / "threshold.json")
-        if offered.model != hash_of(file):
+        offered = self.read_file(folder / "threshold.json")
+        files = {hash_of(file): file for file in models_in(folder)}
+        if (file := files.get(offered.model or "")) is None:
             raise FraudgateError(
-                f"the thresholds in {folder} were not tuned for {file} ({hash_of(file)}); "
+                f"the thresholds in {folder} were not tuned for a model there; "
                 "`fraudgate tune --model` makes ones that are"
             )
         with stored_model(self.settings, file):
@@ -126,6 +127,8 @@ class Thresholds(Editor):
             if live and seen and live.model != seen.model:
                 raise FraudgateError(f"the model has just changed to {live.model}; try again")
             policy = _adapted(offered, self.settings, live)
+            if live and live.model == policy.model and not policy.model_schema:
+                policy = policy.replace(model_schema=live.model_schema)
             held = overrides.active_overrides(live, now) if live and choice != "drop" else {}
             if live and held and choice is None:
                 _require_overrides_still_apply(live, policy)
@@ -150,6 +153,8 @@ class Thresholds(Editor):
         _require_same_segments(
             target.segmentation, _unbound_policy(self.settings, live).segmentation
         )
+        if target.model == live.model and not target.model_schema:  # it is of format 1
+            target = target.replace(model_schema=live.model_schema)
         change = self.apply(
             lambda _, now: target.replace(
                 paused=True, overrides=overrides.active_overrides(target, now)

@@ -63,7 +63,7 @@ def _with_the_models_gaps(
     """Send as null the words, such as `NULL`, that `predict` would score as gaps."""
     texts = rows.select(pl.selectors.string()).drop(table.fields.id)
     doubtful = {x.name for x in texts if x.is_in(list(MISSING_TEXT)).any()} - {table.fields.segment}
-    model = load_configured_model(settings.model, step) if doubtful else None
+    model = load_configured_model(settings.model, table, step) if doubtful else None
     known = model.words if model else {}
     return rows.with_columns(table.words(name, known[name]) for name in doubtful & known.keys())
 

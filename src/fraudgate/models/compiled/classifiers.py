@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
+from fraudgate.models.boosters import IsCategorical, pandas_categories
 from fraudgate.models.compiled import kernels, tree_formats
 from fraudgate.models.compiled.columns import Column, Feature, Program, Unsupported, numeric
 from fraudgate.models.compiled.encoders import look_up
 from fraudgate.models.compiled.ensemble import Ensemble, Tree
 from fraudgate.models.compiled.kernels import Op
 from fraudgate.models.compiled.transformers import transform
-from fraudgate.models.model import Scorer, Scores, Texts
-from fraudgate.models.reasons import NOT_A_PROBABILITY
-from fraudgate.models.structure import library_name, pandas_categories, wrapped
+from fraudgate.models.model import NOT_A_PROBABILITY, Scorer, Scores, Texts
+from fraudgate.models.structure import library_name, wrapped
 from fraudgate.types import Floats
 
 PASS_THROUGH = (
@@ -34,10 +34,10 @@ PASS_THROUGH = (
 class Compiler:
     """Compiles one model, and notes what the check of the result needs to know."""
 
-    def __init__(self, inputs: list[Feature], positive: int) -> None:
+    def __init__(self, inputs: list[Feature], positive: int, is_categorical: IsCategorical) -> None:
         self._inputs = [feature for feature in inputs if isinstance(feature, Column)]
-        self._positive = positive
-        self.edges: dict[str, list[Floats]] = defaultdict(list)  # split points, by input
+        self._positive, self._is_categorical = positive, is_categorical
+        self.split_points: dict[str, list[Floats]] = defaultdict(list)  # by input
         self.tolerance = 1e-12
 
     def compile(self, model: Any, features: list[Feature]) -> Scorer:
@@ -86,16 +86,23 @@ class Compiler:
             return _then(votes, lambda total: total / count), False
         if name == "XGBClassifier":
             self.tolerance = 1e-5  # XGBoost adds up in single precision
-            columns = [x.then(Op.FLOAT32) for x in numeric(_with_category_codes(model, features))]
+            columns = [x.then(Op.FLOAT32) for x in self._with_codes(model, features)]
             if sparse:  # it takes what a sparse matrix leaves out for gaps
                 columns = [column.then(Op.REPLACE, 0, math.nan) for column in columns]
             return _then(self._trees(columns, *tree_formats.from_xgboost(model)), expit), False
         if name == "LGBMClassifier":
-            columns = numeric(_with_category_codes(model, features))
+            columns = self._with_codes(model, features)
             margin = self._trees(columns, tree_formats.from_lightgbm(model), 0)
             has_margin = hasattr(model, "decision_function")
             return margin if has_margin else _then(margin, expit), has_margin
         raise Unsupported(f"{type(model).__name__} has no compiled form")
+
+    def _with_codes(self, model: Any, features: list[Feature]) -> list[Column]:
+        coded, names = list(features), [x.origin.name if x else "" for x in features]
+        for at, categories in (pandas_categories(model, names, self._is_categorical) or {}).items():
+            codes = {category: float(code) for code, category in enumerate(categories)}
+            coded[at] = look_up(features[at], codes, math.nan, math.nan)
+        return numeric(coded)
 
     def _calibrated(self, fold: Any, features: list[Feature]) -> Scorer:
         response, (curve,) = self._response(fold.estimator, features)[0], fold.calibrators
@@ -141,10 +148,10 @@ class Compiler:
         positions = np.array([program.position.get(column, 0) for column in columns])
         ensemble = Ensemble(trees, positions, float(bias))
 
-        features, thresholds = map(np.concatenate, zip(*map(Tree.edges, trees), strict=True))
+        features, thresholds = map(np.concatenate, zip(*map(Tree.split_points, trees), strict=True))
         for feature in used:
             column = columns[feature]
-            self.edges[column.origin.name].append(
+            self.split_points[column.origin.name].append(
                 column.inputs_giving(thresholds[features == feature])
             )
         return lambda numbers, texts: program.run(ensemble, numbers, texts)
@@ -155,14 +162,6 @@ def _as_float32(features: list[Feature], refuses_gap: bool = False) -> list[Colu
         column.then(Op.FLOAT32, refuses_gap=refuses_gap, refuses_infinity=True)
         for column in numeric(features)
     ]
-
-
-def _with_category_codes(model: Any, features: list[Feature]) -> list[Feature]:
-    coded = list(features)
-    for at, categories in pandas_categories(model).items():
-        codes = {category: float(code) for code, category in enumerate(categories)}
-        coded[at] = look_up(features[at], codes, math.nan, math.nan)
-    return coded
 
 
 def _then(scorer: Scorer, function: Callable[[Floats], Floats]) -> Scorer:

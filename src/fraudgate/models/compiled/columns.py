@@ -9,8 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from fraudgate.models.compiled.kernels import STEP, Op, prepare
-from fraudgate.models.model import Input, Scores, Texts
-from fraudgate.models.reasons import GAP, UNSEEN, UNUSABLE
+from fraudgate.models.model import GAP, UNSEEN, UNUSABLE, Input, Scores, Texts
 from fraudgate.types import Floats, Ints
 
 REFUSED = math.inf  # what a category becomes when the model's encoder raises on it

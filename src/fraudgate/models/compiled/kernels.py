@@ -45,13 +45,19 @@ NODE = np.dtype(
     [("threshold", "f8"), ("left", "u4"), ("column", "u4"), ("subset", "u4"), ("gap_right", "?")],
     align=True,
 )
-LANE = np.dtype([("column", "u4"), ("edge_start", "u4"), ("depth", "u4")])
-CUT = np.dtype(
-    [("lane", "u4"), ("subset", "u4"), ("bin", "u1"), ("first_exit", "u1"), ("right_exit", "u1")],
+BINNING = np.dtype([("column", "u4"), ("edge_start", "u4"), ("depth", "u4")])
+SPLIT = np.dtype(
+    [
+        ("binning", "u4"),
+        ("subset", "u4"),
+        ("bin", "u1"),
+        ("first_exit", "u1"),
+        ("right_exit", "u1"),
+    ],
     align=True,
 )
 # The part of a tree that is swept. That is all of a small tree, whose exits are then its leaves.
-CROWN = np.dtype([("cut_end", "u4"), ("is_whole", "?")], align=True)
+TREE_TOP = np.dtype([("split_end", "u4"), ("is_whole", "?")], align=True)
 EXIT = np.dtype([("value", "f8"), ("node", "u4")], align=True)
 GAP_BIN = 255
 VECTOR = 64  # bytes in the widest vector register
@@ -182,46 +188,51 @@ def _descend(columns: Floats, nodes: Records, subsets: Bytes, walkers: Records) 
 @kernel
 def sweep(
     columns: Floats,
-    lanes: Records,
+    binnings: Records,
     edges: Floats,
-    cuts: Records,
-    crowns: Records,
+    splits: Records,
+    tops: Records,
     exits: Records,
     nodes: Records,
     subsets: Bytes,
     bias: float,
     totals: Floats,
 ) -> None:
-    """Apply every split of each tree's crown to all the rows, a byte a row, in vector registers.
+    """Apply every split of each tree's top to all the rows, a byte a row, in vector registers.
 
     Exits are numbered left to right and splits come parents first. A row holds the leftmost exit
     it may yet reach, so it is at a split exactly when it holds that split's first exit.
     """
     rows = len(totals)
     width = -(-rows // VECTOR) * VECTOR
-    bins = _rank(columns, lanes, edges, width)
+    bins = _rank(columns, binnings, edges, width)
     scratch = np.uint32(len(bins) - 1)
     exit_of, walkers = np.empty(width, np.uint8), np.empty((3, rows), np.uint32)
     for row in range(rows):
         walkers[ROW_OF, row] = row
         totals[row] = bias
-    first_cut = 0
-    for tree in range(len(crowns)):
+    first_split = 0
+    for tree in range(len(tops)):
         for row in range(width):
             exit_of[row] = 0
-        for index in range(first_cut, crowns[tree].cut_end):
-            cut = cuts[np.uint64(index)]
-            lane, limit, here, right = cut.lane, cut.bin, cut.first_exit, cut.right_exit
-            subset = cut.subset
+        for index in range(first_split, tops[tree].split_end):
+            split = splits[np.uint64(index)]
+            binning, limit, here, right = (
+                split.binning,
+                split.bin,
+                split.first_exit,
+                split.right_exit,
+            )
+            subset = split.subset
             if subset:
                 for row in range(rows):
-                    bins[scratch, row] = subsets[subset, bins[lane, row]]
-                lane = scratch
+                    bins[scratch, row] = subsets[subset, bins[binning, row]]
+                binning = scratch
             for row in range(width):
-                turns = (exit_of[row] == here) & (bins[lane, row] > limit)
+                turns = (exit_of[row] == here) & (bins[binning, row] > limit)
                 exit_of[row] = right if turns else exit_of[row]
-        own = exits[first_cut + tree :]  # a crown has one more exit than it has splits
-        if crowns[tree].is_whole:
+        own = exits[first_split + tree :]  # a top has one more exit than it has splits
+        if tops[tree].is_whole:
             for row in range(rows):
                 totals[row] += own[exit_of[row]].value
         else:
@@ -230,21 +241,21 @@ def sweep(
             _descend(columns, nodes, subsets, walkers)
             for row in range(rows):
                 totals[row] += nodes[walkers[NODE_OF, row]].threshold
-        first_cut = crowns[tree].cut_end
+        first_split = tops[tree].split_end
 
 
 @kernel
-def _rank(columns: Floats, lanes: Records, edges: Floats, width: int) -> Bytes:
-    """Each lane's bins with gaps highest and with gaps lowest, and a last row to spare."""
+def _rank(columns: Floats, binnings: Records, edges: Floats, width: int) -> Bytes:
+    """Each binning's bins with gaps highest and with gaps lowest, and a last row to spare."""
     rows = columns.shape[1]
-    bins = np.zeros((2 * len(lanes) + 1, width), np.uint8)
+    bins = np.zeros((2 * len(binnings) + 1, width), np.uint8)
     place = np.empty(rows, np.uint32)
-    for index in range(len(lanes)):
-        lane = lanes[index]
-        x, limits, lowest = columns[lane.column], edges[lane.edge_start :], 1 << lane.depth
+    for index in range(len(binnings)):
+        binning = binnings[index]
+        x, limits, lowest = columns[binning.column], edges[binning.edge_start :], 1 << binning.depth
         for row in range(rows):
             place[row] = 1
-        for _ in range(lane.depth):
+        for _ in range(binning.depth):
             for row in range(rows):
                 place[row] = 2 * place[row] + (limits[place[row]] < x[row])
         for row in range(rows):

@@ -1,21 +1,26 @@
 """Compiling a model, and proving the result against the model itself before it is used."""
 
+import math
+from collections.abc import Sequence
+
 import numpy as np
 
 from fraudgate.models.compiled.classifiers import Compiler
 from fraudgate.models.compiled.columns import Column, Feature, Text, Unsupported
 from fraudgate.models.compiled.ensemble import MIN_SWEPT_ROWS
 from fraudgate.models.compiled.kernels import Op
-from fraudgate.models.model import Scorer
+from fraudgate.models.model import Input, Scorer
 from fraudgate.models.plain import PlainScorer
-from fraudgate.models.probes import Probes, take
+from fraudgate.models.probes import probe_rows, take
 
 PROBE_ROWS = 1500
 
 
-def compile_model(plain: PlainScorer, probes: Probes) -> Scorer:
-    features = _input_features(plain)
-    compiler = Compiler(features, plain.positive)
+def compile_model(plain: PlainScorer, inputs: Sequence[Input]) -> Scorer:
+    if plain.description.why_unclear:
+        raise Unsupported(plain.description.why_unclear)
+    features = _input_features(plain, inputs)
+    compiler = Compiler(features, plain.positive, plain.description.is_categorical)
     try:
         with np.errstate(all="ignore"):
             compiled = compiler.compile(plain.estimator, features)
@@ -23,8 +28,8 @@ def compile_model(plain: PlainScorer, probes: Probes) -> Scorer:
         # The compiler reads private attributes, which another release may arrange differently.
         raise Unsupported(f"its parts could not be read ({error!r})") from error
 
-    edges = {name: np.concatenate(found) for name, found in compiler.edges.items()}
-    numbers, texts = probes.with_edges(edges).rows(plain.inputs, PROBE_ROWS)
+    splits = {name: np.concatenate(found) for name, found in compiler.split_points.items()}
+    numbers, texts = probe_rows(plain.columns, plain.description, PROBE_ROWS, splits)
     batch = compiled(numbers, texts)
     scored = np.flatnonzero(~np.isnan(batch.values))
     refused = list(batch.failures)[:8]
@@ -45,16 +50,11 @@ def compile_model(plain: PlainScorer, probes: Probes) -> Scorer:
     return compiled
 
 
-def _input_features(plain: PlainScorer) -> list[Feature]:
-    features: dict[str, Feature] = {}
-    for at, each in enumerate(each for each in plain.inputs if each.kind == "number"):
-        features[each.name] = Column(
-            each,
-            Op.NUMBER,
-            at,
-            refuses_gap=not each.nullable,
-            refuses_infinity=not each.takes_infinity,
-        )
-    for at, each in enumerate(each for each in plain.inputs if each.kind == "text"):
-        features[each.name] = Text(each, at, plain.hints.gap_in(each.name))
-    return [features.get(name) for name in plain.hints.columns]
+def _input_features(plain: PlainScorer, inputs: Sequence[Input]) -> list[Feature]:
+    named, features = {each.name: each for each in inputs}, dict[str, Feature]()
+    for at, each in enumerate(plain.numbers):
+        features[each.name] = column = Column(named[each.name], Op.NUMBER, at)
+        column.refuses_gap, column.refuses_infinity = not each.nullable, not each.takes_infinity
+    for at, each in enumerate(plain.texts):
+        features[each.name] = Text(named[each.name], at, None if each.gap_is_none else math.nan)
+    return [features.get(each.name) for each in plain.columns]

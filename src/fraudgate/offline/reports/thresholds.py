@@ -1,6 +1,6 @@
 """The report of `tune` and `train`: the trade-off behind the thresholds, on one page."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ def write_report(
     policy: Policy,
     source: str,
     warnings: Sequence[str] = (),
+    left_out: Mapping[str, str] | None = None,
 ) -> None:
     """`rows` are those that the assessment was made on, and `source` says where they are from."""
     ranking = rank(rows.is_fraud, rows.scores, policy.costs, rows.details(policy))
@@ -49,6 +50,7 @@ def write_report(
         title="Threshold report",
         source=source,
         warnings=warnings,
+        left_out=left_out,
         policy=policy,
         costs={cell: str(getattr(policy.costs, cell)).removesuffix(".0") for cell in CELLS},
         assessment=assessment,

@@ -1,0 +1,251 @@
+"""Settling a model's schema on a file's rows, and proving it against the model's own scores.
+
+The reference is `predict_proba` on the rows as pandas reads them. It shares the file's cells with
+fraudgate's reading, but not the conversion of their values or the frame that is built from them.
+"""
+
+import io
+import warnings
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow.parquet as pq
+
+from fraudgate.errors import FraudgateError
+from fraudgate.io.cells import MISSING
+from fraudgate.io.formats import format_of
+from fraudgate.io.input_file import InputFile
+from fraudgate.models.admission import checked
+from fraudgate.models.description import recorded_names
+from fraudgate.models.load import admit, as_stated, describe_failure, opened
+from fraudgate.models.model import Model
+from fraudgate.models.plain import PlainScorer, as_objects
+from fraudgate.models.probes import UNSEEN_WORD, as_batch
+from fraudgate.models.structure import wrapped
+from fraudgate.policy.model_schema import ColumnSchema, Dtype, ModelSchema
+from fraudgate.types import Floats
+
+SAMPLE_ROWS = 3000
+MAX_CATEGORIES = 300  # a column with more values may hold ids, of which none is stored
+TOLERANCE = 1e-5  # XGBoost adds up in single precision
+UNSEEN_CODE = 987_654
+DTYPES = {"boolean": "bool", "integer": "int64", "floating": "float64", "decimal": "float64"}
+ADVICE = (
+    "Tune it on a Parquet file that pandas wrote with the types used for fitting. Times, codes "
+    "above 2^53 and ids with spaces around them must be fitted as plain text, and a step must not "
+    "depend on the other rows, as pandas.get_dummies and .cat.codes do"
+)
+
+
+def model_for_file(path: str | Path, file: InputFile, optional: Collection[str] = ()) -> Model:
+    """Load a model as `load_model` will with `model.schema`, and prove it on rows of the file."""
+    with opened(path) as (estimator, content_hash), warnings.catch_warnings(action="ignore"):
+        spread = pl.int_range(len(file), eager=True) % -(-len(file) // SAMPLE_ROWS) == 0
+        sample = file.where(spread)
+        names = recorded_names(estimator) or _names_behind_custom_steps(estimator, sample)
+        plain = as_stated(estimator, names, lambda *column: _has_values(sample, *column))
+        if plain.description.why_unclear and not plain.description.example:
+            rows = file.where(_with_rare_values(file, plain.columns, spread.clone()))
+            plain, reference = _settle(plain, rows)
+        else:
+            rows, reference = sample, _in_stated_types(plain, sample)
+        columns = [_with_statistics(x, reference, rows, sample) for x in plain.columns]
+        schema = ModelSchema(model=content_hash, columns=tuple(columns))
+        model = admit(estimator, content_hash, optional, schema)
+        _prove(model, plain, reference, rows)
+        return model
+
+
+def _read(file: InputFile, name: str, as_text: bool = False) -> pd.Series:
+    """A column as pandas reads it."""
+    if not file.has(name):
+        return pd.Series(np.nan, range(len(file)))
+    cells, kind = file.column(name), format_of(file.path)
+    if kind == "csv":
+        options = {"skip_blank_lines": False, "low_memory": False, "float_precision": "round_trip"}
+        text = io.StringIO(cells.alias("cell").to_frame().write_csv())
+        return pd.read_csv(text, dtype=str if as_text else None, **options)["cell"]
+    column = (cells.cast(pl.String) if as_text else cells).to_pandas()
+    if kind == "parquet" and not as_text:
+        with suppress(KeyError, ValueError):  # only pandas records its nullable types
+            saved = pq.read_schema(file.path).empty_table().to_pandas()[cells.name].dtype
+            return column.astype(saved) if getattr(saved, "na_value", 0) is pd.NA else column
+    return column
+
+
+def _has_values(file: InputFile, name: str, categories: list[Any]) -> bool:
+    values = _read(file, name, as_text=all(isinstance(x, str) for x in categories)).dropna()
+    return bool(values.empty or values.astype(object).isin(categories).any())
+
+
+def _with_rare_values(
+    file: InputFile, columns: Collection[ColumnSchema], rows: pl.Series
+) -> pl.Series:
+    for cells in (file.column(each.name) for each in columns if file.has(each.name)):
+        rows.scatter(cells.is_null().arg_true().head(1), True)
+        if len(firsts := cells.arg_unique()) <= MAX_CATEGORIES:
+            rows.scatter(firsts, True)
+    return rows
+
+
+def _names_behind_custom_steps(pipeline: Any, file: InputFile) -> list[str]:
+    """Custom steps seldom record names. Find the columns from which they make the next step's."""
+    while inner := wrapped(pipeline):
+        pipeline = inner[0]
+    steps = [step for _, step in getattr(pipeline, "steps", ())]
+    if not (first := next((at for at, step in enumerate(steps) if recorded_names(step)), 0)):
+        return []
+    made = recorded_names(steps[first])
+    names = dict.fromkeys([*filter(file.has, made), *file.columns])
+    frame = pd.DataFrame({name: _read(file, name) for name in names})
+
+    def output(frame: pd.DataFrame) -> Any:
+        with suppress(Exception):
+            for step in steps[:first]:
+                frame = step.transform(frame.copy()) if hasattr(step, "transform") else frame
+            return frame[made]
+
+    if (whole := output(frame)) is None:
+        return []
+    return [name for name in names if not whole.equals(output(frame.drop(columns=name)))]
+
+
+def _in_stated_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
+    frame = pd.DataFrame({x.name: _read(file, x.name, x.kind == "text") for x in plain.columns})
+    for each in (each for each in plain.columns if each.dtype and file.has(each.name)):
+        column, known = frame[each.name], plain.description.categories.get(each.name, [])
+        if each.kind == "number":  # pandas leaves "$1,200" as text
+            is_read = column.dtype.kind in "biuf"
+            column = (column if is_read else file.numbers(each.name).to_pandas()).astype(float)
+        elif known and not plain.description.why_unclear:  # and "NA" a gap, though it was learned
+            column = column.where(column.isin(known), file.words(each.name, known).to_pandas())
+        if each.categorical:
+            column = pd.Categorical(column.map({x: x for x in known}.get), known)
+        frame[each.name] = (
+            as_objects(each, column) if each.dtype == "object" and not each.categorical else column
+        )
+    exact = {x.name: x.dtype for x in plain.numbers if x.dtype != "float64"}
+    return frame[(frame[list(exact)] % 1 == 0).all(axis=1)].astype(exact)
+
+
+def _settle(plain: PlainScorer, file: InputFile) -> tuple[PlainScorer, pd.DataFrame]:
+    """Take the types from pandas' reading, unless the model fails on it or knows only another."""
+    frame = pd.DataFrame({each.name: _read(file, each.name) for each in plain.columns})
+    others = {x.name: _other_readings(file, frame[x.name]) for x in plain.columns if x.dtype}
+    frame, scores = _first_scored(plain, _frames(frame, others, plain.description.categoricals))
+    for name, readings in others.items():
+        for reading in readings:
+            with suppress(Exception):
+                is_number = frame[name].dtype.kind in "iuf"
+                unseen = _scores(plain, frame, name, UNSEEN_CODE if is_number else UNSEEN_WORD)
+                changed = _scores(plain, frame, name, reading)
+                differ = changed != scores
+                # Such as a code that was learned as "01067", and is unknown as 1067.
+                if differ.any() and (scores == unseen)[differ].all():
+                    frame[name], scores = reading, changed
+    columns = [_typed(each, frame[each.name]) if each.dtype else each for each in plain.columns]
+    plain.description.categories.clear()  # they may be of what a step made of a column
+    for each in columns:
+        values = frame[each.name].dropna().drop_duplicates().head(MAX_CATEGORIES).tolist()
+        plain.description.usual[each.name] = (
+            list(map(str, values)) if each.kind == "text" else values
+        )
+    plain = replace(plain, columns=columns)
+    try:
+        plain.predict(*as_batch(columns, {x: plain.description.values(x)[:1] for x in frame}))
+    except Exception as error:
+        raise FraudgateError(f"it fails on one row {describe_failure(error)}. {ADVICE}") from None
+    return checked(plain), frame
+
+
+def _other_readings(file: InputFile, column: pd.Series) -> list[pd.Series]:
+    """How else a column may have been read for fitting. The first is fraudgate's own reading."""
+    readings = [file.typed(column.name).to_pandas()]
+    if column.dtype.kind == "f" and (column.dropna() % 1).any():
+        return [column]
+    if column.dtype.kind in "iuf":
+        readings += [column.astype("Int64" if column.dtype.kind == "f" else float)]
+    return [*readings, _read(file, column.name, as_text=True)]
+
+
+def _frames(
+    frame: pd.DataFrame, others: dict[str, list[pd.Series]], categoricals: Collection[str]
+) -> Iterator[pd.DataFrame]:
+    for base in (frame, frame.assign(**{name: each[0] for name, each in others.items()})):
+        texts = [name for name in others if base[name].dtype.kind == "O"]
+        for names in ((), categoricals, (*categoricals, *texts)):
+            yield base.astype({name: "category" for name in names if name in base})
+    yield from (frame.assign(**{name: readings[-1]}) for name, readings in others.items())
+
+
+def _first_scored(plain: PlainScorer, frames: Iterable[pd.DataFrame]) -> tuple[Any, Floats]:
+    errors = []
+    for frame in frames:
+        try:
+            return frame, plain.predict_frame(frame.copy())
+        except Exception as error:
+            errors.append(error)
+    raise FraudgateError(f"it fails on the file's rows {describe_failure(errors[0])}. {ADVICE}")
+
+
+def _scores(plain: PlainScorer, frame: pd.DataFrame, name: str, values: Any) -> Floats:
+    return plain.predict_frame(frame.assign(**{name: values}))
+
+
+def _typed(stated: ColumnSchema, column: pd.Series) -> ColumnSchema:
+    dtype: Any = str(column.dtype)
+    if dtype == "object" or dtype not in get_args(Dtype):
+        dtype = DTYPES.get(pd.api.types.infer_dtype(column.dropna().tolist()), "object")
+    return ColumnSchema(
+        name=stated.name,
+        dtype=dtype,
+        categorical=column.dtype == "category",
+        gap_is_none=stated.gap_is_none or any(x is None for x in column),
+    )
+
+
+def _with_statistics(
+    column: ColumnSchema, reference: pd.DataFrame, rows: InputFile, sample: InputFile
+) -> ColumnSchema:
+    """Add how often it has a value, and the spellings that fraudgate's reading would alter."""
+    if not (column.dtype and rows.has(column.name)):
+        return column
+    spellings: set[str] = set()
+    if column.kind == "text":
+        given, ours = reference[column.name], rows.words(column.name).to_list()
+        spellings = {x for at, x in given.items() if isinstance(x, str) and x != ours[at]}
+        if given.nunique() > min(MAX_CATEGORIES, len(given) / 10):  # may be personal data
+            spellings = {x for x in spellings if x.lower() in ("true", "false", *MISSING)}
+    read = (
+        sample.words(column.name, spellings)
+        if column.kind == "text"
+        else sample.numbers(column.name)
+    )
+    presence = round(1 - read.null_count() / len(read), 4)
+    return column.model_copy(update={"presence": presence, "spellings": tuple(sorted(spellings))})
+
+
+def _prove(model: Model, plain: PlainScorer, reference: pd.DataFrame, file: InputFile) -> None:
+    values: dict[str, Any] = {}
+    for each in model.inputs:
+        if each.optional and not file.has(each.name):
+            values[each.name] = [None] * len(file)
+        elif each.kind == "number":
+            values[each.name] = file.numbers(each.name).to_numpy()
+        else:
+            values[each.name] = file.words(each.name, each.categories).to_list()
+    ours, failures = model.score(*as_batch(plain.columns, values))
+    if model.compiled:  # scoring the file will name any row that it refuses
+        reference = reference.drop(index=list(failures), errors="ignore")
+    expected = _first_scored(plain, [reference])[1] if len(reference) else np.empty(0)
+    for at in reference.index[~np.isclose(ours[reference.index], expected, 0, TOLERANCE)]:
+        raise FraudgateError(
+            f"it scores {file.place(at)} otherwise in fraudgate than in pandas "
+            f"({failures.get(at, 'the scores differ')}). {ADVICE}"
+        )
