@@ -126,6 +126,7 @@ NEEDS_ROWS = {
     "target": (logistic(ce.TargetEncoder(cols=["mcc"])), CODED),
     "one-hot": (logistic(ce.OneHotEncoder(cols=["mcc"])), CODED),
     "codes fitted as text": (logistic(ce.WOEEncoder()), {"mcc": str, "zip": None}),
+    "codes fitted as numbers": (logistic(ce.WOEEncoder(cols=["zip"])), {"zip": int}),
     "codes with gaps": (logistic(ce.TargetEncoder(cols=["floor"])), {"floor": None}),
     "categories": (logistic(ce.WOEEncoder()), {"size": "category", "mcc": "category"}),
     "words like gaps": (logistic(ce.TargetEncoder()), {"region": None}),
@@ -157,6 +158,7 @@ STATED = {
     "one against the rest": (OneVsRestClassifier(one_hot(["mcc", "size"])), MIXED),
     "stacking": (ensemble.StackingClassifier([("a", one_hot(["size"]))], cv=2), MIXED),
     "selection": (logistic(RFE(LogisticRegression())), CODED | {"web": "boolean"}),
+    "booleans as objects": (one_hot(["web"]), {"web": object}),
     "zero-padded": (one_hot(["zip", "region"]), {"zip": "string", "region": None}),
 }
 
@@ -283,6 +285,21 @@ def test_a_schema_serves_only_its_own_model(tmp_path):
     schema = read_policy(tune(file, TUNING[["mcc"]])).model_schema
     with pytest.raises(FraudgateError, match="fraudgate tune"):
         load_model(saved(stringly().fit(HISTORY[["mcc"]] / 1, LABELS), tmp_path), schema=schema)
+
+
+def test_a_model_whose_code_changed_since_tuning_is_refused(tmp_path, monkeypatch):
+    file = saved(logistic(ce.WOEEncoder(cols=["mcc"])).fit(HISTORY[["mcc"]], LABELS), tmp_path)
+    schema = read_policy(tune(file, TUNING[["mcc"]])).model_schema
+    monkeypatch.setattr(ce.WOEEncoder, "transform", lambda _, frame: frame)
+    with pytest.raises(FraudgateError, match="its code or a package differs"):
+        load_model(file, schema=schema)
+
+
+def test_codes_that_csv_leaves_in_doubt_are_settled_by_parquet(tmp_path):
+    estimator = logistic(ce.HashingEncoder(max_process=1)).fit(HISTORY[["zip"]], LABELS)
+    with pytest.raises(FraudgateError, match=r"'zip' may have been text or numbers.*Parquet"):
+        tune(file := saved(estimator, tmp_path), TUNING[["zip"]])
+    assert_own_scores(estimator, file, tune(file, TUNING[["zip"]], "parquet"), LIVE[["zip"]])
 
 
 def test_a_policy_of_format_1_equals_what_it_was(tmp_path):

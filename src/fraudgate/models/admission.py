@@ -56,6 +56,13 @@ def checked(plain: PlainScorer) -> PlainScorer:
     return plain
 
 
+def check_score(plain: PlainScorer) -> float | None:
+    """The score of a made-up row, by which to notice that the model's code has changed."""
+    row = {each.name: ["1" if each.kind == "text" else 1] for each in plain.columns}
+    values, failures = plain(*as_batch(plain.columns, row))
+    return None if failures else float(values[0])
+
+
 def _check_categories_are_exact(description: Description) -> None:
     """Number inputs are floats, in which long codes would run into one another."""
     for name, known in description.categories.items():

@@ -15,7 +15,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 
 from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.io.sheet import loosely
-from fraudgate.models.admission import checked, positive_class
+from fraudgate.models.admission import TOLERANCE, check_score, checked, positive_class
 from fraudgate.models.boosters import IsCategorical, LGBMClassifier, read_lightgbm, read_xgboost
 from fraudgate.models.compiled.columns import Unsupported
 from fraudgate.models.compiled.scorer import compile_model
@@ -78,14 +78,21 @@ def admit(
     optional: Collection[str] = (),
     schema: ModelSchema | None = None,
 ) -> Model:
-    stored = {x.name: x for x in schema.columns} if schema and schema.model == content_hash else {}
+    if schema is None or schema.model != content_hash:
+        schema = ModelSchema(model=content_hash, columns=())
+    stored = {each.name: each for each in schema.columns}
     categoricals = {name for name, each in stored.items() if each.categorical}
     plain = as_stated(estimator, list(stored), lambda name, _: not stored or name in categoricals)
     description, notes = plain.description, notes_of(estimator)
     if notes.example or not description.why_unclear:
         plain = checked(plain)
     elif stored:
-        plain = PlainScorer(estimator, plain.positive, description, list(stored.values()))
+        plain = PlainScorer(estimator, plain.positive, description, schema.columns)
+        if schema.check_score and abs((check_score(plain) or -1) - schema.check_score) > TOLERANCE:
+            raise FraudgateError(
+                "it scores otherwise than when it was tuned, so its code or a package differs "
+                "here; install the same versions, or run `fraudgate tune` again"
+            )
     else:
         raise FraudgateError(
             f"the types of its inputs are unknown, since {description.why_unclear}. Run "
@@ -101,7 +108,7 @@ def admit(
     may_be_absent = {loosely(name) for name in (*optional, *notes.optional)}
     inputs = tuple(_input(x, description, may_be_absent) for x in columns if x.dtype)
     words = {each.name: each.categories for each in inputs}
-    schema = ModelSchema(model=content_hash, columns=tuple(columns))
+    schema = schema.model_copy(update={"columns": tuple(columns)})
     try:
         return Model(content_hash, inputs, compile_model(plain, inputs), None, words, schema)
     except Unsupported as reason:

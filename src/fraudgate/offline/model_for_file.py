@@ -21,7 +21,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.cells import MISSING
 from fraudgate.io.formats import format_of
 from fraudgate.io.input_file import InputFile
-from fraudgate.models.admission import checked
+from fraudgate.models.admission import check_score, checked
 from fraudgate.models.description import recorded_names
 from fraudgate.models.load import admit, as_stated, describe_failure, opened
 from fraudgate.models.model import Model
@@ -29,7 +29,7 @@ from fraudgate.models.plain import PlainScorer, as_objects
 from fraudgate.models.probes import UNSEEN_WORD, as_batch
 from fraudgate.models.structure import wrapped
 from fraudgate.policy.model_schema import ColumnSchema, Dtype, ModelSchema
-from fraudgate.types import Floats
+from fraudgate.types import Bools, Floats
 
 SAMPLE_ROWS = 3000
 MAX_CATEGORIES = 300  # a column with more values may hold ids, of which none is stored
@@ -56,7 +56,9 @@ def model_for_file(path: str | Path, file: InputFile, optional: Collection[str] 
         else:
             rows, reference = sample, _in_stated_types(plain, sample)
         columns = [_with_statistics(x, reference, rows, sample) for x in plain.columns]
-        schema = ModelSchema(model=content_hash, columns=tuple(columns))
+        schema = ModelSchema(
+            model=content_hash, columns=tuple(columns), check_score=check_score(plain)
+        )
         model = admit(estimator, content_hash, optional, schema)
         _prove(model, plain, reference, rows)
         return model
@@ -103,7 +105,7 @@ def _names_behind_custom_steps(pipeline: Any, file: InputFile) -> list[str]:
         return []
     made = recorded_names(steps[first])
     names = dict.fromkeys([*filter(file.has, made), *file.columns])
-    frame = pd.DataFrame({name: _read(file, name) for name in names})
+    frame = pd.DataFrame({name: _read(file, name, _is_zero_padded(file, name)) for name in names})
 
     def output(frame: pd.DataFrame) -> Any:
         with suppress(Exception):
@@ -118,6 +120,7 @@ def _names_behind_custom_steps(pipeline: Any, file: InputFile) -> list[str]:
 
 def _in_stated_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
     frame = pd.DataFrame({x.name: _read(file, x.name, x.kind == "text") for x in plain.columns})
+    objects = plain.description.objects
     for each in (each for each in plain.columns if each.dtype and file.has(each.name)):
         column, known = frame[each.name], plain.description.categories.get(each.name, [])
         if each.kind == "number":  # pandas leaves "$1,200" as text
@@ -127,9 +130,9 @@ def _in_stated_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
             column = column.where(column.isin(known), file.words(each.name, known).to_pandas())
         if each.categorical:
             column = pd.Categorical(column.map({x: x for x in known}.get), known)
-        frame[each.name] = (
-            as_objects(each, column) if each.dtype == "object" and not each.categorical else column
-        )
+        elif each.kind == "text" or (each.dtype == "float64" and each.name in objects):
+            column = as_objects(each, column)
+        frame[each.name] = column
     exact = {x.name: x.dtype for x in plain.numbers if x.dtype != "float64"}
     return frame[(frame[list(exact)] % 1 == 0).all(axis=1)].astype(exact)
 
@@ -140,15 +143,19 @@ def _settle(plain: PlainScorer, file: InputFile) -> tuple[PlainScorer, pd.DataFr
     others = {x.name: _other_readings(file, frame[x.name]) for x in plain.columns if x.dtype}
     frame, scores = _first_scored(plain, _frames(frame, others, plain.description.categoricals))
     for name, readings in others.items():
-        for reading in readings:
-            with suppress(Exception):
-                is_number = frame[name].dtype.kind in "iuf"
-                unseen = _scores(plain, frame, name, UNSEEN_CODE if is_number else UNSEEN_WORD)
-                changed = _scores(plain, frame, name, reading)
-                differ = changed != scores
-                # Such as a code that was learned as "01067", and is unknown as 1067.
-                if differ.any() and (scores == unseen)[differ].all():
-                    frame[name], scores = reading, changed
+        is_code = _is_zero_padded(file, name) and frame[name].dtype.kind in "iuf"
+        for reading in readings[-1:] if is_code else readings:
+            try:
+                changed = plain.predict_frame(frame.assign(**{name: reading}))
+            except Exception:
+                continue
+            differ = changed != scores
+            # Such as a code that was learned as "01067", and is unknown as 1067.
+            if _is_unknown(plain, frame, name, scores, differ) if differ.any() else is_code:
+                frame[name], scores = reading, changed
+                break
+            if is_code and not _is_unknown(plain, frame, name, changed, differ):
+                raise FraudgateError(f"{name!r} may have been text or numbers in fitting. {ADVICE}")
     columns = [_typed(each, frame[each.name]) if each.dtype else each for each in plain.columns]
     plain.description.categories.clear()  # they may be of what a step made of a column
     for each in columns:
@@ -194,8 +201,19 @@ def _first_scored(plain: PlainScorer, frames: Iterable[pd.DataFrame]) -> tuple[A
     raise FraudgateError(f"it fails on the file's rows {describe_failure(errors[0])}. {ADVICE}")
 
 
-def _scores(plain: PlainScorer, frame: pd.DataFrame, name: str, values: Any) -> Floats:
-    return plain.predict_frame(frame.assign(**{name: values}))
+def _is_unknown(
+    plain: PlainScorer, frame: pd.DataFrame, name: str, scores: Floats, rows: Bools
+) -> bool:
+    """Whether these rows have the scores that a value never seen in that column gives them."""
+    with suppress(Exception):
+        unseen = UNSEEN_CODE if frame[name].dtype.kind in "iuf" else UNSEEN_WORD
+        return bool((plain.predict_frame(frame.assign(**{name: unseen})) == scores)[rows].all())
+    return False
+
+
+def _is_zero_padded(file: InputFile, name: str) -> bool:
+    cells = file.column(name)
+    return cells.dtype == pl.String and bool(cells.str.contains(r"^0\d+$").any())
 
 
 def _typed(stated: ColumnSchema, column: pd.Series) -> ColumnSchema:
@@ -241,7 +259,7 @@ def _prove(model: Model, plain: PlainScorer, reference: pd.DataFrame, file: Inpu
         else:
             values[each.name] = file.words(each.name, each.categories).to_list()
     ours, failures = model.score(*as_batch(plain.columns, values))
-    if model.compiled:  # scoring the file will name any row that it refuses
+    if not plain.description.why_unclear:  # scoring the file will name any row that it refuses
         reference = reference.drop(index=list(failures), errors="ignore")
     expected = _first_scored(plain, [reference])[1] if len(reference) else np.empty(0)
     for at in reference.index[~np.isclose(ours[reference.index], expected, 0, TOLERANCE)]:

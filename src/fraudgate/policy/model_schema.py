@@ -30,3 +30,4 @@ class ColumnSchema(Document):
 class ModelSchema(Document):
     model: str = Field(description="The hash of the model that it describes")
     columns: tuple[ColumnSchema, ...]
+    check_score: float | None = Field(None, description="Its score for one made-up row")

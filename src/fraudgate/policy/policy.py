@@ -21,8 +21,8 @@ def none_as_infinity(threshold: float | None) -> float:
     return math.inf if threshold is None else threshold
 
 
-def infinity_as_none(cut: float) -> float | None:
-    return None if cut > 1 else float(cut)
+def infinity_as_none(threshold: float) -> float | None:
+    return None if threshold > 1 else float(threshold)
 
 
 class Override(Document):
@@ -101,5 +101,5 @@ class Policy(Document):
         override = self.override_for(segment, now)
         if override is None:
             return self.learned_threshold(segment)
-        cut = none_as_infinity(override.threshold)
-        return min(cut, self.learned_threshold(segment)) if override.at_most else cut
+        threshold = none_as_infinity(override.threshold)
+        return min(threshold, self.learned_threshold(segment)) if override.at_most else threshold
