@@ -14,7 +14,6 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.streaming import workloads
 from fraudgate.models.load import load_model
-from fraudgate.models.tables import read_inputs
 
 BATCH_ROWS = (1, 100, 5000)
 SECONDS = 0.3
@@ -35,7 +34,9 @@ def compare(workload):
     model = load_model(workload.model_path)
     loading = time.process_time() - start
     estimator = joblib.load(workload.model_path)
-    numbers, texts = read_inputs(workload.rows, model.number_inputs, model.text_inputs)
+    numbers = workload.rows[[each.name for each in model.number_inputs]].to_numpy()
+    numbers = np.array(numbers, np.float64, order="C")
+    texts = [workload.rows[each.name].to_list() for each in model.text_inputs]
     frame = workload.rows[list(estimator.feature_names_in_)].to_pandas()
     error = np.abs(model.score(numbers, texts).values - estimator.predict_proba(frame)[:, 1]).max()
     print(f"\n{workloads.TITLES[workload.name]}: {model.why_not_compiled or 'compiled'}")
