@@ -16,9 +16,9 @@ import numpy as np
 import polars as pl
 import psutil
 
+from fraudgate.io.frames import UTC_TIME
 from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive.archive import Archive
-from fraudgate_stream.archive.rows import TIME
 from fraudgate_stream.demo.redis_server import RedisServer
 from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.deployment import FRAUDGATE, Deployment
@@ -46,7 +46,7 @@ def make_batch(first, rows, total, options, ids):
     decisions = pl.DataFrame(
         {
             "id": make_ids(rng, first, rows, ids),
-            "time": pl.Series(times).cast(TIME),
+            "time": pl.Series(times).cast(UTC_TIME),
             "amount": amounts,
             "segment": names.gather(segments),
             "fraud_probability": scores,
@@ -64,12 +64,12 @@ def make_batch(first, rows, total, options, ids):
     labels = decisions.select(
         "id",
         is_fraud=pl.Series(is_fraud),
-        label_time=pl.Series(times + rng.exponential(14 * DAY, rows).astype(int)).cast(TIME),
+        label_time=pl.Series(times + rng.exponential(14 * DAY, rows).astype(int)).cast(UTC_TIME),
         source=pl.lit("chargeback"),
         final=False,
     ).filter(
         pl.Series((is_fraud | (rng.random(rows) < options.good_labels)) & (scores < 0.2)),
-        pl.col("label_time") < pl.lit(START + options.days * DAY).cast(TIME),
+        pl.col("label_time") < pl.lit(START + options.days * DAY).cast(UTC_TIME),
     )
     return decisions, labels
 

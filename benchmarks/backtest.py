@@ -13,6 +13,8 @@ from benchmarks.scenarios import Scenario
 from fraudgate.io.input_file import read_file
 from fraudgate.offline.backtest.comparison import LOOP, NEVER_UPDATED
 from fraudgate.offline.backtest.rows import backtest_rows
+from fraudgate.offline.scoring import score_file
+from fraudgate.policy.policy import Policy
 from fraudgate.records.fields import Fields
 
 DATA = {
@@ -50,7 +52,7 @@ SCENARIOS = {
 
 def load(path, segment):
     table = read_file(path, Fields(segment=segment))
-    rows = backtest_rows(table, table.scores(), median_delay_days=10)
+    rows = backtest_rows(table, score_file(table, Policy(default=None), None), median_delay_days=10)
     start = rows.filter(table.texts("part") == "live")["time"].dt.truncate("1d").min()
     return Scenario(rows, start)
 

@@ -15,10 +15,10 @@ import msgspec
 import psutil
 
 from benchmarks.archive import make_batch
+from fraudgate.records.decisions import Decision
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.collect.writer import FLUSH_ROWS
 from fraudgate_stream.demo.redis_server import RedisServer
-from fraudgate_stream.messages import Decision
 from testbed.deployment import Deployment, wait_until
 from testbed.kafka import KafkaBroker
 

@@ -87,7 +87,7 @@ def fill_archive(settings, policy, values, rows=20_000, days=20, seed=0):
     scores = 1 / (1 + np.exp(-random.normal(-4.5, 1.7, rows)))
     amounts = random.lognormal(4, 1.3, rows).round(2)
     times = [START + timedelta(days=day) for day in np.sort(random.uniform(0, days, rows))]
-    decider = Decider(policy, START)
+    decider = Decider(policy)
     decided = decider.decide(scores, amounts, segments, START)
     decisions = pl.DataFrame(
         {
@@ -97,8 +97,8 @@ def fill_archive(settings, policy, values, rows=20_000, days=20, seed=0):
             "segment": decider.segment_names(decided.band, segments),
             "fraud_probability": scores,
             "threshold": decided.threshold,
-            "is_fraud": decided.is_fraud,
-            "action": np.where(decided.is_fraud, "block", "allow"),
+            "is_fraud": decided.blocked,
+            "action": np.where(decided.blocked, "block", "allow"),
         }
     ).with_columns(
         enforced=True,
@@ -109,7 +109,7 @@ def fill_archive(settings, policy, values, rows=20_000, days=20, seed=0):
     delay = pl.duration(hours=pl.lit(pl.Series((240 * random.lognormal(0, 1, rows)).astype(int))))
     labels = (
         decisions.with_columns(label_time=pl.col("time") + delay)
-        .filter((random.random(rows) < scores) & ~decided.is_fraud)
+        .filter((random.random(rows) < scores) & ~decided.blocked)
         .filter(pl.col("label_time") < times[-1])
         .select("id", is_fraud=True, label_time="label_time", source=pl.lit("bank"), final=False)
     )

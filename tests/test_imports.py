@@ -1,4 +1,4 @@
-"""Imports go one way: from the service to the library, which knows no Kafka, Redis or HTTP."""
+"""Imports go one way, between the layers of each package and from the service to the library."""
 
 import ast
 import subprocess
@@ -12,22 +12,90 @@ DEVELOPMENT = {"testbed", "tests", "benchmarks", "faults"}
 SERVICE = {"fraudgate_stream", "faust", "mode", "aiokafka", "confluent_kafka", "redis", "deltalake"}
 WEB = {"fastapi", "starlette", "uvicorn", "aiohttp", "httpx", "prometheus_client"}
 
+# A module or package may import only from the lines above its own.
+LIBRARY_LAYERS = [
+    {"errors", "types", "jit", "formatting"},
+    {"records", "synthetic"},
+    {"policy"},
+    {"io"},
+    {"models"},
+    {"engine"},
+    {"optimise"},
+    {"learning"},
+    {"offline"},
+    {"__init__"},  # the public names
+]
+SERVICE_LAYERS = [
+    {"__init__", "errors", "settings"},
+    {"redis_client"},
+    {"telemetry"},
+    {"kafka"},
+    {"policy_store", "archive"},
+    {"operations"},
+    {"screen", "collect", "worker", "console"},
+    {"demo"},
+    {"cli"},
+    {"__main__"},
+]
+
+
+def imports_in(file):
+    """Every name imported, in full, including those inside functions or for type checking."""
+    for node in ast.walk(ast.parse(file.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert node.level == 0, f"{file} has a relative import"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
 
 def importers(folder, packages):
     for file in (ROOT / folder).rglob("*.py"):
-        for node in ast.walk(ast.parse(file.read_text())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                names = [alias.name for alias in node.names]
-                for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
-                    if name.partition(".")[0] in packages:
-                        yield file.relative_to(ROOT)
+        if any(name.partition(".")[0] in packages for name in imports_in(file)):
+            yield file.relative_to(ROOT)
+
+
+@pytest.mark.parametrize(
+    ("folder", "layers"),
+    [("src/fraudgate", LIBRARY_LAYERS), ("stream/fraudgate_stream", SERVICE_LAYERS)],
+)
+def test_each_layer_imports_only_from_those_above_it(folder, layers):
+    package = ROOT / folder
+    level = {part: number for number, layer in enumerate(layers) for part in layer}
+    part_of = {
+        file: file.relative_to(package).parts[0].removesuffix(".py")
+        for file in package.rglob("*.py")
+    }
+    assert set(part_of.values()) == set(level), "list each module and package in one layer"
+
+    wrong_way = []
+    for file, own in part_of.items():
+        for name in imports_in(file):
+            top, second, *_ = *name.split("."), None
+            part = second if second in level else "__init__"
+            if top == package.name and part != own and level[part] >= level[own]:
+                wrong_way.append(f"{file.relative_to(ROOT)} imports {name}")
+    assert wrong_way == []
+
+
+def test_only_the_command_line_and_the_demo_print():
+    files = (ROOT / "stream/fraudgate_stream").rglob("*.py")
+    printing = {
+        file.parent.name
+        for file in files
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Name) and node.id == "print"
+    }
+
+    assert printing <= {"cli", "demo"}
+    assert {file.parent.name for file in importers("stream", {"rich", "typer"})} <= {"cli", "demo"}
 
 
 @pytest.mark.parametrize(
     ("folder", "forbidden"),
     [("src", DEVELOPMENT | SERVICE | WEB | {"typer", "rich"}), ("stream", DEVELOPMENT)],
 )
-def test_imports_go_one_way(folder, forbidden):
+def test_the_library_knows_no_service_and_neither_knows_the_tests(folder, forbidden):
     assert list(importers(folder, forbidden)) == []
 
 

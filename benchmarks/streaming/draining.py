@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from fraudgate_stream.messages import Decision
+from fraudgate.records.decisions import Decision
 from testbed.deployment import wait_until
 
 PARTITIONS = 6  # what `fraudgate init` creates

@@ -29,10 +29,12 @@ if TYPE_CHECKING:
     from fraudgate.policy.limits import Limits as Limits
     from fraudgate.policy.policy import Policy as Policy
     from fraudgate.policy.segments import Segmentation as Segmentation
+    from fraudgate.records.fields import Fields as Fields
 else:
     _MODULE_OF = {
         "CostMatrix": "policy.costs",
         "CostThresholdClassifier": "optimise.estimator",
+        "Fields": "records.fields",
         "FraudgateError": "errors",
         "Limits": "policy.limits",
         "Policy": "policy.policy",

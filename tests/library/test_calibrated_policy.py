@@ -15,7 +15,6 @@ from fraudgate.offline.backtest.loop import decide_rows
 from fraudgate.offline.scored import Scored
 from fraudgate.offline.tune import tune
 from fraudgate.policy.costs import CostMatrix
-from fraudgate.policy.decider import Decider
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
 
@@ -31,7 +30,7 @@ def tuned(rows=ROWS, costs=None, **options):
 
 
 def flagged(policy, rows=ROWS):
-    return rows.filter(decide_rows(rows, Decider(policy, NOW), NOW).is_fraud)
+    return rows.filter(decide_rows(rows, policy, NOW).blocked)
 
 
 def cost(rows, flags):

@@ -24,6 +24,7 @@ from fraudgate.models.compiled import kernels, tree_formats
 from fraudgate.models.compiled.ensemble import Ensemble
 from fraudgate.models.load import admit
 from fraudgate.synthetic import transactions
+from testbed.scoring import score_frame
 
 WORDS = ["category", "channel", "device"]
 NUMBERS = ["amount", "distance_km", "spend_ratio", "merchant_risk"]
@@ -156,13 +157,13 @@ def test_scores_equal_predict_proba_in_batches_of_any_size(name):
 
     assert model.why_not_compiled is None
     assert [each.name for each in model.text_inputs] == [x for x in columns if x in WORDS]
-    scores = model.score_frame(live)
+    scores = score_frame(model, live)
     assert scores.failures == {}
     np.testing.assert_allclose(
         scores.values, expected, rtol=0, atol=1e-6 if "xgb" in name else 1e-12
     )
     for rows in (0, 1, 5, 129):
-        assert model.score_frame(live.head(rows)).values.tolist() == scores.values[:rows].tolist()
+        assert score_frame(model, live.head(rows)).values.tolist() == scores.values[:rows].tolist()
 
 
 def test_lightgbm_with_more_categories_than_fit_a_byte():
@@ -172,7 +173,7 @@ def test_lightgbm_with_more_categories_than_fit_a_byte():
     estimator = LGBMClassifier(n_estimators=5, n_jobs=1, verbose=-1, min_data_per_group=5)
     model = admit(estimator.fit(frame, shop % 3 == 0), "hash")
     assert model.compiled
-    scores = model.score_frame(pl.from_pandas(frame)).values
+    scores = score_frame(model, pl.from_pandas(frame)).values
     np.testing.assert_allclose(scores, estimator.predict_proba(frame)[:, 1], rtol=0, atol=1e-12)
 
 

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from fraudgate.errors import FraudgateError
 from fraudgate.io.input_file import InputFile, read_file
 from fraudgate.io.writing import write_file
+from fraudgate.records.batch import AMOUNT, NAME, SCORE, FieldSpec, Schema
 from fraudgate.records.fields import Fields
 
 CLEAN = "id,amount,is_fraud\n007,1234.5,1\n8,20,0\n"
@@ -23,6 +24,24 @@ def read(tmp_path):
         return read_file(tmp_path / name, Fields(**fields))
 
     return read
+
+
+def checked(file, spec):
+    (batch,) = file.batches(Schema({"field": spec}))
+    file.refuse_rejected(batch.rejected)
+    return list(batch.columns["field"])
+
+
+def amounts(file):
+    return checked(file, FieldSpec("amount", AMOUNT))
+
+
+def scores(file):
+    return checked(file, FieldSpec("score", SCORE))
+
+
+def segment_values(file):
+    return checked(file, FieldSpec(file.fields.segment, NAME, nullable=True))
 
 
 def column(name, *cells):
@@ -53,7 +72,7 @@ def test_a_file_reads_the_same_however_it_was_saved(read, name, content):
     table = read(content, name)
 
     assert table.ids().to_list() == ["007", "8"]
-    assert table.amounts().tolist() == [1234.5, 20]
+    assert amounts(table) == [1234.5, 20]
     assert table.labels().to_list() == [True, False]
 
 
@@ -91,21 +110,21 @@ def test_numbers_are_epochs_in_the_configured_unit_unless_they_spell_dates(read)
     ("accessor", "content", "message"),
     [
         (
-            InputFile.amounts,
+            amounts,
             "Title\n\n" + column("amount", 1, "ten"),
             "row 5, column 'amount': 'ten' is not a number",
         ),
-        (InputFile.amounts, column("amount", 1, ""), "row 3, column 'amount': a blank"),
-        (InputFile.amounts, column("amount", -1), "'-1' is negative"),
-        (InputFile.amounts, column("amount", "1,234", 5), "'1,234' may hold decimals or thousands"),
-        (InputFile.amounts, "id;amount\n1;1.234\n2;5\n", "'1.234' may hold decimals or thousands"),
-        (InputFile.amounts, column("amount", "$5", "€5"), "'€5' is not a number"),
+        (amounts, column("amount", 1, ""), "row 3, column 'amount': a blank"),
+        (amounts, column("amount", -1), "'-1' is negative"),
+        (amounts, column("amount", "1,234", 5), "'1,234' may hold decimals or thousands"),
+        (amounts, "id;amount\n1;1.234\n2;5\n", "'1.234' may hold decimals or thousands"),
+        (amounts, column("amount", "$5", "€5"), "'€5' is not a number"),
         (
-            InputFile.amounts,
+            amounts,
             column("amt", 1),
             r"no column 'amount' \(it has 'amt'.*\[fields\] amount",
         ),
-        (InputFile.scores, column("score", 37), "'37' is not between 0 and 1"),
+        (scores, column("score", 37), "'37' is not between 0 and 1"),
         (
             InputFile.labels,
             column("is_fraud", 0, -1),
@@ -154,8 +173,8 @@ def test_nested_fields_have_dotted_names_and_codes_are_text(read):
     table = read("\n".join(map(json.dumps, records)), "a.jsonl", id="tx.id", segment="tx.mcc")
 
     assert table.ids().to_list() == [str(2**64 + 1), "2"]
-    assert table.segment_values().to_list() == ["5411", None]
-    assert read(column("mcc", "5411.0", ""), segment="mcc").segment_values()[0] == "5411"
+    assert segment_values(table) == ["5411", None]
+    assert segment_values(read(column("mcc", "5411.0", ""), segment="mcc"))[0] == "5411"
 
 
 def test_float_ids_are_refused_once_they_have_lost_digits(tmp_path):
@@ -206,4 +225,4 @@ def test_what_is_written_reads_back_exactly(tmp_path_factory, name, ids, score):
     write_file(pl.DataFrame({"id": ids, "score": score, "time": MOMENT}), path)
 
     table = read_file(path)
-    assert (table.ids().to_list(), table.scores()[0], table.times()[0]) == (ids, score, MOMENT)
+    assert (table.ids().to_list(), scores(table)[0], table.times()[0]) == (ids, score, MOMENT)

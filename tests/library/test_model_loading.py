@@ -22,16 +22,15 @@ from sklearn.tree import DecisionTreeClassifier
 
 from fraudgate import predict_fraud
 from fraudgate.errors import FraudgateError
-from fraudgate.events.transactions import EventScorer
 from fraudgate.io.input_file import read_file
 from fraudgate.models.load import admit, load_model
 from fraudgate.models.model import Input
 from fraudgate.models.store import find_model, hash_of, store_model
 from fraudgate.offline.model_for_file import model_for_file
-from fraudgate.offline.scoring import scores_of
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Policy
 from fraudgate.synthetic import transactions
+from testbed.scoring import score_frame, scores_of
 
 PAYMENTS = transactions(1500).with_columns(
     mcc=pl.Series(np.resize([5411, 5812, 7995], 1500)),
@@ -155,7 +154,7 @@ def test_files_that_cannot_be_loaded_say_why(tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", [LogisticRegression, GaussianNB])
 def test_the_score_is_the_probability_of_fraud_wherever_that_class_sorts(kind):
     estimator = kind().fit(TABLE[TWO], np.where(LABELS, "fraud", "legit"))
-    scores = admit(estimator, "hash").score_frame(PAYMENTS).values
+    scores = score_frame(admit(estimator, "hash"), PAYMENTS).values
     np.testing.assert_allclose(scores, estimator.predict_proba(TABLE[TWO])[:, 0], atol=1e-12)
 
 
@@ -182,7 +181,7 @@ def test_the_kinds_of_columns_that_only_custom_code_reads(function, expected, tm
     model = settled(estimator, tmp_path)
     assert kinds(model) == {"amount": "number", **expected}
     assert not model.compiled
-    scores = model.score_frame(PAYMENTS).values
+    scores = score_frame(model, PAYMENTS).values
     np.testing.assert_allclose(scores, estimator.predict_proba(TABLE[columns])[:, 1], atol=1e-12)
 
 
@@ -192,14 +191,14 @@ def test_a_custom_first_step_that_records_no_names(tmp_path):
     estimator = make_pipeline(AddHour(), encode, LogisticRegression()).fit(table, LABELS)
     model = settled(estimator, tmp_path)
     assert kinds(model) == {"time": "text", "amount": "number", "channel": "text"}
-    scores = model.score_frame(PAYMENTS).values
+    scores = score_frame(model, PAYMENTS).values
     np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1], atol=1e-12)
 
 
 def test_an_example_row_supplies_what_a_model_does_not_know():
     estimator = LogisticRegression().fit(TABLE[TWO].to_numpy(), LABELS)
     estimator.fraudgate_ = {"format": 1, "example": {"amount": 12.5, "spend_ratio": 1}}
-    scores = admit(estimator, "hash").score_frame(PAYMENTS).values
+    scores = score_frame(admit(estimator, "hash"), PAYMENTS).values
     np.testing.assert_allclose(scores, estimator.predict_proba(TABLE[TWO].to_numpy())[:, 1])
 
 
@@ -211,7 +210,7 @@ def test_only_an_input_that_takes_gaps_can_be_optional():
     assert model.score(np.array([[np.nan, 1], [1, np.nan]])).failures == {
         0: "amount is null, and the model cannot handle a gap there"
     }
-    assert model.score_frame(PAYMENTS[["amount"]]).failures == {}
+    assert score_frame(model, PAYMENTS[["amount"]]).failures == {}
 
 
 @pytest.mark.parametrize("gap", [None, np.nan])
@@ -225,7 +224,7 @@ def test_gaps_among_words_and_booleans_reach_the_model_as_it_was_trained(column,
     expected = estimator.fit(table, LABELS).predict_proba(table)[:, 1]
     model = admit(estimator, "hash")
     assert model.compiled
-    np.testing.assert_allclose(model.score_frame(live).values, expected)
+    np.testing.assert_allclose(score_frame(model, live).values, expected)
 
 
 def test_a_text_vectoriser_after_a_skipped_step():
@@ -234,7 +233,7 @@ def test_a_text_vectoriser_after_a_skipped_step():
     estimator = make_pipeline("passthrough", words, LogisticRegression()).fit(table, LABELS)
     model = admit(estimator, "hash")
     assert kinds(model) == {"amount": "number", "category": "text"}
-    scores = model.score_frame(PAYMENTS).values
+    scores = score_frame(model, PAYMENTS).values
     np.testing.assert_allclose(scores, estimator.predict_proba(table)[:, 1])
 
 
@@ -291,9 +290,7 @@ def test_custom_steps_see_the_types_they_were_fitted_with(function, columns, has
     for file in ("rows.csv", "rows.parquet"):
         np.testing.assert_allclose(scores_of(read_file(tmp_path / file), model), expected)
     np.testing.assert_allclose(predict_fraud(table, path, thresholds).fraud_probability, expected)
-    scorer = EventScorer(model, "score", {})
-    events = scorer.score(scorer.decoder.from_objects(table.to_dict("records")))
-    np.testing.assert_allclose(events.scores, expected)
+    np.testing.assert_allclose(score_frame(model, table.to_dict("records")).values, expected)
 
 
 def test_a_gap_in_whole_numbers_leaves_other_rows_as_they_were():

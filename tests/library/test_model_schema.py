@@ -274,7 +274,7 @@ def test_the_schema_holds_presence_and_spellings_but_no_ids(tmp_path):
 
     region, floor, name = model.inputs
     assert name.categories == ()
-    read = read_file(tmp_path / "a.parquet").words("region", region.categories)
+    read = read_file(tmp_path / "a.parquet").texts("region", region.categories)
     assert read.to_list() == rows["region"].tolist()
     assert floor.presence == pytest.approx(rows["floor"].notna().mean(), abs=1e-4)
     assert "Other" not in model.schema.model_dump_json()

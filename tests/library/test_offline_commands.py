@@ -15,8 +15,8 @@ from typer.testing import CliRunner
 
 from fraudgate import CostMatrix, FraudgateError, optimal_threshold_by_cost, read_policy
 from fraudgate.models.store import hash_of
+from fraudgate.records.decisions import Decision
 from fraudgate_stream.cli.main import app
-from fraudgate_stream.messages import Decision
 
 HOSTILE = "</script><img src=x>"
 

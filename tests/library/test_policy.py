@@ -27,9 +27,9 @@ policies = st.builds(
 
 
 def decide_one(policy, score, amount, value, now=NOW, decider=None):
-    decider = decider or Decider(policy, now)
+    decider = decider or Decider(policy)
     decisions = decider.decide(np.array([score]), np.array([amount]), [value], now)
-    return decisions.threshold[0], decisions.is_fraud[0]
+    return decisions.threshold[0], decisions.blocked[0]
 
 
 @given(
@@ -53,7 +53,7 @@ def test_the_most_specific_override_then_threshold_then_default(policy, score, a
 def test_an_override_expires_under_a_running_decider():
     hour = timedelta(hours=1)
     policy = Policy(default=0.5, overrides={"*/*": Override(threshold=0.1, expires_at=NOW + hour)})
-    decider = Decider(policy, NOW)
+    decider = Decider(policy)
 
     assert decide_one(policy, 0.3, 5, None, NOW, decider) == (0.1, True)
     assert decide_one(policy, 0.3, 5, None, NOW + hour, decider) == (0.5, False)

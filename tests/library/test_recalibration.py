@@ -16,7 +16,6 @@ from fraudgate.learning.traffic import logit
 from fraudgate.learning.tuning import calibrated_policy
 from fraudgate.offline.backtest.loop import decide_rows
 from fraudgate.policy.costs import CostMatrix
-from fraudgate.policy.decider import Decider
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Override, Policy
 
@@ -34,7 +33,7 @@ SEGMENT = "*/50-100"
 
 
 def flagged_by(policy, rows):
-    return decide_rows(rows, Decider(policy, NOW), NOW).is_fraud
+    return decide_rows(rows, policy, NOW).blocked
 
 
 def archived(rows=LIVE, policy=TUNED, until=NOW):

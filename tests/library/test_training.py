@@ -18,6 +18,7 @@ from fraudgate.policy.file import read_policy
 from fraudgate.synthetic import transactions
 from fraudgate_stream.cli.training import app
 from fraudgate_stream.settings import Settings
+from testbed.scoring import score_frame
 
 PAYMENTS = transactions(5000)
 IS_FRAUD = PAYMENTS["is_fraud"].to_numpy()
@@ -55,7 +56,7 @@ def test_train_writes_a_plain_model_with_its_thresholds_and_report(tmp_path):
 
     estimator, raw = joblib.load(saved), pd.read_csv(file)
     expected = estimator.predict_proba(raw)[:, 1]
-    assert model.score_frame(pl.from_pandas(raw)).values.tolist() == expected.tolist()
+    assert score_frame(model, pl.from_pandas(raw)).values.tolist() == expected.tolist()
     row = int(raw["device"].isna().idxmax())
     for gap in (None, np.nan):
         alone = pd.DataFrame([raw.iloc[row].to_dict() | {"device": gap}])
@@ -201,7 +202,7 @@ def test_simulated_drift_raises_scores_but_not_the_fraud_rate():
         (pl.selectors.numeric() | pl.selectors.boolean()).cast(pl.Float64), pl.selectors.string()
     )
     model = admit(fit(features, past["is_fraud"].to_numpy()), "hash")
-    before, after = (logit(model.score_frame(frame).values) for frame in (steady, drifted))
+    before, after = (logit(score_frame(model, frame).values) for frame in (steady, drifted))
     assert before[:5000].tolist() == after[:5000].tolist()
     assert np.median(after[5000:]) - np.median(before[5000:]) == pytest.approx(2, abs=0.4)
     assert steady["is_fraud"].equals(drifted["is_fraud"])

@@ -139,8 +139,8 @@ def test_screening_collecting_and_a_change_work_and_log_no_secret(
         (after,) = wait_until(lambda: archive.lookup("after").decisions)
         (before,) = wait_until(lambda: archive.lookup("before").decisions)
         assert (before.action, after.action) == ("allow", "block")
-        with store.staging("some-model", seconds=5):
-            assert store.staged_model() == "some-model"
+        with store.staging(store.current(), seconds=5):
+            assert store.staged() == store.current()
         deployment.read("dead_letters", at_least=1)
         assert DeadLetterQueue(settings).resend().sent == 1
         wait_until(lambda: system_status(settings, store, archive).ok)

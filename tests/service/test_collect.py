@@ -7,11 +7,11 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
+from fraudgate.records.decisions import Decision
 from fraudgate.records.fields import Fields
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.summary import Counts
-from fraudgate_stream.collect.parsing import Parser
-from fraudgate_stream.messages import Decision
+from fraudgate_stream.collect.collector import Parser
 from testbed.deployment import wait_until
 from testbed.outcomes import day, decision, label
 from testbed.s3 import S3Server

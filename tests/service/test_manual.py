@@ -12,8 +12,9 @@ import pytest
 import typer
 
 from fraudgate import Policy, synthetic
+from fraudgate.records.decisions import Decision
 from fraudgate_stream.cli.main import app
-from fraudgate_stream.messages import DeadLetter, Decision
+from fraudgate_stream.kafka.records import DeadLetter
 from testbed.deployment import FRAUDGATE, Deployment, Process, wait_until
 
 ROOT = Path(__file__).parents[2]

@@ -5,7 +5,7 @@ import pytest
 from confluent_kafka.admin import AdminClient
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.messages import DeadLetter
+from fraudgate_stream.kafka.records import DeadLetter
 from fraudgate_stream.redis_client import connect_redis
 from testbed.operator import CommandLine
 

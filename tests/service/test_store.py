@@ -175,8 +175,8 @@ def test_a_watcher_is_woken_by_commits_and_staging(store, deployment, monkeypatc
         (first,) = commit_several(store, 1)
         assert waiting.result(30) == (first, None)
     watcher.client.connection_pool.disconnect()
-    with store.staging("abc", seconds=60):
-        assert watcher.wait_for_change() == (first, "abc")
+    with store.staging(first, seconds=60):
+        assert watcher.wait_for_change() == (first, first)
     assert watcher.wait_for_change() == (first, None)
 
 

@@ -1,4 +1,5 @@
 import itertools
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -12,9 +13,10 @@ from xgboost import XGBClassifier
 
 from fraudgate.errors import FraudgateError
 from fraudgate.models.load import load_model
-from fraudgate.models.store import hash_of
+from fraudgate.models.store import hash_of, store_model
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Policy
+from fraudgate_stream.operations.editor import Editor
 from testbed.deployment import wait_until
 from testbed.operator import CommandLine, served_api
 
@@ -24,13 +26,13 @@ BURST = 2000
 class Release:
     """A folder as `train` writes it. With no slope, its model is junk."""
 
-    def __init__(self, deployment, threshold, slope=None):
+    def __init__(self, deployment, threshold, slope=None, column="risk"):
         self.folder, self.threshold = deployment.folder / f"release-{threshold}", threshold
         self.folder.mkdir()
         self.model = "not a model"
         if slope:
-            rows = pd.DataFrame({"risk": np.linspace(-3, 3, 50)})
-            self.model = LogisticRegression().fit(rows, slope * rows["risk"] > 0)
+            rows = pd.DataFrame({column: np.linspace(-3, 3, 50)})
+            self.model = LogisticRegression().fit(rows, slope * rows[column] > 0)
         joblib.dump(self.model, self.folder / "model.joblib")
         self.hash = hash_of(self.folder / "model.joblib")
         self.policy = deployment.settings.blank_policy().replace(default=threshold, model=self.hash)
@@ -176,3 +178,49 @@ def test_the_schema_stays_with_its_model_and_a_booster_file_is_published(deploym
     assert schema_after("thresholds", "publish", bare_file) == schema
     assert schema_after("model", "publish", old.folder) is None
     assert schema_after("thresholds", "rollback") == schema
+
+
+def test_a_column_name_with_a_quote_is_staged_and_adopted(deployment, cli):
+    old, new = Release(deployment, 0.3, 1), Release(deployment, 0.8, 1, column='size 5" \\')
+    cli.text("model", "publish", old.folder)
+    deployment.start("screen")
+    wait_until(lambda: [m.policy_version for m in deployment.heartbeats("screen")] == [1])
+
+    cli.text("model", "publish", new.folder)
+    deployment.send("transactions", [{"id": n, "amount": 5, 'size 5" \\': 3} for n in range(3)])
+
+    decisions = deployment.read("decisions", at_least=3)
+    assert {(each["model"], each["action"]) for each in decisions} == {(new.hash, "block")}
+
+
+def test_staging_refuses_a_policy_that_no_engine_can_be_built_for(deployment, cli):
+    old, new = Release(deployment, 0.3, 1), Release(deployment, 0.8, -1)
+    cli.text("model", "publish", old.folder)
+    deployment.start("screen")
+    wait_until(lambda: [m.policy_version for m in deployment.heartbeats("screen")] == [1])
+    store_model(deployment.settings.model.path, new.folder / "model.joblib")
+    unusable = new.policy.replace(thresholds={"travel/*": 0.1})
+
+    with pytest.raises(FraudgateError, match=r"screen@.* refused model .* \[fields\] segment"):
+        Editor(deployment.settings, "test").apply(lambda *_: unusable, "a swap")
+
+
+BROKEN_ENGINE = """
+from fraudgate_stream.cli.main import main
+from fraudgate_stream.screen import follower
+
+adopt = follower.Follower._adopt
+follower.Follower._adopt = lambda self, engine: adopt(self, engine.policy.version == 1 and engine)
+main()
+"""
+
+
+def test_a_dead_thread_ends_the_process(deployment):
+    deployment.publish(default=0.5)
+    screener = deployment.start("screen", program=[sys.executable, "-c", BROKEN_ENGINE])
+    wait_until(lambda: [m.policy_version for m in deployment.heartbeats("screen")] == [1])
+
+    deployment.publish(default=0.6)
+
+    assert screener.wait(30) == 1
+    assert "a thread failed" in screener.log()

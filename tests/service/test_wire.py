@@ -8,7 +8,7 @@ from aiokafka.record.memory_records import MemoryRecords
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from fraudgate.events.matrix import as_matrix
+from fraudgate.io.compiled import as_matrix
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.record_batch import record_batches
 from fraudgate_stream.kafka.transport.unpack import _checked_batches

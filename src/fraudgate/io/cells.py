@@ -1,26 +1,31 @@
-"""Columns as people spell them, turned into numbers, yes-or-no values and names."""
+"""A file's columns, read by the rules in `records.values`.
 
-from collections.abc import Collection
+Polars reads the usual spellings, and the rules read each other distinct value. A column can settle
+what one value cannot: which mark is the decimal one, and whether days or months come first.
+"""
+
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import polars as pl
 
-MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "none", "<na>", "\\n"]
-# Among words, letter case tells an export's gap from a category such as "none".
-MISSING_TEXT = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N"}
-YES = ["1", "true", "t", "yes", "y", "fraud", "fraudulent"]
-NO = ["0", "false", "f", "no", "n", "legit", "legitimate", "genuine", "not fraud", "non-fraud"]
-LARGEST_EXACT_FLOAT = 2**53
-AMBIGUOUS = "may hold decimals or thousands; save the column with no thousands separator"
+from fraudgate.io.frames import UTC_TIME, as_iso, time_series
+from fraudgate.records import values
+from fraudgate.records.values import COMPACT_DATES, NO_TIME, Ambiguous, BadValue
+
 CODE = r"^(?:0\d|\+\d+$|\d{16,}$)"  # a postcode, a phone or a card: a number would lose characters
+SPREADSHEET_DAYS = (25_569, 55_000)  # from 1970 to 2050
 MOST_STRAY_SHARE, MOST_STRAY_WORDS, LEAST_DISTINCT_NUMBERS = 0.1, 3, 20
+_ISO_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:%M:%S%.f")
 
 
 class BadCell(Exception):
-    """The first cell of a column that cannot be read. The table adds which file and row."""
+    """The first cell of a column that cannot be read. The caller adds which file and row."""
 
-    def __init__(self, index: int, problem: str) -> None:
-        self.index = index
-        self.problem = problem
+    def __init__(self, index: int, problem: str, is_ambiguous: bool = False) -> None:
+        self.index, self.problem, self.is_ambiguous = index, problem, is_ambiguous
 
 
 def refuse(is_bad: pl.Series, problem: str) -> None:
@@ -28,34 +33,179 @@ def refuse(is_bad: pl.Series, problem: str) -> None:
         raise BadCell(is_bad.arg_true()[0], problem)
 
 
-def as_text(column: pl.Series) -> pl.Series:
-    if column.dtype.is_nested() or column.dtype == pl.Binary:
+def _by_rule(column: pl.Series, rule: Callable[[Any], Any], usual: pl.Series) -> pl.Series:
+    """`usual`, with its nulls filled in by the rule."""
+    if usual.null_count() == column.null_count():
+        return usual
+    distinct, results = column.filter(usual.is_null()).drop_nulls().unique(maintain_order=True), []
+    for value in distinct:
+        try:
+            results.append(rule(value))
+        except BadValue as error:
+            index = column.index_of(value) or 0
+            raise BadCell(index, str(error), isinstance(error, Ambiguous)) from None
+    read = pl.Series(results, dtype=usual.dtype)
+    return usual.fill_null(column.replace_strict(distinct, read, default=None))
+
+
+def _by_convention(read: Callable[[Any], pl.Series], conventions: Iterable[str]) -> pl.Series:
+    """The reading under the one convention that fits the whole column."""
+    readings, errors = [], []
+    for convention in conventions:
+        try:
+            readings.append(read(convention))
+        except BadCell as error:
+            errors.append(error)
+    if not readings:
+        raise max(errors, key=lambda error: error.index)
+    if not readings[0].equals(readings[-1]):
+        read(None)  # says which value is in doubt
+        refuse(readings[0] != readings[-1], values.AMBIGUOUS_NUMBER)
+    return readings[0]
+
+
+def _nulls(column: pl.Series, dtype: Any) -> pl.Series:
+    return pl.repeat(None, len(column), dtype=dtype, eager=True)
+
+
+def _scalars(column: pl.Series) -> pl.Series:
+    """The column as numbers, booleans or text."""
+    if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Null):
         refuse(column.is_not_null(), "is not a single number or text")
-        return pl.Series(column.name, [None] * len(column), pl.String)
+        return _nulls(column, pl.String)
+    if column.dtype == pl.Datetime:
+        return pl.select(as_iso(pl.lit(column))).to_series()
     if column.dtype.is_float():
-        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return column.cast(pl.String)
+        return column.fill_nan(None)
+    return column if column.dtype.is_integer() else column.cast(pl.String)
 
 
-def as_name(column: pl.Series) -> pl.Series:
-    """Ids and segment values: exact text, and null where blank."""
+def as_text(column: pl.Series, rule: Callable[[Any], str | None]) -> pl.Series:
+    return _by_rule(_scalars(column), rule, _nulls(column, pl.String))
+
+
+def as_ids(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Float32:
+        refuse(column.fill_nan(None).abs() >= 2**24, "has lost digits; store it as text")
     if column.dtype.is_float():
-        exact_below = 2**24 if column.dtype == pl.Float32 else LARGEST_EXACT_FLOAT
-        refuse(column.fill_nan(None).abs() >= exact_below, "has lost digits; store it as text")
-    text = as_text(column).replace("", None)
-    # Data frames write a column of whole numbers this way once it has a gap.
-    return text.str.strip_suffix(".0") if text.str.contains(r"^\d+\.0$").all() else text
+        return as_text(column, values.to_id)
+    ids = _scalars(column).cast(pl.String)
+    refuse(
+        ids.str.contains(r"^\d\.\d+[eE]\+\d+$"), "was rounded by a spreadsheet; export ids as text"
+    )
+    is_usual = ids.str.len_bytes().is_between(1, values.MAX_NAME_LENGTH)
+    return _by_rule(ids, values.to_id, ids.set(~is_usual.fill_null(True), None))
 
 
-def tidied(column: pl.Series) -> pl.Series:
-    """Lower-case text in plain characters, with each way of writing "no value" as null."""
-    text = as_text(column).str.normalize("NFKC").str.strip_chars().str.to_lowercase()
-    return text.set(text.is_in(MISSING).fill_null(False), None)
+def as_flags(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.Boolean:
+        return column
+    return _by_rule(_scalars(column), values.to_flag, _nulls(column, pl.Boolean))
 
 
-def with_gaps(text: pl.Series, categories: Collection[str] = ()) -> pl.Series:
-    """Null for each word that means "no value", unless it is one of the categories."""
-    return text.set(text.is_in(list(MISSING_TEXT.difference(categories))).fill_null(False), None)
+def as_numbers(column: pl.Series, booleans: bool = True, is_csv: bool = False) -> pl.Series:
+    if column.dtype.is_numeric() or (booleans and column.dtype == pl.Boolean):
+        return column.cast(pl.Float64).fill_nan(None)
+    text = _scalars(column)
+
+    def read(mark: str | None) -> pl.Series:
+        plain = text.str.replace_many([",", "."], [".", "?"]) if mark == "," else text
+        rule = partial(values.to_number, decimal_mark=mark, booleans=booleans)
+        return _by_rule(text, rule, plain.cast(pl.Float64, strict=False)).fill_nan(None)
+
+    if (numbers := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
+        return numbers.fill_nan(None)
+    if len(signs := (currencies := text.str.extract(r"(\p{Sc})")).drop_nulls()):
+        refuse(currencies != signs[0], f"is not a number in {signs[0]}, as those before it are")
+    # Outside CSV each value stands for itself, as in an event, unless one is in doubt.
+    if not (is_csv and text.str.contains(",", literal=True).any()):
+        with suppress(BadCell):
+            return read(None)
+    return _by_convention(read, ".,")
+
+
+def without_doubtful_points(text: pl.Series) -> pl.Series:
+    """Refuse a column in which every point could be marking thousands."""
+    if text.str.contains(r"^(?:\d+|[1-9]\d{0,2}\.\d{3})$").all():
+        refuse(text.str.contains(".", literal=True), values.AMBIGUOUS_NUMBER)
+    return text
+
+
+def as_times(column: pl.Series, microseconds_per_unit: float) -> pl.Series:
+    if column.dtype in (pl.Datetime, pl.Date):
+        usual = column.cast(UTC_TIME)
+        column = (
+            pl.select(as_iso(pl.lit(usual))).to_series() if _implausible(usual).any() else usual
+        )
+    else:
+        column = _scalars(column)
+        usual = _usual_times(column, microseconds_per_unit)
+    usual = usual.set(_implausible(usual), None).dt.epoch("us")
+
+    def read(first: str | None) -> pl.Series:
+        rule = partial(values.to_time, microseconds_per_unit=microseconds_per_unit, first=first)
+        return _by_rule(column, rule, usual).replace(NO_TIME, None).cast(UTC_TIME)
+
+    try:
+        return read(None)
+    except BadCell as error:
+        if not error.is_ambiguous:
+            raise
+    return _by_convention(read, ("day", "month"))
+
+
+def _implausible(times: pl.Series) -> pl.Series:
+    bounds = values.EARLIEST_TIME, values.LATEST_TIME
+    return ~times.dt.epoch("us").is_between(*bounds, closed="left").fill_null(True)
+
+
+def _usual_times(column: pl.Series, microseconds_per_unit: float) -> pl.Series:
+    """Epochs, or ISO times in one form, with null for the rest."""
+    numbers = column.cast(pl.Float64, strict=False)
+    if numbers.null_count() < len(numbers):
+        if numbers.is_between(*SPREADSHEET_DAYS).all():
+            refuse(
+                numbers.is_not_null(), "may be a spreadsheet's count of days; format it as a date"
+            )
+        may_be_date = numbers.is_between(*COMPACT_DATES).fill_null(False)
+        sample = numbers.filter(may_be_date).head(1000).to_list()
+        # Seconds that count from 0 pass through these numbers too, but few of them spell dates.
+        if 2 * sum(map(bool, map(values.compact_date, sample))) >= len(sample):
+            numbers = numbers.set(may_be_date, None)
+        return time_series(values.from_epoch(numbers.to_numpy(), microseconds_per_unit))
+    text = column.cast(pl.String)
+    text = text.set(~text.str.contains(r"^\d{4}-\d\d-\d\d.\d\d:\d\d:[0-5]").fill_null(True), None)
+    parse = partial(text.str.to_datetime, time_unit="us", time_zone="UTC", strict=False)
+    for form in _ISO_FORMATS:
+        if (times := parse(form)).null_count() == text.null_count():
+            break
+    return times
+
+
+def has_no_dates(column: pl.Series) -> bool:
+    """Whether a column is blank, or holds only times of day."""
+    if column.dtype in (pl.Datetime, pl.Date) or column.dtype.is_numeric():
+        return column.null_count() == len(column)
+    return _scalars(column).str.contains(r"(?i)^\s*(?:\d\d?:\d\d[\d:.]* ?(?:[ap]m)?)?\s*$").all()
+
+
+def as_written(text: pl.Series) -> pl.Series:
+    """CSV text of unknown meaning as whole numbers, numbers or booleans, if all of it reads so."""
+    if text.str.contains(CODE).any():
+        return text
+    sample = text.drop_nulls().head(100)
+    if sample.cast(pl.Int64, strict=False).null_count() == 0:
+        whole = text.cast(pl.Int64, strict=False)
+        if whole.null_count() == text.null_count():
+            return whole
+    try:
+        numbers = as_numbers(text, is_csv=True)
+    except BadCell:
+        return text
+    if numbers.null_count() == len(text):
+        return text
+    is_boolean = sample.str.to_lowercase().is_in(["true", "false"]).any()
+    return numbers.cast(pl.Boolean) if is_boolean and numbers.is_in([0.0, 1.0]).all() else numbers
 
 
 def stray_words(text: pl.Series) -> pl.Series:
@@ -69,68 +219,3 @@ def stray_words(text: pl.Series) -> pl.Series:
         and not numbers.str.contains(CODE).any()
     )
     return is_word & are_strays
-
-
-def as_numbers(column: pl.Series) -> pl.Series:
-    if column.dtype.is_numeric() or column.dtype == pl.Boolean:
-        return column.cast(pl.Float64).fill_nan(None)
-    numbers = as_text(column).cast(pl.Float64, strict=False)
-    if numbers.null_count() > column.null_count():
-        numbers = _formatted_numbers(tidied(column))
-    return numbers.fill_nan(None)
-
-
-def _formatted_numbers(text: pl.Series) -> pl.Series:
-    """Read `$1,234.50` or `1.234,50 €`. One convention must fit the whole column."""
-    if text.is_in(["true", "false"]).all():
-        return (text == "true").cast(pl.Float64)
-    currencies = text.str.extract(r"(\p{Sc})").drop_nulls()
-    if len(currencies):
-        text = text.str.strip_chars(currencies[0] + " ")
-    readings = [_with_marks(text, ".", ","), _with_marks(text, ",", ".")]
-    best, other = sorted(readings, key=pl.Series.null_count)
-    refuse(best.is_null() & text.is_not_null(), "is not a number")
-    if other.null_count() == best.null_count():
-        refuse(best != other, AMBIGUOUS)
-    return best
-
-
-def _with_marks(text: pl.Series, decimal: str, thousands: str) -> pl.Series:
-    grouped = rf"[1-9]\d{{0,2}}(?:[{thousands} ']\d{{2,3}})*[{thousands} ']\d{{3}}"
-    fits = text.str.contains(rf"^[+-]?(?:{grouped}|\d*)(?:[{decimal}]\d*)?(?:e[+-]?\d+)?$")
-    plain = text.str.replace_all(f"[{thousands} ']", "").str.replace(decimal, ".", literal=True)
-    return plain.cast(pl.Float64, strict=False).set(~fits.fill_null(False), None)
-
-
-def without_doubtful_points(text: pl.Series) -> pl.Series:
-    """Refuse a column in which every point could be marking thousands."""
-    if text.str.contains(r"^(?:\d+|[1-9]\d{0,2}\.\d{3})$").all():
-        refuse(text.str.contains(".", literal=True), AMBIGUOUS)
-    return text
-
-
-def as_flags(column: pl.Series) -> pl.Series:
-    if column.dtype == pl.Boolean:
-        return column
-    text = tidied(column).str.replace(r"[.,]0+$", "")
-    refuse(~text.is_in(YES + NO), "is not one of 0/1, true/false, yes/no or fraud/legit")
-    return text.is_in(YES)
-
-
-def as_written(text: pl.Series) -> pl.Series:
-    """Text of unknown meaning as whole numbers, numbers or booleans, if all of it reads so."""
-    if text.str.contains(CODE).any():
-        return text
-    sample = text.drop_nulls().head(100)
-    if sample.cast(pl.Int64, strict=False).null_count() == 0:
-        whole = text.cast(pl.Int64, strict=False)
-        if whole.null_count() == text.null_count():
-            return whole
-    try:
-        numbers = as_numbers(text)
-    except BadCell:
-        return text
-    if numbers.null_count() == len(text):
-        return text
-    is_boolean = sample.str.to_lowercase().is_in(["true", "false"]).any()
-    return numbers.cast(pl.Boolean) if is_boolean else numbers

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.io.sheet import Sheet, loosely
+from fraudgate.records.values import loosely
 
 SEPARATORS = ",;\t|"
 HEADER_SEARCH_BYTES = 2**20
@@ -26,8 +26,8 @@ class Header(NamedTuple):
     names: list[str]
 
 
-def read_csv(data: bytes, expected: Collection[str]) -> Sheet:
-    """The `expected` column names tell the header from any titles above it."""
+def read_csv(data: bytes, expected: Collection[str]) -> tuple[pl.DataFrame, pl.Series, str]:
+    """The cells, their row numbers and the separator. `expected` names tell header from title."""
     if b"\n" not in data[:HEADER_SEARCH_BYTES]:
         data = data.replace(b"\r", b"\n")
     header = _find_header(data[:HEADER_SEARCH_BYTES], expected)
@@ -40,7 +40,7 @@ def read_csv(data: bytes, expected: Collection[str]) -> Sheet:
     rows = _rows_with_content(frame)
     if len(rows) < frame.height:
         frame = frame[rows]
-    return Sheet(frame, rows + header.lines_above + 2, header.separator)
+    return frame, rows + header.lines_above + 2, header.separator
 
 
 def _find_header(start: bytes, expected: Collection[str]) -> Header:

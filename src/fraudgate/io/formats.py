@@ -8,13 +8,24 @@ import re
 import zlib
 from collections.abc import Collection
 from pathlib import Path
+from typing import NamedTuple
 
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.events.limits import over_limits
 from fraudgate.io.delimited import read_csv
-from fraudgate.io.sheet import Sheet
+from fraudgate.io.limits import over_limits
+from fraudgate.records.values import loosely
+
+
+class Contents(NamedTuple):
+    frame: pl.DataFrame
+    row_numbers: pl.Series  # as the user's spreadsheet or editor counts them
+    separator: str | None = None  # only CSV has one, and then every column is text
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame) -> "Contents":
+        return cls(frame, pl.int_range(1, frame.height + 1, eager=True))
 
 
 def format_of(path: Path) -> str:
@@ -26,7 +37,7 @@ def format_of(path: Path) -> str:
     return "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
 
 
-def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
+def read_contents(path: Path, expected: Collection[str]) -> Contents:
     """Read a file by its extension."""
     kind = format_of(path)
     try:
@@ -36,10 +47,10 @@ def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
         data = data.removeprefix(codecs.BOM_UTF8)
         if not data or data.isspace():
             raise FraudgateError("it is empty")
-        sheet = read_csv(data, expected) if kind == "csv" else _read_typed(data, kind)
-        if sheet.frame.is_empty():
+        contents = Contents(*read_csv(data, expected)) if kind == "csv" else _read_typed(data, kind)
+        if contents.frame.is_empty():
             raise FraudgateError("it has no rows")
-        return sheet
+        return contents
     except OSError as error:
         cause = error.strerror or str(error)
     except UnicodeError:
@@ -49,11 +60,23 @@ def read_sheet(path: Path, expected: Collection[str]) -> Sheet:
     raise FraudgateError(f"cannot read {path}: {cause}")
 
 
-def _read_typed(data: bytes, kind: str) -> Sheet:
+def _read_typed(data: bytes, kind: str) -> Contents:
     frame = pl.read_parquet(data) if kind == "parquet" else _read_json(data)
     while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
         frame = frame.unnest(nested, separator=".")
-    return Sheet(frame, pl.int_range(1, frame.height + 1, eager=True))
+    return Contents.of(frame if kind == "parquet" else _one_column_a_name(frame))
+
+
+def _one_column_a_name(frame: pl.DataFrame) -> pl.DataFrame:
+    """Join the columns that come of some lines spelling a key differently from others."""
+    first: dict[str, str] = {}
+    for name in frame.columns:
+        other = first.setdefault(loosely(name), name)
+        if other != name and not (frame[name].is_not_null() & frame[other].is_not_null()).any():
+            joined = pl.select(pl.coalesce(frame[other], frame[name])).to_series()
+            frame = frame.with_columns(joined.alias(other))
+            frame.drop_in_place(name)
+    return frame
 
 
 def _read_json(data: bytes) -> pl.DataFrame:

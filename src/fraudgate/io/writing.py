@@ -1,14 +1,16 @@
-"""Writing a frame in the format that its file name asks for."""
+"""Writing a frame: as a file, in the format that its name asks for, or as JSON messages."""
 
 import gzip
+from collections import defaultdict
 from pathlib import Path
-from typing import IO, cast
+from typing import IO, NamedTuple, cast
 
 import polars as pl
 
+from fraudgate.errors import FraudgateError
 from fraudgate.io.delimited import FORMULA
 from fraudgate.io.formats import format_of
-from fraudgate.io.times import as_iso
+from fraudgate.io.frames import as_iso
 
 
 def write_file(frame: pl.DataFrame, path: str | Path) -> None:
@@ -31,3 +33,34 @@ def write_file(frame: pl.DataFrame, path: str | Path) -> None:
 def _never_a_formula(text: pl.Expr) -> pl.Expr:
     """An apostrophe makes a spreadsheet show a cell as text. The reader takes it off again."""
     return text.str.replace(f"^({FORMULA})", "'$1")
+
+
+class Messages(NamedTuple):
+    keys: list[bytes]
+    values: list[bytes]
+
+
+def to_messages(frame: pl.DataFrame, key: str = "id") -> Messages:
+    """A JSON object a row, nested as the dotted column names say, with null for each gap."""
+    plain = frame.with_columns(
+        as_iso(pl.selectors.datetime()),
+        (pl.selectors.float() | pl.selectors.decimal()).cast(pl.Float64).fill_nan(None),
+    )
+    paths = {tuple(name.split(".")): pl.nth(at) for at, name in enumerate(frame.columns)}
+    values = plain.select(_nested(paths).struct.json_encode().cast(pl.Binary)).to_series()
+    return Messages(frame[key].cast(pl.String).cast(pl.Binary).to_list(), values.to_list())
+
+
+def _nested(columns: dict[tuple[str, ...], pl.Expr]) -> pl.Expr:
+    branches: dict[str, dict[tuple[str, ...], pl.Expr]] = defaultdict(dict)
+    for path, column in columns.items():
+        branches[path[0]][path[1:]] = column
+    members = []
+    for name, branch in branches.items():
+        if () in branch and len(branch) > 1:
+            raise FraudgateError(
+                f"a dot nests one field in another, so {name!r} cannot stand beside "
+                f"{'.'.join((name, *max(branch)))!r}; rename one of those columns"
+            )
+        members.append((branch[()] if () in branch else _nested(branch)).alias(name))
+    return pl.struct(members)

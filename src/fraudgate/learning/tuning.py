@@ -83,7 +83,7 @@ def _rows(
         settled=count,
         amount=count * amount,
         fraud=0.0 if is_fraud is None else count * is_fraud,
-        value=pl.lit(None, pl.String) if values is None else _as_text(values, len(score)),
+        value=pl.lit(None, pl.String) if values is None else _as_text(values, len(score), policy),
         band=policy.segmentation.band_of(amount),
         day=0,
         blocked=False,
@@ -91,10 +91,8 @@ def _rows(
     )
 
 
-def _as_text(values: ArrayLike, rows: int) -> pl.Series:
-    if isinstance(values, pl.Series) and values.dtype == pl.String and len(values) == rows:
-        return values
-    names, codes = distinct(values, rows)
+def _as_text(values: ArrayLike, rows: int, policy: Policy) -> pl.Series:
+    names, codes = distinct(values, rows, policy.known_values)
     return pl.Series(names).gather(codes)
 
 

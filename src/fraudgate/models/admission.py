@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from fraudgate.errors import FraudgateError
-from fraudgate.io.cells import LARGEST_EXACT_FLOAT, YES
 from fraudgate.models.description import Description
 from fraudgate.models.plain import PlainScorer, WrongRowCount
 from fraudgate.models.probes import as_batch, probe_rows, take
+from fraudgate.records.values import LARGEST_EXACT_FLOAT, YES
 from fraudgate.types import Floats
 
 ROWS = 96

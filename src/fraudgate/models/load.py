@@ -14,18 +14,18 @@ from pydantic import BeforeValidator, ValidationError
 from sklearn.exceptions import InconsistentVersionWarning
 
 from fraudgate.errors import FraudgateError, describe_invalid
-from fraudgate.io.sheet import loosely
 from fraudgate.models.admission import TOLERANCE, check_score, checked, positive_class
 from fraudgate.models.boosters import IsCategorical, LGBMClassifier, read_lightgbm, read_xgboost
 from fraudgate.models.compiled.columns import Unsupported
 from fraudgate.models.compiled.scorer import compile_model
 from fraudgate.models.description import Description, recorded_names
-from fraudgate.models.model import Input, Model
+from fraudgate.models.model import Input, Model, NeedsRows
 from fraudgate.models.plain import PlainScorer
 from fraudgate.models.probes import as_batch
 from fraudgate.models.store import hash_of_content, model_format, read_model_file
 from fraudgate.models.structure import library_name, use_one_job
 from fraudgate.policy.model_schema import ColumnSchema, ModelSchema
+from fraudgate.records.values import loosely
 from fraudgate.types import Document
 
 GIVE_AN_EXAMPLE = (
@@ -69,7 +69,7 @@ def opened(path: str | Path) -> Iterator[tuple[Any, str]]:
     try:
         yield _parse(content), hash_of_content(content)
     except FraudgateError as error:
-        raise FraudgateError(f"cannot use the model {path}: {error}") from None
+        raise type(error)(f"cannot use the model {path}: {error}") from None
 
 
 def admit(
@@ -94,7 +94,7 @@ def admit(
                 "here; install the same versions, or run `fraudgate tune` again"
             )
     else:
-        raise FraudgateError(
+        raise NeedsRows(
             f"the types of its inputs are unknown, since {description.why_unclear}. Run "
             "`fraudgate tune FILE --model MODEL` on labelled rows, and use the thresholds that it "
             f"writes, which record the types; or, {GIVE_AN_EXAMPLE}"
@@ -107,19 +107,18 @@ def admit(
     # The setting outlives any one model, so it may name inputs that this one lacks or needs.
     may_be_absent = {loosely(name) for name in (*optional, *notes.optional)}
     inputs = tuple(_input(x, description, may_be_absent) for x in columns if x.dtype)
-    words = {each.name: each.categories for each in inputs}
     schema = schema.model_copy(update={"columns": tuple(columns)})
     try:
-        return Model(content_hash, inputs, compile_model(plain, inputs), None, words, schema)
+        return Model(content_hash, inputs, compile_model(plain, inputs), None, schema)
     except Unsupported as reason:
-        return Model(content_hash, inputs, plain, str(reason), words, schema)
+        return Model(content_hash, inputs, plain, str(reason), schema)
 
 
 def as_stated(estimator: Any, names: Sequence[str], is_categorical: IsCategorical) -> PlainScorer:
     """The model with the columns that it states. `names` are used if it records none."""
     positive, example = positive_class(estimator), notes_of(estimator).example or {}
     if not (names := list(example) or recorded_names(estimator) or names):
-        raise FraudgateError(
+        raise NeedsRows(
             "it does not know its inputs' names, so they cannot be matched to fields. Fit it on a "
             "data frame with named columns, and choose its thresholds with `fraudgate tune`; "
             f"or, {GIVE_AN_EXAMPLE}"

@@ -1,18 +1,15 @@
 """A loaded model as the rest of fraudgate sees it: named inputs in, one score a row out."""
 
-import re
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from fraudgate.errors import FraudgateError
 from fraudgate.policy.model_schema import ModelSchema
 from fraudgate.types import Floats
-
-if TYPE_CHECKING:
-    import polars as pl
 
 Texts: TypeAlias = Sequence[Sequence[str | None]]
 
@@ -22,6 +19,10 @@ UNSEEN = "{} holds a category that the model refuses"
 UNUSABLE = "{} is outside the range that the model accepts"
 RAISED = "the model raised {}"
 NOT_A_PROBABILITY = "the model gave a score outside [0, 1]"
+
+
+class NeedsRows(FraudgateError):
+    """The model does not state its inputs, so only real rows can settle them."""
 
 
 class Input(NamedTuple):
@@ -48,7 +49,6 @@ class Model:
     inputs: tuple[Input, ...]
     scorer: Scorer
     why_not_compiled: str | None = None
-    words: Mapping[str, Collection[str]] = field(default_factory=dict)  # known, by text input
     schema: ModelSchema | None = None  # to store with its thresholds
 
     @property
@@ -62,11 +62,6 @@ class Model:
     @cached_property
     def text_inputs(self) -> tuple[Input, ...]:
         return tuple(each for each in self.inputs if each.kind == "text")
-
-    @cached_property
-    def _respellings(self) -> dict[int, dict[str | None, str]]:
-        found = (_other_spellings(self.words.get(each.name, ())) for each in self.text_inputs)
-        return {at: spellings for at, spellings in enumerate(found) if spellings}
 
     def score(self, numbers: Floats, texts: Texts = ()) -> Scores:
         """Score a batch. A row that fails leaves its neighbours' scores as they would have been.
@@ -82,28 +77,4 @@ class Model:
             return Scores(np.empty(0), {})
         if not numbers.flags.carray or numbers.dtype != np.float64:
             numbers = np.array(numbers, np.float64, order="C")
-        for at, spellings in self._respellings.items():
-            texts = [*texts[:at], list(map(spellings.get, texts[at], texts[at])), *texts[at + 1 :]]
         return self.scorer(numbers, texts)
-
-    def score_frame(self, frame: "pl.DataFrame") -> Scores:
-        """Score a flat frame whose columns have the names and kinds of the inputs."""
-        from fraudgate.models.tables import read_inputs
-
-        return self.score(*read_inputs(frame, self.number_inputs, self.text_inputs))
-
-
-def _other_spellings(words: Collection[str]) -> dict[str | None, str]:
-    """Events and files spell as "true" and "5411" what pandas taught as "True" and "5411.0".
-
-    CSV also loses the spaces around a word.
-    """
-    spellings: dict[str | None, str] = {}
-    for word in sorted(words):
-        if word.lower() in ("true", "false"):
-            spellings |= dict.fromkeys((word.lower(), word.title(), word.upper()), word)
-        elif re.fullmatch(r"-?\d+\.0", word):
-            spellings[word.removesuffix(".0")] = word
-        else:
-            spellings[word.strip()] = word
-    return {other: word for other, word in spellings.items() if other not in words}

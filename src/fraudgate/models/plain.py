@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from threadpoolctl import ThreadpoolController
 
-from fraudgate.io.cells import LARGEST_EXACT_FLOAT
 from fraudgate.models.description import Description
 from fraudgate.models.model import GAP, NOT_A_PROBABILITY, RAISED, UNUSABLE, Scores, Texts
 from fraudgate.models.probes import take
 from fraudgate.policy.model_schema import ColumnSchema
+from fraudgate.records.values import LARGEST_EXACT_FLOAT
 from fraudgate.types import Bools, Floats, Ints
 
 # A batch that raises is split into this many parts, and so on down. One bad row in 5,000 then costs

@@ -19,6 +19,11 @@ def model_format(content: bytes) -> str:
     return ".json" if re.match(rb'\s*\{(\s*"|L.{8})learner', content, re.DOTALL) else ".joblib"
 
 
+def is_model_hash(name: str | None) -> bool:
+    """As opposed to the name of a ready scorer."""
+    return bool(re.fullmatch(f"[0-9a-f]{{{HASH_LENGTH}}}", name or ""))
+
+
 def read_model_file(file: str | Path) -> bytes:
     try:
         return Path(file).read_bytes()

@@ -77,7 +77,7 @@ def assess(
     with suppress(FraudgateError):
         single = best_single_threshold(tuned_on or rows, policy, limits or Limits())
     values = None if rows.segment_values is None else rows.segment_values.to_list()
-    decider = Decider(policy.replace(overrides={}), _ANY_TIME)
+    decider = Decider(policy.replace(overrides={}))
     decisions = decider.decide(rows.scores, rows.amounts, values, _ANY_TIME)
     priced = price(rows.is_fraud, policy.costs, rows.details(policy))
 
@@ -96,22 +96,22 @@ def assess(
     def effect(outcome: pl.DataFrame) -> Effect:
         return Effect(**_figures(outcome.sum().row(0, named=True), rows.days))
 
-    tuned, at_half = outcomes(decisions.is_fraud), outcomes(rows.scores >= 0.5)
+    tuned, at_half = outcomes(decisions.blocked), outcomes(rows.scores >= 0.5)
     by_segment = (
         tuned.with_columns(
             value=rows.segment_values,
             band=pl.Series(decisions.band),
-            cut=pl.Series(decisions.threshold),
+            threshold=pl.Series(decisions.threshold),
             cost_at_half=at_half["cost"],
         )
-        .group_by("value", "band", "cut")
+        .group_by("value", "band", "threshold")
         .sum()
         .sort("value", "band")
     )
     segments = [
         SegmentEffect(
             segment=join_segment(sums["value"], policy.segmentation.bands[sums["band"]]),
-            threshold=infinity_as_none(sums["cut"]),
+            threshold=infinity_as_none(sums["threshold"]),
             cost_at_half=round(sums["cost_at_half"], 6),
             **_figures(sums, rows.days),
         )

@@ -2,15 +2,16 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.io.cells import NO, YES, tidied
-from fraudgate.io.sheet import loosely
+from fraudgate.io.cells import BadCell, as_flags
 from fraudgate.offline.fit import MAX_CATEGORIES
+from fraudgate.records.values import loosely
 from fraudgate.types import Bools
 
 SAMPLE_ROWS = 100_000
@@ -97,7 +98,8 @@ def _is_numeric_id(column: pl.Series) -> bool:
 def _describes_the_label(column: pl.Series, is_fraud: Bools) -> bool:
     """Whether this is the `final` or `source` of a label, and not a feature of the same name."""
     if loosely(column.name) == "final":
-        return tidied(column).is_in(YES + NO).all()
+        with suppress(BadCell):
+            return as_flags(column) is not None
     if loosely(column.name) == "source":
         is_filled = column.is_not_null().to_numpy()
         return bool(2 * is_filled[~is_fraud].mean() < is_filled[is_fraud].mean())

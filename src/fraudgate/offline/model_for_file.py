@@ -18,7 +18,6 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from fraudgate.errors import FraudgateError
-from fraudgate.io.cells import MISSING
 from fraudgate.io.formats import format_of
 from fraudgate.io.input_file import InputFile
 from fraudgate.models.admission import check_score, checked
@@ -29,6 +28,7 @@ from fraudgate.models.plain import PlainScorer, as_objects
 from fraudgate.models.probes import UNSEEN_WORD, as_batch
 from fraudgate.models.structure import wrapped
 from fraudgate.policy.model_schema import ColumnSchema, Dtype, ModelSchema
+from fraudgate.records.values import GAP_WORDS
 from fraudgate.types import Bools, Floats
 
 SAMPLE_ROWS = 3000
@@ -127,7 +127,7 @@ def _in_stated_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
             is_read = column.dtype.kind in "biuf"
             column = (column if is_read else file.numbers(each.name).to_pandas()).astype(float)
         elif known and not plain.description.why_unclear:  # and "NA" a gap, though it was learned
-            column = column.where(column.isin(known), file.words(each.name, known).to_pandas())
+            column = column.where(column.isin(known), file.texts(each.name, known).to_pandas())
         if each.categorical:
             column = pd.Categorical(column.map({x: x for x in known}.get), known)
         elif each.kind == "text" or (each.dtype == "float64" and each.name in objects):
@@ -156,6 +156,8 @@ def _settle(plain: PlainScorer, file: InputFile) -> tuple[PlainScorer, pd.DataFr
                 break
             if is_code and not _is_unknown(plain, frame, name, changed, differ):
                 raise FraudgateError(f"{name!r} may have been text or numbers in fitting. {ADVICE}")
+        if frame[name].dtype.kind == "O" and file.has(name):
+            frame[name] = _with_learned_gap_words(plain, frame, file.texts(name, GAP_WORDS))
     columns = [_typed(each, frame[each.name]) if each.dtype else each for each in plain.columns]
     plain.description.categories.clear()  # they may be of what a step made of a column
     for each in columns:
@@ -169,6 +171,19 @@ def _settle(plain: PlainScorer, file: InputFile) -> tuple[PlainScorer, pd.DataFr
     except Exception as error:
         raise FraudgateError(f"it fails on one row {describe_failure(error)}. {ADVICE}") from None
     return checked(plain), frame
+
+
+def _with_learned_gap_words(plain: PlainScorer, frame: pd.DataFrame, text: pl.Series) -> pd.Series:
+    """pandas reads "NA" as a gap, but a model that tells it from a new word has learned it."""
+    column = frame[text.name]
+    for word in GAP_WORDS.intersection(text.filter(column.isna().to_numpy())):
+        with suppress(Exception):
+            known, unseen = (
+                plain.predict_frame(frame.assign(**{text.name: x})) for x in (word, UNSEEN_WORD)
+            )
+            if (known != unseen).any():
+                column = column.mask(text.eq_missing(word).to_numpy(), word)
+    return column
 
 
 def _other_readings(file: InputFile, column: pd.Series) -> list[pd.Series]:
@@ -236,12 +251,12 @@ def _with_statistics(
         return column
     spellings: set[str] = set()
     if column.kind == "text":
-        given, ours = reference[column.name], rows.words(column.name).to_list()
+        given, ours = reference[column.name], rows.texts(column.name).to_list()
         spellings = {x for at, x in given.items() if isinstance(x, str) and x != ours[at]}
         if given.nunique() > min(MAX_CATEGORIES, len(given) / 10):  # may be personal data
-            spellings = {x for x in spellings if x.lower() in ("true", "false", *MISSING)}
+            spellings = {x for x in spellings if x in GAP_WORDS or x.lower() in ("true", "false")}
     read = (
-        sample.words(column.name, spellings)
+        sample.texts(column.name, spellings)
         if column.kind == "text"
         else sample.numbers(column.name)
     )
@@ -257,7 +272,7 @@ def _prove(model: Model, plain: PlainScorer, reference: pd.DataFrame, file: Inpu
         elif each.kind == "number":
             values[each.name] = file.numbers(each.name).to_numpy()
         else:
-            values[each.name] = file.words(each.name, each.categories).to_list()
+            values[each.name] = file.texts(each.name, each.categories).to_list()
     ours, failures = model.score(*as_batch(plain.columns, values))
     if not plain.description.why_unclear:  # scoring the file will name any row that it refuses
         reference = reference.drop(index=list(failures), errors="ignore")

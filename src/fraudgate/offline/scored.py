@@ -19,6 +19,13 @@ class Scored:
     segment_values: pl.Series | None = None
     times: pl.Series | None = None  # of the rows that have one
 
+    @classmethod
+    def of(cls, rows: pl.DataFrame) -> "Scored":
+        """From `label`, `score`, `amount`, `value` and `time`. A row with no label is good."""
+        is_fraud, times = rows["label"].fill_null(False).to_numpy(), rows["time"].drop_nulls()
+        scores, amounts = rows["score"].to_numpy(), rows["amount"].to_numpy()
+        return cls(is_fraud, scores, amounts, rows["value"], times if len(times) else None)
+
     def __len__(self) -> int:
         return len(self.scores)
 

@@ -26,6 +26,7 @@ from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
+from fraudgate.records.batch import AMOUNT, FieldSpec
 from fraudgate.types import Bools, Ints
 
 FILES = "model.joblib", "threshold.json", "report.html"
@@ -88,8 +89,8 @@ def train(
     labels = table.labels()
     is_fraud, parts = labels.fill_null(False).to_numpy(), _split(table, labels, in_file_order)
     _refuse_one_class(is_fraud, parts)
-    table.amounts()  # a bad amount should not wait until the training is over to be named
-    unused_costs = unused_cost_warnings(table, blank.costs)
+    table.check(FieldSpec(table.fields.amount, AMOUNT))  # now, and not once the training is over
+    unused_costs = unused_cost_warnings(table, blank)
     past, with_gaps = _candidates(table, parts["training"], exclude, keep)
     outcomes = is_fraud[parts["training"]]
     inputs, codes, left_out, warnings = choose_features(
@@ -104,8 +105,8 @@ def train(
     model = admit(estimator, hash_of_content(saved.getvalue()))
 
     step("Scoring the later transactions")
-    validation, cautions = labelled_rows(_rows(table, parts["validation"]), model)
-    test, _ = labelled_rows(_rows(table, parts["test"]), model)
+    validation, cautions = labelled_rows(_rows(table, parts["validation"]), blank, model)
+    test, _ = labelled_rows(_rows(table, parts["test"]), blank, model)
     if unlabelled := labels.null_count():
         warnings.append(
             f"Rows left out for having no label: {unlabelled:,}. Label good payments 0."

@@ -20,8 +20,8 @@ def tune(
 ) -> Policy:
     """Fill in the thresholds of `blank`, which gives the costs, segments and model.
 
-    "calibrated" makes a table by segment, and "sweep" the one threshold that is best on these rows.
-    Where no table meets the limits but one threshold does, both give that threshold.
+    "calibrated" gives each segment a threshold, and "sweep" finds the one that is best on these
+    rows. Where only a single threshold meets the limits, both give that one.
     """
     limits = limits or Limits()
     _refuse_what_teaches_nothing(rows)

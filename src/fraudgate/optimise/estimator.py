@@ -15,11 +15,11 @@ from sklearn.utils.parallel import Parallel, delayed
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from fraudgate.errors import FraudgateError
-from fraudgate.io.cells import NO, YES
 from fraudgate.optimise.limits import optimal_threshold_within_limits
 from fraudgate.optimise.rows import Details
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
+from fraudgate.records.values import NO, YES
 from fraudgate.types import Floats, Ints
 
 

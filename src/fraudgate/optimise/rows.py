@@ -1,7 +1,8 @@
 """Users' arrays, checked, with the cost of each outcome on each row."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypedDict
+from typing import Any, TypeAlias, TypedDict, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.segments import ANY, Segmentation, join_segment, split_segment
+from fraudgate.records.values import REAL_WORDS, BadValue, text_rule
 from fraudgate.types import Bools, Floats, Ints
 
 PerRow: TypeAlias = float | Floats  # one number stands for every row, and is much faster
@@ -95,7 +97,7 @@ def _priced_segments(
     if any(value != ANY for value, _ in named):
         if (segments := details.get("segments")) is None:
             raise FraudgateError("the costs differ by segment, so pass `segments`")
-        values, codes = distinct(segments, length)
+        values, codes = distinct(segments, length, (value for value, _ in named))
     bands: tuple[str, ...] = (ANY,)
     if any(band != ANY for _, band in named):
         if amounts is None:
@@ -105,20 +107,21 @@ def _priced_segments(
     return [join_segment(value, band) for value in values for band in bands], codes
 
 
-def distinct(segments: ArrayLike, length: int) -> tuple[list[str], Ints]:
+def distinct(segments: ArrayLike, length: int, known: Iterable[str] = ()) -> tuple[list[str], Ints]:
     """The segment values as text, with `*` for a gap, and each row's position among them."""
-    given = _vector("segments", segments, length).tolist()
-    text_of = {value: _segment_text(value) for value in set(given)}
+    if hasattr(segments, "to_physical") and len(series := cast(Any, segments)) == length > 1000:
+        # A long polars column: only its distinct values need to become Python objects.
+        names, codes = distinct((unique := series.unique()).to_list(), len(unique), known)
+        return names, series.replace_strict(unique, codes).to_numpy()
+    given, rule = _vector("segments", segments, length).tolist(), text_rule([*known, *REAL_WORDS])
+    try:
+        text_of = {value: rule(value) or ANY for value in set(given)}
+    except (BadValue, TypeError):
+        raise FraudgateError("segments must hold single numbers or texts") from None
     values = sorted(set(text_of.values()))
     position = {text: at for at, text in enumerate(values)}
     code_of = {value: position[text] for value, text in text_of.items()}
     return values, np.fromiter(map(code_of.__getitem__, given), np.int64, length)
-
-
-def _segment_text(value: object) -> str:
-    if isinstance(value, float):
-        return ANY if np.isnan(value) else str(value).removesuffix(".0")
-    return ANY if value is None else str(value) or ANY
 
 
 def binary(name: str, values: ArrayLike, length: int | None = None) -> Bools:

@@ -1,7 +1,7 @@
-"""Scores and a policy become decisions here, and nowhere else."""
+"""Scores and a policy become actions here, and nowhere else."""
 
 from collections.abc import Sequence
-from datetime import datetime
+from datetime import UTC, datetime
 from itertools import repeat
 from typing import NamedTuple
 
@@ -9,35 +9,40 @@ import numpy as np
 
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import ANY, join_segment
-from fraudgate.types import Bools, Floats, Ints
+from fraudgate.records.decisions import Action
+from fraudgate.types import Bools, Bytes, Floats, Ints
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
 
 
 class Decisions(NamedTuple):
     band: Ints
     threshold: Floats  # infinity where nothing is flagged
-    is_fraud: Bools
+    action: Bytes  # codes of `Action`
+
+    @property
+    def blocked(self) -> Bools:
+        is_blocked: Bools = self.action == int(Action.BLOCK)
+        return is_blocked
 
 
 class Decider:
     """A policy laid out for whole batches: one row per segment value, one column per band."""
 
-    def __init__(self, policy: Policy, now: datetime) -> None:
+    def __init__(self, policy: Policy) -> None:
         self.policy = policy
         self._values = [ANY, *policy.segment_values]
         self._row_of: dict[str | None, int] = {value: row for row, value in enumerate(self._values)}
-        self._band_suffixes = [f"/{band}" for band in policy.segmentation.bands]
-        self._lay_out(now)
+        self._lay_out(datetime.min.replace(tzinfo=UTC))
 
     def _lay_out(self, now: datetime) -> None:
-        bands = self.policy.segmentation.bands
-        self._cuts = np.array(
-            [
-                [self.policy.threshold_for(join_segment(v, band), now) for band in bands]
-                for v in self._values
-            ]
+        policy = self.policy
+        bands = policy.segmentation.bands
+        self._thresholds = np.array(
+            [[policy.threshold_for(join_segment(v, b), now) for b in bands] for v in self._values]
         )
-        expiries = (override.expires_at for override in self.policy.overrides.values())
-        self._next_expiry = min((at for at in expiries if at and at > now), default=None)
+        expiries = (override.expires_at for override in policy.overrides.values())
+        self._next_expiry = min((at for at in expiries if at and at > now), default=_NEVER)
 
     def decide(
         self,
@@ -46,20 +51,13 @@ class Decider:
         segment_values: Sequence[str | None] | None,
         now: datetime,
     ) -> Decisions:
-        """Flag each score at or above its segment's threshold. `now` must not go backwards."""
-        if self._next_expiry and now >= self._next_expiry:
+        """Block each score at or above its segment's threshold. `now` must not go backwards."""
+        if now >= self._next_expiry:
             self._lay_out(now)
         bands = self.policy.segmentation.band_of(amounts)
         if segment_values is None or len(self._values) == 1:
-            thresholds = self._cuts[0, bands]
+            thresholds = self._thresholds[0, bands]
         else:
             rows = map(self._row_of.get, segment_values, repeat(0))
-            thresholds = self._cuts[np.fromiter(rows, np.int64, len(bands)), bands]
-        return Decisions(bands, thresholds, scores >= thresholds)
-
-    def segment_names(self, bands: Ints, segment_values: Sequence[str | None] | None) -> list[str]:
-        suffixes = self._band_suffixes
-        return [
-            (value or ANY) + suffixes[band]
-            for value, band in zip(segment_values or repeat(None), bands.tolist(), strict=False)
-        ]
+            thresholds = self._thresholds[np.fromiter(rows, np.int64, len(bands)), bands]
+        return Decisions(bands, thresholds, (scores >= thresholds).view(np.uint8))

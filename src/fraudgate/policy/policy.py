@@ -82,6 +82,12 @@ class Policy(Document):
         named = {split_segment(segment)[0] for segment in (*self.thresholds, *self.overrides)}
         return sorted(named - {ANY})
 
+    @property
+    def known_values(self) -> list[str]:
+        """Those, and the ones with costs of their own. Transactions are matched to these."""
+        costed = {split_segment(segment)[0] for segment in self.costs.segments}
+        return sorted({*self.segment_values, *costed} - {ANY})
+
     def learned_threshold(self, segment: str) -> float:
         """The score from which a segment is flagged, leaving overrides aside."""
         for pattern in patterns_matching(segment):

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import polars as pl
 
 from fraudgate.policy.policy import Policy
+from fraudgate.records.decisions import Decision, Label
 from fraudgate_stream.archive.rows import (
     DECISIONS,
     LABELS,
-    Label,
     earliest_first,
     latest_first,
     with_keys,
@@ -20,7 +20,6 @@ from fraudgate_stream.archive.storage import archive_errors, open_storage
 from fraudgate_stream.archive.summariser import Summariser, Tables
 from fraudgate_stream.archive.summary import Layout, Summary
 from fraudgate_stream.archive.table import Table
-from fraudgate_stream.messages import Decision
 from fraudgate_stream.settings import ArchiveSettings
 
 

@@ -1,48 +1,15 @@
 """The rows of the archive, and which of an id's rows counts."""
 
 import zlib
-from datetime import datetime
-from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
-TIME = pl.Datetime("us", "UTC")
-DECISIONS = pl.Schema(
-    {
-        "key": pl.Int32(),
-        "id": pl.String(),
-        "time": TIME,
-        "amount": pl.Float64(),
-        "segment": pl.String(),
-        "fraud_probability": pl.Float64(),
-        "threshold": pl.Float64(),
-        "is_fraud": pl.Boolean(),
-        "action": pl.String(),
-        "enforced": pl.Boolean(),
-        "policy_version": pl.Int64(),
-        "model": pl.String(),
-        "decided_at": TIME,
-    }
-)
-LABELS = pl.Schema(
-    {
-        "key": pl.Int32(),
-        "id": pl.String(),
-        "is_fraud": pl.Boolean(),
-        "label_time": TIME,
-        "source": pl.String(),
-        "final": pl.Boolean(),
-    }
-)
+from fraudgate.io.frames import frame_schema
+from fraudgate.records.decisions import Decision, Label
 
-
-class Label(NamedTuple):
-    id: str
-    is_fraud: bool
-    label_time: datetime | None
-    source: str | None
-    final: bool
+DECISIONS = pl.Schema({"key": pl.Int32(), **frame_schema(Decision)})
+LABELS = pl.Schema({"key": pl.Int32(), **frame_schema(Label)})
 
 
 def with_keys(rows: pl.DataFrame) -> pl.DataFrame:

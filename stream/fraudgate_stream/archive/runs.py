@@ -5,13 +5,13 @@ import uuid
 import polars as pl
 from pydantic import Field
 
+from fraudgate.io.frames import UTC_TIME
 from fraudgate.learning.run import Run
-from fraudgate_stream.archive.rows import TIME
 from fraudgate_stream.archive.summary import Counts
 
 RUNS = pl.Schema(
     {
-        "at": TIME,
+        "at": UTC_TIME,
         "id": pl.String(),
         "status": pl.String(),
         "reason": pl.String(),

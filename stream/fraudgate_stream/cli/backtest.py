@@ -28,9 +28,8 @@ def backtest(
     as_json: JsonOption = False,
 ) -> None:
     """Replay the feedback loop on history, a day at a time, and compare what it cost."""
-    from fraudgate_stream.backtest import backtest_file, print_backtest
-    from fraudgate_stream.cli.terminal import print_warnings, progress
-    from fraudgate_stream.offline import with_options
+    from fraudgate_stream.cli.terminal import print_backtest, print_warnings, progress
+    from fraudgate_stream.operations.files import backtest_file, with_options
 
     settings = with_options(settings_from(config), model={"path": model})
     report = report or out.parent / f"{out.stem}.html"

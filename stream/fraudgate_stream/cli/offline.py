@@ -1,12 +1,16 @@
 """Commands that work on files."""
 
+import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fraudgate_stream.cli.common import ConfigOption, JsonOption, print_json, settings_from
+
+if TYPE_CHECKING:
+    import polars as pl
 
 app = typer.Typer()
 labels = typer.Typer(help="Tell fraudgate which transactions were fraud.", no_args_is_help=True)
@@ -66,7 +70,7 @@ def tune(
 ) -> None:
     """Choose thresholds from labelled transactions, without retraining."""
     from fraudgate_stream.cli.terminal import print_assessment, print_warnings, progress
-    from fraudgate_stream.offline import tune_file, with_options
+    from fraudgate_stream.operations.files import tune_file, with_options
 
     settings = with_options(
         settings_from(config),
@@ -101,7 +105,7 @@ def predict(
     """Decide every transaction in a file, keeping its row order."""
     from fraudgate.formatting import percent
     from fraudgate_stream.cli.terminal import print_warnings, progress
-    from fraudgate_stream.offline import predict_file, with_options
+    from fraudgate_stream.operations.files import predict_file, with_options
 
     settings = with_options(settings_from(config), model={"path": model})
     with progress() as step:
@@ -125,13 +129,18 @@ def replay(
     as_json: JsonOption = False,
 ) -> None:
     """Send a file's rows to the transactions topic, without their labels."""
+    from fraudgate.io.input_file import read_file
     from fraudgate_stream.cli.terminal import progress
-    from fraudgate_stream.sending.files import replay_file
+    from fraudgate_stream.operations.sending import replay_rows, transaction_rows
 
+    settings = settings_from(config)
     with progress() as step:
-        result = replay_file(file, settings_from(config), rate, dry_run, step)
-    if not dry_run:
-        (print_json if as_json else print)(result)
+        step("Reading")
+        rows = transaction_rows(read_file(file, settings.fields))
+        if dry_run:
+            return _print_messages(rows, settings.fields.id)
+        result = replay_rows(rows, settings, rate, step)
+    return (print_json if as_json else print)(result)
 
 
 @labels.command("import")
@@ -151,11 +160,25 @@ def import_labels(
     as_json: JsonOption = False,
 ) -> None:
     """Send a file's labels to the labels topic. Sending them twice does no harm."""
+    from fraudgate.io.input_file import parse_time, read_file
     from fraudgate_stream.cli.terminal import progress
-    from fraudgate_stream.sending.files import import_label_file
+    from fraudgate_stream.operations import sending
 
     settings = settings_from(config)
+    known_at = (
+        None if label_time is None else parse_time("--label-time", label_time, settings.fields)
+    )
     with progress() as step:
-        result = import_label_file(file, settings, source, final, label_time, dry_run, step)
-    if not dry_run:
-        (print_json if as_json else print)(result)
+        step("Reading")
+        rows = sending.label_rows(read := read_file(file, settings.fields), source, final, known_at)
+        if dry_run:
+            return _print_messages(rows, "id")
+        result = sending.import_labels(rows, len(read) - len(rows), settings, step)
+    return (print_json if as_json else print)(result)
+
+
+def _print_messages(rows: "pl.DataFrame", key: str) -> None:
+    from fraudgate.io.writing import to_messages
+
+    for chunk in rows.iter_slices():
+        sys.stdout.buffer.write(b"\n".join(to_messages(chunk, key).values) + b"\n")

@@ -13,6 +13,9 @@ from fraudgate.formatting import money, percent, score
 
 if TYPE_CHECKING:
     from fraudgate.offline.assessment import Assessment
+    from fraudgate.offline.backtest.comparison import Backtest
+
+PERIODS = 4  # into which a backtest's cost is split
 
 
 class Steps:
@@ -60,9 +63,7 @@ def print_warnings(warnings: Iterable[str]) -> None:
 
 def print_assessment(assessment: "Assessment") -> None:
     tuned = assessment.tuned
-    figures = ("Cost", "Tuning saves", "Flag rate", "Precision", "Recall")
-    columns = (Column(name, justify="right", no_wrap=True) for name in figures)
-    table = Table("", *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    table = _table("", "Cost", "Tuning saves", "Flag rate", "Precision", "Recall")
     for name, effect in {"Tuned thresholds": tuned, **assessment.alternatives}.items():
         saving = "" if effect is tuned else percent(assessment.saving_against(effect))
         shares = map(percent, (effect.flag_rate, effect.precision, effect.recall))
@@ -75,3 +76,37 @@ def print_assessment(assessment: "Assessment") -> None:
         f"The tuned thresholds flag {percent(tuned.flag_rate)} of transactions. "
         f"The best global threshold is {score(assessment.single_threshold)}."
     )
+
+
+def print_backtest(result: "Backtest") -> None:
+    import polars as pl
+
+    from fraudgate.offline.backtest.comparison import LOOP
+
+    totals = _table("", "Cost", "The loop saves", "Flag rate", "Fraud missed")
+    for name, total in result.totals.items():
+        saving = "" if name == LOOP else percent(result.saving_against(name))
+        figures = money(total.cost), saving, percent(total.flag_rate), money(total.fraud_missed)
+        totals.add_row(name, *figures, style="" if saving else "bold")
+
+    over_time = _table("Cost from", *result.daily)
+    period = pl.int_range(pl.len()) * PERIODS // pl.len()
+    periods = [
+        days.group_by(period=period, maintain_order=True).agg(pl.first("day"), pl.sum("cost"))
+        for days in result.daily.values()
+    ]
+    for day, *costs in zip(periods[0]["day"], *(each["cost"] for each in periods), strict=True):
+        over_time.add_row(str(day), *map(money, costs))
+
+    console = plain_console()
+    console.print(
+        f"Decided {len(result.decisions):,} transactions after {result.history_rows:,} of history:"
+    )
+    console.print(totals, over_time, soft_wrap=False)
+    runs = (f"{count} {status.replace('_', ' ')}" for status, count in result.statuses.items())
+    console.print(f"The worker's daily runs: {', '.join(runs) or 'none'}.")
+
+
+def _table(first: str, *figures: str) -> Table:
+    columns = (Column(name, justify="right") for name in figures)
+    return Table(first, *columns, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)

@@ -35,7 +35,7 @@ def train(
     from fraudgate.io.input_file import read_file
     from fraudgate.offline import train as training
     from fraudgate_stream.cli.terminal import print_assessment, print_warnings, progress
-    from fraudgate_stream.offline import check_outputs
+    from fraudgate_stream.operations.files import check_outputs
 
     settings = settings_from(config)
     check_outputs([file], [out / name for name in training.FILES])

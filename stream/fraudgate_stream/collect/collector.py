@@ -3,7 +3,13 @@
 import asyncio
 from collections.abc import Awaitable
 
-from fraudgate_stream.collect.parsing import Parser
+import polars as pl
+
+from fraudgate.io.events import EventDecoder
+from fraudgate.io.frames import as_frame
+from fraudgate.records.batch import Rejection, Schema
+from fraudgate.records.decisions import Decision, Label, field_specs
+from fraudgate.records.fields import Fields
 from fraudgate_stream.collect.writer import Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
 from fraudgate_stream.kafka.records import Record, Records
@@ -12,6 +18,26 @@ from fraudgate_stream.settings import Settings
 
 CHUNK_RECORDS = 3000  # as many as the processor's cache holds while they are parsed
 LONGEST_PAUSE_SECONDS = 0.2
+MAX_MESSAGE_BYTES = 256 * 1024
+
+
+class Parser:
+    """Messages become rows of the archive, beside the rejected ones by position."""
+
+    def __init__(self, fields: Fields) -> None:
+        self._decisions = EventDecoder(Schema(field_specs(Decision, optional=["model"])))
+        self._labels = EventDecoder(
+            Schema(field_specs(Label), (), fields.microseconds_per_time_unit)
+        )
+
+    def decisions(self, messages: list[bytes | None]) -> tuple[pl.DataFrame, dict[int, Rejection]]:
+        batch = self._decisions.decode(messages, MAX_MESSAGE_BYTES)
+        return as_frame(Decision, batch.columns), batch.rejected
+
+    def labels(self, messages: list[bytes | None]) -> tuple[pl.DataFrame, dict[int, Rejection]]:
+        batch = self._labels.decode(messages, MAX_MESSAGE_BYTES)
+        rows = as_frame(Label, batch.columns)
+        return rows.with_columns(pl.col("final").fill_null(False)), batch.rejected
 
 
 class Collector:

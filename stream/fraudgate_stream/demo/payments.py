@@ -9,11 +9,11 @@ from typing import NamedTuple
 import polars as pl
 
 from fraudgate import synthetic
+from fraudgate.io.formats import Contents
 from fraudgate.io.input_file import InputFile, read_file
-from fraudgate.io.sheet import Sheet
 from fraudgate.offline.backtest.rows import with_simulated_reports
 from fraudgate.records.fields import Fields
-from fraudgate_stream.sending.messages import transaction_rows
+from fraudgate_stream.operations.sending import transaction_rows
 from fraudgate_stream.settings import Settings
 
 FIELDS = Fields(segment="category")
@@ -68,8 +68,7 @@ def generated(start: datetime, days: int, drift: float = 0) -> InputFile:
         first_id=second,
         seed=second,
     )
-    row_numbers = pl.int_range(1, rows.height + 1, eager=True)
-    return InputFile(Path("generated payments"), Sheet(rows, row_numbers, None), FIELDS)
+    return InputFile(Path("generated payments"), Contents.of(rows), FIELDS)
 
 
 def generated_days(start: datetime, drift: float = 0) -> Iterator[Payments]:

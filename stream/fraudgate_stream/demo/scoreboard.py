@@ -32,10 +32,10 @@ class Scoreboard:
         values = [split_segment(segment)[0] for segment in rows["segment"]]
         now = datetime.now(UTC)
         # The operator's changes apply to both, so that the difference is the worker's alone.
-        never_recalibrated = Decider(self._first.replace(overrides=policy.overrides), now)
+        never_recalibrated = Decider(self._first.replace(overrides=policy.overrides))
         flags = {
             LIVE: rows["is_fraud"].to_numpy(),
-            NEVER_RECALIBRATED: never_recalibrated.decide(scores, amounts, values, now).is_fraud,
+            NEVER_RECALIBRATED: never_recalibrated.decide(scores, amounts, values, now).blocked,
             AT_HALF: scores >= 0.5,
         }
         for name, flagged in flags.items():

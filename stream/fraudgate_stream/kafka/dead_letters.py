@@ -8,11 +8,10 @@ from typing import get_args
 import msgspec
 from prometheus_client import Counter as CounterMetric
 
-from fraudgate.events.rejection import Cause, Rejection
+from fraudgate.records.batch import Cause, Rejection
 from fraudgate_stream.kafka.packed import Packed
-from fraudgate_stream.kafka.records import Record, Records
+from fraudgate_stream.kafka.records import MAX_KEY_BYTES, DeadLetter, Record, Records
 from fraudgate_stream.kafka.sender import Sender
-from fraudgate_stream.messages import MAX_KEY_BYTES, DeadLetter
 from fraudgate_stream.telemetry.registry import ProcessState
 
 DEAD_LETTERS = CounterMetric("fraudgate_dead_letters", "Records set aside", ["cause"])

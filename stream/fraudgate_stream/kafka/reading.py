@@ -10,9 +10,9 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
 from fraudgate.errors import FraudgateError
+from fraudgate.records.decisions import Decision
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_consumer
-from fraudgate_stream.messages import Decision
 from fraudgate_stream.settings import KafkaSettings, Settings
 
 Result = TypeVar("Result")

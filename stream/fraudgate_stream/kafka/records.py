@@ -1,9 +1,14 @@
-"""What one fetch brought from one partition."""
+"""Kafka records as they are fetched, and as they are set aside."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from itertools import islice
 from typing import Protocol
+
+import msgspec
+
+MAX_KEY_BYTES = 1024
 
 
 class Record(Protocol):
@@ -27,3 +32,15 @@ class Records:
     def take(self, most: int) -> list[Record]:
         """Records are decompressed and unpacked only now, so they are in cache when used."""
         return list(islice(self.unread, most))
+
+
+class DeadLetter(msgspec.Struct):
+    reason: str
+    cause: str  # one of `fraudgate.records.batch.Cause`
+    topic: str
+    partition: int
+    offset: int
+    time: datetime  # the source record's Kafka timestamp
+    key: bytes | None
+    value: bytes | None
+    truncated: bool = False

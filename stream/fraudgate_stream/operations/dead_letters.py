@@ -25,7 +25,7 @@ from fraudgate_stream.kafka.reading import (
     run_blocking,
     within_deadline,
 )
-from fraudgate_stream.messages import DeadLetter
+from fraudgate_stream.kafka.records import DeadLetter
 from fraudgate_stream.redis_client import connect_redis, redis_errors
 from fraudgate_stream.settings import Settings
 

@@ -108,8 +108,8 @@ class Editor:
         )
         if self.dry_run:
             return change
-        swaps = live is not None and live.model != after.model
-        with loaded_everywhere(self.settings, self.store, after.model) if swaps else nullcontext():
+        swaps = live and (live.model, live.model_schema) != (after.model, after.model_schema)
+        with loaded_everywhere(self.settings, self.store, after) if swaps else nullcontext():
             change.after = self.store.commit(after, version)
         change.version = change.after.version
         registry = ProcessRegistry(self.store.client, self.settings.redis)

@@ -3,15 +3,16 @@
 from typing import Any
 
 import msgspec
+from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import patterns_matching
+from fraudgate.records.decisions import Decision
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.reading import latest_decisions
-from fraudgate_stream.messages import Decision
 from fraudgate_stream.operations.difference import describe_override
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.policy_store.policies import PolicyStore
@@ -65,7 +66,7 @@ def explain(settings: Settings, store: PolicyStore, archive: Archive, id: str) -
             | {"policy": _policy_applied(decision, policies.get(decision.policy_version))}
             for decision in decisions
         ],
-        labels=[label._asdict() for label in labels],
+        labels=[asdict(label) for label in labels],
         notes=notes,
     )
 

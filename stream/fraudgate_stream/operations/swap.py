@@ -7,6 +7,7 @@ from pathlib import Path
 
 from fraudgate.errors import FraudgateError
 from fraudgate.models.store import SUFFIXES, find_model, hash_of, store_model
+from fraudgate.policy.policy import Policy
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import Process, ProcessRegistry
@@ -46,21 +47,21 @@ def stored_model(settings: Settings, file: Path) -> Iterator[None]:
 
 
 @contextmanager
-def loaded_everywhere(settings: Settings, store: PolicyStore, model: str | None) -> Iterator[None]:
-    """Enter once every live screener has loaded and checked the model, and holds it ready."""
+def loaded_everywhere(settings: Settings, store: PolicyStore, policy: Policy) -> Iterator[None]:
+    """Enter once every live screener has loaded the model and built an engine for the policy."""
     registry = ProcessRegistry(store.client, settings.redis)
     screeners = registry.processes("screen")
     if settings.model.path is None and not any(s.loaded_models for s in screeners):
         yield  # the events carry their scores
         return
-    if model is None:
+    if (model := policy.model) is None:
         raise ModelRefused("those thresholds are for ready scores, but the screeners run a model")
-    with store.staging(model, 2 * LOAD_SECONDS):
+    with store.staging(policy, 2 * LOAD_SECONDS):
         if not screeners:
-            check_model(settings, model)
+            check_model(settings, policy)
         deadline = time.monotonic() + LOAD_SECONDS
         while waiting := _still_loading(registry, model, screeners):
-            if store.staged_model() != model:
+            if store.staged() != policy:
                 raise FraudgateError("another model swap interrupted this one; try again")
             if time.monotonic() > deadline:
                 raise ModelRefused(f"{', '.join(waiting)} did not load it in {LOAD_SECONDS} s")
@@ -79,12 +80,15 @@ def _still_loading(registry: ProcessRegistry, model: str, earlier: list[Process]
     return waiting
 
 
-def check_model(settings: Settings, model: str) -> None:
+def check_model(settings: Settings, policy: Policy) -> None:
     """With no screener to ask, make the check that the next one to start will make."""
+    from fraudgate.engine import Engine
     from fraudgate.models.load import load_model  # scikit-learn takes a second to import
 
     assert settings.model.path
     try:
-        load_model(find_model(settings.model.path, model), optional=settings.model.optional_inputs)
+        file = find_model(settings.model.path, policy.model)
+        model = load_model(file, settings.model.optional_inputs, policy.model_schema)
+        Engine(policy, model, settings.fields)
     except FraudgateError as error:
         raise ModelRefused(str(error)) from None

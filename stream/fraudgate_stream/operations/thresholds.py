@@ -103,7 +103,7 @@ class Thresholds(Editor):
         find_model(self.settings.model.path, offered.model)
         live = self.store.in_force()
         if live is None and not self.dry_run:
-            check_model(self.settings, offered.model)  # screeners load nothing before a policy
+            check_model(self.settings, offered)  # screeners load nothing before a policy
         return self._publish(offered, reason or f"Switch to model {offered.model}", choice, live)
 
     def publish_folder(

@@ -1,4 +1,4 @@
-"""The policy in force and the staged model, as Redis holds them."""
+"""The policy in force and the one that is staged for a model swap, as Redis holds them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -29,7 +29,7 @@ return 1
 
 class Snapshot(NamedTuple):
     policy: Policy | None
-    staged_model: str | None
+    staged: Policy | None
 
 
 class LiveState:
@@ -38,7 +38,7 @@ class LiveState:
     def __init__(self, settings: RedisSettings) -> None:
         self.client = connect_redis(settings)
         self._policy_key = settings.key("policy")
-        self._staged_key = settings.key("staged-model")
+        self._staged_key = settings.key("staged-policy")
         self._changes_key = settings.key("changes")
         self._last_change: bytes | None = None
         self._parsed: tuple[bytes, Policy | None] = (b"", None)
@@ -47,8 +47,10 @@ class LiveState:
         """The policy in force. Raises `CorruptPolicy` if Redis holds something else."""
         return self._parse(self._get(self._policy_key))
 
-    def staged_model(self) -> str | None:
-        return self._get(self._staged_key).decode(errors="replace") or None
+    def staged(self) -> Policy | None:
+        with suppress(ValidationError):
+            return Policy.model_validate_json(self._get(self._staged_key))
+        return None
 
     def wait_for_change(self) -> Snapshot:
         """The state now on the first call; later, at the next change or after a second.
@@ -62,18 +64,19 @@ class LiveState:
                 self.client.xread({self._changes_key: since}, block=int(REREAD_SECONDS * 1000))
             last = cast(Any, self.client.xrevrange(self._changes_key, count=1))
             self._last_change = last[0][0] if last else b"0"
-        return Snapshot(self.current(), self.staged_model())
+        return Snapshot(self.current(), self.staged())
 
     @contextmanager
-    def staging(self, model: str, seconds: int) -> Iterator[None]:
-        """Ask the screeners to load a model. The request lapses if this process dies."""
-        while not self._swap(self._staged_key, self._get(self._staged_key), model, seconds):
+    def staging(self, policy: Policy, seconds: int) -> Iterator[None]:
+        """Ask the screeners to get ready for a policy. The request lapses if this process dies."""
+        document = policy.model_dump_json()
+        while not self._swap(self._staged_key, self._get(self._staged_key), document, seconds):
             pass
         try:
             yield
         finally:
             with suppress(Unavailable):
-                self._swap(self._staged_key, model, "")
+                self._swap(self._staged_key, document, "")
 
     def _install(self, policy: Policy) -> None:
         """Put a journalled policy in force, unless a later one already is."""

@@ -12,10 +12,39 @@ from prometheus_client.core import (
 )
 from prometheus_client.registry import Collector
 
+from fraudgate.models.model import Model
+from fraudgate.records.batch import Batch
 from fraudgate.types import Floats
 from fraudgate_stream.telemetry.recent import Recent
 
 LATENCY_BOUNDS_MS = np.array([2, 5, 10, 25, 50, 100, 250, 1e3, 5e3, 3e4, 3e5, 3.6e6])
+SAMPLE_ROWS, ROWS_TO_JUDGE, NEARLY_ALL, USUAL_PRESENCE = 32, 100, 0.98, 0.5
+
+
+class InputGaps:
+    """Notices an input that events have stopped carrying, which the model would score as a gap."""
+
+    def __init__(self, model: Model | None) -> None:
+        self._inputs = (*model.number_inputs, *model.text_inputs) if model else ()
+        self._is_watching = any(x.nullable and x.presence for x in self._inputs)
+        self._rows, self._gaps = 0, np.zeros(len(self._inputs))
+        self.warnings: list[str] = []
+
+    def add(self, batch: Batch) -> None:
+        if not (self._is_watching and batch.rows):
+            return
+        sample = slice(None, None, -(-len(batch) // SAMPLE_ROWS))
+        numbers = np.isnan(batch.numbers[sample])
+        self._gaps += [*numbers.sum(axis=0).tolist(), *(x[sample].count(None) for x in batch.texts)]
+        self._rows += len(numbers)
+        if self._rows >= ROWS_TO_JUDGE:
+            self.warnings = [
+                f"input {each.name!r} is absent or null in {share:.0%} of recent events, though "
+                f"{each.presence:.0%} of the model's own rows had it; check the producer"
+                for each, share in zip(self._inputs, self._gaps / self._rows, strict=True)
+                if share >= NEARLY_ALL and (each.presence or 0) > USUAL_PRESENCE
+            ]
+            self._rows, self._gaps = 0, np.zeros(len(self._inputs))
 
 
 class ScreenMetrics(Collector):

@@ -4,57 +4,76 @@ import logging
 import threading
 import time
 from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 from fraudgate.errors import FraudgateError
 from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
-from fraudgate_stream.settings import ModelSettings
+from fraudgate.policy.model_schema import ModelSchema
+from fraudgate.policy.policy import Policy
+from fraudgate_stream.screen.message_engine import MessageEngine
+from fraudgate_stream.settings import Settings
 
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 10
 
 
-class Models:
-    """Models are asked for by hash. None asks for the only one at the configured path."""
+class ModelKey(NamedTuple):
+    hash: str | None
+    schema: ModelSchema | None
 
-    def __init__(self, settings: ModelSettings, on_change: Callable[[], None]) -> None:
+    @classmethod
+    def of(cls, policy: Policy) -> "ModelKey":
+        return cls(policy.model, policy.model_schema)
+
+
+def load_engine(policy: Policy, settings: Settings) -> MessageEngine:
+    """Load a policy's model and build all that a screener needs, so that any fault shows now."""
+    # scikit-learn takes a second to import, which a screener of ready scores never pays.
+    from fraudgate.models.load import load_model
+
+    if settings.model.path is None:
+        raise FraudgateError("this screener has no [model] path")
+    file = find_model(settings.model.path, policy.model)
+    model = load_model(file, settings.model.optional_inputs, policy.model_schema)
+    return MessageEngine(policy, model, settings)
+
+
+class Models:
+    def __init__(self, settings: Settings, on_change: Callable[[], None]) -> None:
         self._settings = settings
         self._on_change = on_change
-        self._loading: set[str | None] = set()
-        self._retry_at: dict[str | None, float] = {}
-        self.loaded: dict[str | None, Model] = {}
-        self.refused: dict[str | None, str] = {}
+        self._loading: set[ModelKey] = set()
+        self._retry_at: dict[ModelKey, float] = {}
+        self.loaded: dict[ModelKey, Model] = {}
+        self.refused: dict[ModelKey, str] = {}
 
-    def want(self, hashes: Collection[str | None]) -> None:
-        """Start loading any of these that are missing, and forget all others."""
+    def want(self, policies: Collection[Policy]) -> None:
+        """Start loading any of their models that are missing, and forget all others."""
+        wanted = {ModelKey.of(policy): policy for policy in policies}
         for known in (self.loaded, self.refused, self._retry_at):
-            for unwanted in set(known) - set(hashes):
+            for unwanted in set(known) - set(wanted):
                 del known[unwanted]
-        for wanted in set(hashes) - self._loading - set(self.loaded):
-            if time.monotonic() >= self._retry_at.get(wanted, 0):
-                self._loading.add(wanted)
-                threading.Thread(target=self._load_or_refuse, args=[wanted], daemon=True).start()
+        for key in set(wanted) - self._loading - set(self.loaded):
+            if time.monotonic() >= self._retry_at.get(key, 0):
+                self._loading.add(key)
+                threading.Thread(
+                    target=self._load_or_refuse, args=[wanted[key]], daemon=True
+                ).start()
 
-    def load(self, wanted: str | None) -> Model:
-        # scikit-learn takes a second to import, which a screener of ready scores never pays.
-        from fraudgate.models.load import load_model
+    def load(self, policy: Policy) -> None:
+        if model := load_engine(policy, self._settings).model:
+            log.info("model loaded", extra={"model": model.hash, "slow": model.why_not_compiled})
+            self.loaded[ModelKey.of(policy)] = model
 
-        if self._settings.path is None:
-            raise FraudgateError("this screener has no [model] path")
-        model = load_model(find_model(self._settings.path, wanted), self._settings.optional_inputs)
-        if wanted not in (None, model.hash):
-            raise FraudgateError(f"the file of model {wanted} changed while it was read")
-        log.info("model loaded", extra={"model": model.hash, "slow": model.why_not_compiled})
-        self.loaded[wanted] = model
-        return model
-
-    def _load_or_refuse(self, wanted: str | None) -> None:
+    def _load_or_refuse(self, policy: Policy) -> None:
+        key = ModelKey.of(policy)
         try:
-            self.load(wanted)
-            self.refused.pop(wanted, None)
+            self.load(policy)
+            self.refused.pop(key, None)
         except Exception as error:  # a model file is someone's code, and may raise anything
-            self.refused[wanted] = str(error)
-            self._retry_at[wanted] = time.monotonic() + RETRY_SECONDS
-            log.warning("model refused", extra={"model": wanted, "cause": str(error)})
-        self._loading.discard(wanted)
+            self.refused[key] = str(error)
+            self._retry_at[key] = time.monotonic() + RETRY_SECONDS
+            log.warning("model refused", extra={"model": key.hash, "cause": str(error)})
+        self._loading.discard(key)
         self._on_change()

@@ -12,7 +12,7 @@ from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
 from fraudgate_stream.screen.follower import Follower
-from fraudgate_stream.screen.gate import Gate
+from fraudgate_stream.screen.message_engine import MessageEngine
 from fraudgate_stream.screen.metrics import ScreenMetrics
 from fraudgate_stream.screen.screener import Screener
 from fraudgate_stream.settings import Settings
@@ -41,39 +41,41 @@ class ScreenProcess:
             outputs = [topics.decisions, topics.flags, topics.dead_letters]
             async with open_sender(kafka, outputs) as sender:
                 await asyncio.to_thread(self._follower.start)
-                await self._wait_for_gate()
+                await self._wait_for_engine()
                 # The thread that adopts a policy waits this long for the GIL at each step.
                 sys.setswitchinterval(0.001)
-                screener = Screener(self._gate, sender, topics, self._dead_letters, self._metrics)
+                screener = Screener(self._engine, sender, topics, self._dead_letters, self._metrics)
                 await self._agent.run(screener, start_at_latest=kafka.start_at == "latest")
 
-    async def _wait_for_gate(self) -> None:
+    async def _wait_for_engine(self) -> None:
         """Joining the group without a policy would hold partitions that others could screen."""
         said = None
-        while self._follower.gate is None:
-            if (troubles := self._follower.troubles()) != said:
-                log.warning("waiting", extra={"cause": "; ".join(said := troubles)})
+        while self._follower.engine is None:
+            if (problems := self._follower.problems()) != said:
+                log.warning("waiting", extra={"cause": "; ".join(said := problems)})
             await asyncio.sleep(0.02)
 
-    def _gate(self) -> Gate:
-        return cast(Gate, self._follower.gate)
+    def _engine(self) -> MessageEngine:
+        return cast(MessageEngine, self._follower.engine)
 
     def _on_policy_change(self) -> None:
-        if gate := self._follower.gate:
-            self._metrics.policy_version = gate.policy.version
+        if engine := self._follower.engine:
+            self._metrics.policy_version = engine.policy.version
         self._heartbeat.announce()
 
     def _state(self) -> ProcessState:
-        follower, metrics, gate = self._follower, self._metrics, self._follower.gate
+        follower, metrics, engine = self._follower, self._metrics, self._follower.engine
         state = self._agent.state()
-        if gate is None:
-            state.problems = follower.troubles() or state.problems
+        if engine is None:
+            state.problems = follower.problems() or state.problems
         else:
-            state.warnings = follower.troubles()
-            state.policy_version, state.model = gate.policy.version, gate.model_name
+            state.warnings = follower.problems() + engine.input_gaps.warnings
+            state.policy_version, state.model = engine.policy.version, engine.policy.model
         self._dead_letters.add_to(state)
         state.blocked, state.latency_p99_ms = metrics.blocked, metrics.latency_p99_ms()
         state.adoption_ms = follower.adoption_ms
         state.loaded_models = [model.hash for model in list(follower.models.loaded.values())]
-        state.refused_models = {h: why for h, why in dict(follower.models.refused).items() if h}
+        state.refused_models = {
+            key.hash: why for key, why in dict(follower.models.refused).items() if key.hash
+        }
         return state

@@ -4,6 +4,7 @@ import asyncio
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterator, Sequence
+from datetime import UTC, datetime
 from itertools import chain
 from operator import attrgetter
 from typing import NamedTuple
@@ -13,7 +14,7 @@ import numpy as np
 from fraudgate_stream.kafka.dead_letters import DeadLetters
 from fraudgate_stream.kafka.records import Record, Records
 from fraudgate_stream.kafka.sender import Sender
-from fraudgate_stream.screen.gate import Gate, Verdicts
+from fraudgate_stream.screen.message_engine import Encoded, MessageEngine
 from fraudgate_stream.screen.metrics import ScreenMetrics
 from fraudgate_stream.settings import Topics
 
@@ -29,13 +30,13 @@ class Piece(NamedTuple):
 class Screener:
     def __init__(
         self,
-        gate: Callable[[], Gate],
+        engine: Callable[[], MessageEngine],
         sender: Sender,
         topics: Topics,
         dead_letters: DeadLetters,
         metrics: ScreenMetrics,
     ) -> None:
-        self._gate = gate
+        self._engine = engine
         self._sender = sender
         self._topics = topics
         self._dead_letters = dead_letters
@@ -52,33 +53,33 @@ class Screener:
         """Nothing is ever held back."""
 
     async def _screen(self, batch: list[Piece]) -> None:
-        gate = self._gate()
+        engine, now = self._engine(), datetime.now(UTC)
         records = list(chain.from_iterable(piece.items for piece in batch))
         stamps_ms = np.fromiter(map(attrgetter("timestamp"), records), np.float64, len(records))
-        if gate.model is None or gate.model.compiled:
-            verdicts, rejected = gate.screen(records, stamps_ms)
+        if engine.model is None or engine.model.compiled:
+            decided = engine.decide(records, stamps_ms, now)
         else:  # a model that runs as it is may take longer than a heartbeat can wait
-            verdicts, rejected = await asyncio.to_thread(gate.screen, records, stamps_ms)
+            decided = await asyncio.to_thread(engine.decide, records, stamps_ms, now)
 
         start = 0
         for source, items in batch:
             end = start + len(items)
-            await self._send(verdicts, start, end, source.partition)
-            own = {row - start: why for row, why in rejected.items() if start <= row < end}
+            await self._send(decided, start, end, source.partition)
+            own = {row - start: why for row, why in decided.rejected.items() if start <= row < end}
             await self._dead_letters.set_aside(self._sender, source, items, own)
             start = end
-        self._metrics.add(stamps_ms, len(verdicts.rows), int(verdicts.blocked.sum()))
+        self._metrics.add(stamps_ms, len(decided.rows), int(decided.blocked.sum()))
 
-    async def _send(self, verdicts: Verdicts, start: int, end: int, partition: int) -> None:
+    async def _send(self, decided: Encoded, start: int, end: int, partition: int) -> None:
         """Keeping to the input's partition keeps each key's order, with no hashing."""
-        first, last = bisect_left(verdicts.rows, start), bisect_left(verdicts.rows, end)
-        flagged = first + verdicts.blocked[first:last].nonzero()[0]
+        first, last = bisect_left(decided.rows, start), bisect_left(decided.rows, end)
+        flagged = first + decided.blocked[first:last].nonzero()[0]
         # Flags go first, so that a crash between the two sends leaves no block without its flag.
         for topic, own in (
             (self._topics.flags, flagged),
             (self._topics.decisions, slice(first, last)),
         ):
-            keys, messages = verdicts.keys.pick(own), verdicts.messages.pick(own)
+            keys, messages = decided.keys.pick(own), decided.messages.pick(own)
             await self._sender.send(topic, keys, messages, partition)
 
 

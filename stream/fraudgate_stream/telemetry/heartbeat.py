@@ -53,6 +53,7 @@ class Heartbeat:
         WARNINGS.labels(role).set_function(lambda: len(state().warnings))
 
     def __enter__(self) -> Self:
+        threading.excepthook = _end_process
         threading.Thread(target=self._server.serve_forever, name="endpoints", daemon=True).start()
         self._thread.start()
         log.info("started", extra={"endpoints": self._url})
@@ -126,3 +127,10 @@ def _answer(path: str, state: ProcessState) -> tuple[HTTPStatus, str, bytes]:
     status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
     body = json.dumps({"ok": not problems, "problems": problems})
     return status, "application/json", body.encode()
+
+
+def _end_process(failure: threading.ExceptHookArgs) -> None:
+    """A process that has lost a thread would look healthy while part of its job goes undone."""
+    thread = failure.thread.name if failure.thread else None
+    log.error("stopping: a thread failed", extra={"cause": thread}, exc_info=failure.exc_value)
+    os._exit(1)

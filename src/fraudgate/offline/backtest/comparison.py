@@ -5,7 +5,6 @@ from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
-import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
@@ -16,7 +15,6 @@ from fraudgate.offline.backtest.rows import labels_of
 from fraudgate.offline.scored import Scored
 from fraudgate.offline.tune import tune
 from fraudgate.optimise.rows import price
-from fraudgate.policy.decider import Decider
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
 from fraudgate.types import Bools, Document
@@ -55,6 +53,7 @@ def backtest(
     settings: RecalibrateSettings,
     limits: Limits,
     *,
+    enforced: bool = True,
     labels: Callable[[pl.DataFrame], pl.DataFrame] = labels_of,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Backtest:
@@ -63,18 +62,20 @@ def backtest(
     `labels` says which labels arrive for the later rows. Where a row has none, it costs as good.
     """
     history, later = _split(rows, start)
-    tuned = tune(_scored(history), blank, limits)
-    replayed = replay(history, later, labels(later), start, tuned, settings, limits, on_progress)
+    tuned = tune(Scored.of(history), blank, limits)
+    decisions, runs = replay(
+        history, later, labels(later), start, tuned, settings, limits, enforced, on_progress
+    )
     rivals = {
         NEVER_UPDATED: tuned,
-        "One global threshold": tune(_scored(history), blank, limits, method="sweep"),
+        "One global threshold": tune(Scored.of(history), blank, limits, method="sweep"),
         "Threshold 0.5": blank.replace(default=0.5),
     }
-    flags = {LOOP: replayed.blocked}
+    flags = {LOOP: decisions["is_fraud"].to_numpy()}
     for name, policy in rivals.items():
-        flags[name] = decide_rows(later, Decider(policy, start), start).is_fraud
+        flags[name] = decide_rows(later, policy, start).blocked
 
-    truth = _scored(later)
+    truth = Scored.of(later)
     prices = price(truth.is_fraud, blank.costs, truth.details(blank))
 
     def total(flagged: Bools) -> Total:
@@ -89,18 +90,11 @@ def backtest(
         each = later.select(day=pl.col("time").dt.date(), cost=prices.costs(flagged), flag=flagged)
         return each.group_by("day").agg(pl.sum("cost"), flag_rate=pl.mean("flag")).sort("day")
 
-    decisions = later.select(
-        "id",
-        action=pl.when(pl.lit(replayed.blocked)).then(pl.lit("block")).otherwise(pl.lit("allow")),
-        time="time",
-        fraud_probability="score",
-        threshold=pl.Series(replayed.threshold).replace(np.inf, None),
-    )
     return Backtest(
         decisions,
         {name: total(flagged) for name, flagged in flags.items()},
         {name: by_day(flagged) for name, flagged in flags.items()},
-        replayed.runs,
+        runs,
         len(history),
     )
 
@@ -114,10 +108,3 @@ def _split(rows: pl.DataFrame, start: datetime) -> tuple[pl.DataFrame, pl.DataFr
         span = f"; choose one between {first:%F %T} and {last:%F %T}" if first else ""
         raise FraudgateError(f"there are no {missing} the start, {start:%F %T} UTC{span}")
     return history, later
-
-
-def _scored(rows: pl.DataFrame) -> Scored:
-    is_fraud, values = rows["label"].fill_null(False).to_numpy(), rows["value"]
-    return Scored(
-        is_fraud, rows["score"].to_numpy(), rows["amount"].to_numpy(), values, rows["time"]
-    )

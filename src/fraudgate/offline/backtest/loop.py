@@ -3,34 +3,39 @@
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
+from fraudgate.engine import Engine
+from fraudgate.io.frames import as_frame
 from fraudgate.learning.outcomes import Outcomes, count_outcomes, in_days
 from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import Run
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.policy.decider import Decider, Decisions
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
-from fraudgate.types import Bools, Floats
+from fraudgate.records.batch import Batch
+from fraudgate.records.decisions import Decision, DecisionBatch
+from fraudgate.records.fields import Fields
 
 _DAY = timedelta(days=1)
 
 
 class Replay(NamedTuple):
-    """A decision for each row, in order, and every run of the worker."""
-
-    blocked: Bools
-    threshold: Floats
+    decisions: pl.DataFrame  # one for each row, in order
     runs: list[Run]
 
 
-def decide_rows(rows: pl.DataFrame, decider: Decider, now: datetime) -> Decisions:
-    scores, amounts = rows["score"].to_numpy(), rows["amount"].to_numpy()
-    return decider.decide(scores, amounts, rows["value"].to_list(), now)
+def decide_rows(
+    rows: pl.DataFrame, policy: Policy, now: datetime, enforced: bool = True
+) -> DecisionBatch:
+    """Scored rows go through the engine as transactions with ready scores."""
+    engine = Engine(policy, None, Fields(segment="value"), enforced=enforced)
+    columns: dict[str, Any] = {name: rows[name].to_numpy() for name in ("amount", "score")}
+    columns |= {"id": rows["id"], "time": rows["time"], "segment": rows["value"].to_list()}
+    return engine.decide(Batch(range(len(rows)), columns, np.empty((len(rows), 0))), now)
 
 
 def replay(
@@ -41,37 +46,40 @@ def replay(
     policy: Policy,
     settings: RecalibrateSettings,
     limits: Limits,
+    enforced: bool,
     on_progress: Callable[[int, int], None] | None = None,
 ) -> Replay:
     """`history` is known in full. Of `rows`, the worker learns only what `labels` has told it."""
-    transactions = rows.select("time", "amount", "score", "value", model=pl.lit(policy.model))
     arrivals = _label_arrivals(labels, rows["time"])
-    settled = history.drop("label_time").with_columns(final=True, model=pl.lit(policy.model))
-    outcomes = count_outcomes(settled, policy.segmentation)
-    result = Replay(np.zeros(len(rows), bool), np.zeros(len(rows)), [])
+    outcomes = count_outcomes(
+        history.drop("label_time").with_columns(final=True), policy.segmentation
+    )
+    transactions = rows.select("time", "amount", "score", "value", enforced=enforced)
+    blocked, decided, runs = np.zeros(len(rows), bool), [], []
 
     days = rows.with_row_index("row").group_by(day=(pl.col("time") - start).dt.total_days())
     schedule = days.agg("row").sort("day")
-    decider, unlabelled = Decider(policy, start), transactions.clear()
+    yesterday = transactions.clear()
     for done, (day, today) in enumerate(zip(schedule["day"], schedule["row"], strict=True)):
         morning = start + day * _DAY
         if done:
             due = arrivals["known_at"].search_sorted(morning)
             news, arrivals = arrivals[:due], arrivals[due:]
-            news = news.filter(~result.blocked[news["row"].to_numpy()])
-            labelled = news.hstack(transactions[news["row"]])
-            fresh = pl.concat([unlabelled, labelled], how="diagonal")
+            news = news.with_columns(blocked=blocked[news["row"].to_numpy()])
+            # A payment that was really stopped has no outcome.
+            news = news.filter(~pl.col("blocked")) if enforced else news
+            fresh = pl.concat([yesterday, news.hstack(transactions[news["row"]])], how="diagonal")
             outcomes = _with(outcomes, count_outcomes(fresh, policy.segmentation), settings)
-            result.runs.append(run := recalibrate(outcomes, policy, settings, limits, at=morning))
+            runs.append(run := recalibrate(outcomes, policy, settings, limits, at=morning))
             if published := run.policy_to_publish:
                 policy = published.replace(version=policy.version + 1)
-                decider = Decider(policy, morning)
-        decided = decide_rows(transactions[today], decider, morning)
-        result.blocked[today], result.threshold[today] = decided.is_fraud, decided.threshold
-        unlabelled = transactions[today].with_columns(blocked=decided.is_fraud)
+        decisions = decide_rows(rows[today], policy, morning, enforced)
+        decided.append(as_frame(Decision, decisions.columns()))
+        blocked[today] = decisions.blocked
+        yesterday = transactions[today].with_columns(blocked=decisions.blocked)
         if on_progress:
             on_progress(done + 1, len(schedule))
-    return result
+    return Replay(pl.concat(decided)[schedule["row"].explode().arg_sort()], runs)
 
 
 def _label_arrivals(labels: pl.DataFrame, times: pl.Series) -> pl.DataFrame:

@@ -7,31 +7,21 @@ import polars as pl
 
 from fraudgate.io.input_file import InputFile
 from fraudgate.learning.outcomes import DAY_SECONDS
-from fraudgate.types import Floats
 
 _DELAY_SPREAD = 0.7  # of the logarithm
 _SEED = 740_219_583  # a common seed would tie the delays to data that was simulated with it
 
 
-def backtest_rows(table: InputFile, scores: Floats, median_delay_days: float) -> pl.DataFrame:
-    """A file in the columns of `ROW_SCHEMA`, with its ids."""
-    values = table.segment_values()
-    rows = pl.select(
-        id=table.ids(),
-        time=table.times(),
-        amount=table.amounts(),
-        score=scores,
-        value=pl.lit(None, pl.String) if values is None else values,
-        label=table.labels(),
-        final=table.flags("final") if table.has("final") else False,
-        source=table.texts("source") if table.has("source") else pl.lit(None, pl.String),
-    )
-    if table.has(table.fields.label_time):
-        return rows.with_columns(label_time=table.label_times())
-    return with_simulated_reports(rows, median_delay_days)
+def backtest_rows(file: InputFile, scored: pl.DataFrame, median_delay_days: float) -> pl.DataFrame:
+    """The scored rows, in the columns of `ROW_SCHEMA`, with their ids."""
+    if scored["time"].has_nulls():
+        file.times()  # says which row has none
+    rows = scored.hstack(file.label_records().rename({"is_fraud": "label"}))
+    has_times = file.has(file.fields.label_time)
+    return rows if has_times else with_simulated_reports(rows, median_delay_days)
 
 
-def caveats(table: InputFile, rows: pl.DataFrame, start: datetime, delay_days: float) -> list[str]:
+def caveats(file: InputFile, rows: pl.DataFrame, start: datetime, delay_days: float) -> list[str]:
     """What the backtest had to assume about a file."""
     later = rows.filter(pl.col("time") >= start)
     counts = {
@@ -42,9 +32,9 @@ def caveats(table: InputFile, rows: pl.DataFrame, start: datetime, delay_days: f
         "Rows that repeat an earlier id, and count again": len(rows) - rows["id"].n_unique(),
     }
     found = [f"{what}: {count:,}." for what, count in counts.items() if count]
-    if not table.has(table.fields.label_time):
+    if not file.has(file.fields.label_time):
         found.append(
-            f"The file has no {table.fields.label_time!r} column, so fraud reports are simulated "
+            f"The file has no {file.fields.label_time!r} column, so fraud reports are simulated "
             f"with a median delay of {delay_days:g} days."
         )
     return found

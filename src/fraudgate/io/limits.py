@@ -6,7 +6,7 @@ from typing import cast
 
 import numpy as np
 
-from fraudgate.events.rejection import Rejection
+from fraudgate.records.batch import Rejection
 
 MAX_DEPTH = 128
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)

@@ -1,34 +1,45 @@
-"""`tune` and `predict`: from the configuration and a file to the files they write."""
+"""`tune`, `predict` and `backtest`: from the configuration and a file to the files they write."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Protocol
 
+import polars as pl
 from pydantic import ValidationError
 
+from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.io.formats import format_of
-from fraudgate.io.input_file import InputFile, read_file
+from fraudgate.io.input_file import InputFile, parse_time, read_file
 from fraudgate.io.writing import write_file
 from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
 from fraudgate.offline.assessment import Assessment, assess
-from fraudgate.offline.pairing import load_pair
+from fraudgate.offline.backtest.comparison import Backtest, backtest
+from fraudgate.offline.backtest.rows import backtest_rows, caveats
+from fraudgate.offline.predict import load_policy_and_model
+from fraudgate.offline.reports import backtest as backtest_report
 from fraudgate.offline.reports.thresholds import write_report
 from fraudgate.offline.scoring import (
-    decisions_for,
+    decide_file,
     labelled_rows,
     lookalike_warnings,
-    refuse_mixed_scorers,
-    scores_of,
+    score_file,
     unused_cost_warnings,
 )
 from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Threshold
-from fraudgate_stream.cli.terminal import Steps
-from fraudgate_stream.settings import ModelSettings, Settings
+from fraudgate.policy.segments import split_segment
+from fraudgate_stream.settings import Settings
+
+
+class Steps(Protocol):
+    """Told of each step as it begins, and of how far it has come."""
+
+    def __call__(self, description: str) -> None: ...
+    def advance(self, done: int, total: int) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -62,21 +73,19 @@ def with_options(settings: Settings, **sections: dict[str, object]) -> Settings:
 
 
 def tune_file(
-    file: Path,
+    path: Path,
     out: Path,
     report: Path,
     method: Literal["calibrated", "sweep"],
     settings: Settings,
     step: Steps,
 ) -> Tuned:
-    check_outputs([file, settings.model.path], [out, report])
-    table, unused_costs = read_history(file, settings, step)
-    is_labelled = table.labels().is_not_null()
-    model = load_configured_model(
-        settings.model, table.where(is_labelled) if is_labelled.any() else table, step
-    )
+    check_outputs([path, settings.model.path], [out, report])
+    file, unused_costs = _read_history(path, settings, step)
+    is_labelled = file.labels().is_not_null()
+    model = _model_for(file.where(is_labelled) if is_labelled.any() else file, settings, step)
     step("Scoring" if model else "Checking")
-    rows, warnings = labelled_rows(table, model, step.advance)
+    rows, warnings = labelled_rows(file, settings.blank_policy(), model, step.advance)
     warnings += unused_costs
     step("Choosing thresholds")
     blank = settings.blank_policy().replace(
@@ -87,65 +96,81 @@ def tune_file(
     policy = tune(rows, blank, settings.limits, method)
     step("Writing the report")
     assessment = assess(policy, rows, limits=settings.limits)
-    for path in (out, report):
-        path.parent.mkdir(parents=True, exist_ok=True)
-    write_report(report, assessment, rows, policy, file.name, warnings)
+    for each in (out, report):
+        each.parent.mkdir(parents=True, exist_ok=True)
+    write_report(report, assessment, rows, policy, path.name, warnings)
     write_policy(policy, out)
     return Tuned(policy.model, policy.default, policy.thresholds, assessment, warnings)
 
 
 def predict_file(
-    file: Path, thresholds: Path, out: Path, settings: Settings, step: Steps
+    path: Path, thresholds: Path, out: Path, settings: Settings, step: Steps
 ) -> Predicted:
-    check_outputs([file, thresholds, settings.model.path], [out])
+    check_outputs([path, thresholds, settings.model.path], [out])
     format_of(out)
     if settings.model.path:
         step("Loading the model")
-    policy, model = load_pair(
+    policy, model = load_policy_and_model(
         thresholds, settings.model.path, settings.blank_policy(), settings.model.optional_inputs
     )
-    segmentation = policy.segmentation
-    if policy.segment_values and not segmentation.field:
-        raise FraudgateError(
-            f"{thresholds} has thresholds for {policy.segment_values[0]!r}; "
-            "name the column with such values as [fields] segment in the configuration"
-        )
-    # As in a screener, the policy says which fields its segments are made of.
-    fields = settings.fields.model_copy(
-        update={
-            "segment": segmentation.field,
-            "amount": segmentation.amount_field,
-            "model": None if model else settings.fields.model,
-        }
-    )
+    engine = Engine(policy, model, settings.fields, enforced=settings.screen.enforced)
     step("Reading")
-    table = read_file(file, fields)
+    file = read_file(path, engine.fields)
     step("Deciding")
-    scores = scores_of(table, model, step.advance)
-    decisions = decisions_for(table, scores, policy, datetime.now(UTC), settings.screen.enforced)
+    decisions = decide_file(file, engine, datetime.now(UTC), step.advance)
     write_file(decisions, out)
     flagged = int(decisions["is_fraud"].sum())
-    warnings = lookalike_warnings(table, policy.segment_values)
-    return Predicted(len(table), flagged, flagged / len(table), warnings)
+    values = [split_segment(segment)[0] for segment in decisions["segment"].unique()]
+    warnings = lookalike_warnings(file, [*values, *policy.segment_values])
+    return Predicted(len(file), flagged, flagged / len(file), warnings)
 
 
-def load_configured_model(configured: ModelSettings, table: InputFile, step: Steps) -> Model | None:
-    if configured.path is None:
+def backtest_file(
+    path: Path, start: str, out: Path, report: Path, settings: Settings, step: Steps
+) -> tuple[Backtest, list[str]]:
+    check_outputs([path, settings.model.path], [out, report])
+    format_of(out)
+    since = parse_time("--start", start, settings.fields)
+    file, warnings = _read_history(path, settings, step)
+    model = _model_for(file, settings, step)
+    step("Scoring" if model else "Checking")
+    blank, delay = settings.blank_policy(), settings.recalibrate.report_delay_days
+    rows = backtest_rows(file, score_file(file, blank, model, step.advance), delay)
+    warnings += caveats(file, rows, since, delay)
+    if model:
+        warnings.append("If the model was trained on any of these rows, the costs are too low.")
+    step("Replaying")
+    result = backtest(
+        rows,
+        since,
+        blank,
+        settings.recalibrate,
+        settings.limits,
+        enforced=settings.screen.enforced,
+        on_progress=step.advance,
+    )
+    step("Writing")
+    write_file(result.decisions.with_columns(model=pl.lit(model and model.hash, pl.String)), out)
+    report.parent.mkdir(parents=True, exist_ok=True)
+    backtest_report.write_report(report, result, path.name, warnings)
+    return result, warnings
+
+
+def _model_for(file: InputFile, settings: Settings, step: Steps) -> Model | None:
+    if settings.model.path is None:
         return None
     step("Loading the model")
     # Slow to import, and ready scores never need it.
     from fraudgate.offline.model_for_file import model_for_file
 
-    return model_for_file(find_model(configured.path), table, configured.optional_inputs)
+    return model_for_file(find_model(settings.model.path), file, settings.model.optional_inputs)
 
 
-def read_history(file: Path, settings: Settings, step: Steps) -> tuple[InputFile, list[str]]:
+def _read_history(path: Path, settings: Settings, step: Steps) -> tuple[InputFile, list[str]]:
     """A file to choose thresholds from, and warnings about costs that apply to none of it."""
     step("Reading")
-    table = read_file(file, settings.fields)
-    if settings.model.path is None:
-        refuse_mixed_scorers(table)
-    return table, unused_cost_warnings(table, settings.costs.matrix())
+    file = read_file(path, settings.fields)
+    return file, unused_cost_warnings(file, settings.blank_policy())
 
 
 def check_outputs(inputs: list[Path | None], outputs: list[Path]) -> None:

@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import numpy as np
@@ -7,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fraudgate.models.model import Input, Model, Scores
-from fraudgate_stream.screen.gate import Gate
+from fraudgate_stream.screen.message_engine import MessageEngine
 from fraudgate_stream.settings import Settings
 
 STAMP_MS = 1_700_000_000_000
@@ -17,16 +18,17 @@ GOOD = {"id": "a", "amount": 30, "score": 0.7}
 def screen(messages, model=None, key=None, **sections):
     """The decisions by position, and the rejections by position."""
     settings = Settings(**sections)
-    gate = Gate(settings.blank_policy().replace(default=0.5), model, settings)
+    policy = settings.blank_policy().replace(default=0.5, model=model and model.hash)
+    engine = MessageEngine(policy, model, settings)
     records = [
         SimpleNamespace(key=key, value=m if isinstance(m, bytes | None) else json.dumps(m).encode())
         for m in messages
     ]
-    verdicts, rejected = gate.screen(records, np.full(len(records), float(STAMP_MS)))
-    text, starts, ends = verdicts.messages
+    encoded = engine.decide(records, np.full(len(records), float(STAMP_MS)), datetime.now(UTC))
+    text, starts, ends = encoded.messages
     decisions = [json.loads(text[a:b].tobytes()) for a, b in zip(starts, ends, strict=True)]
-    assert verdicts.blocked.tolist() == [decision["is_fraud"] for decision in decisions]
-    return dict(zip(verdicts.rows, decisions, strict=True)), rejected
+    assert encoded.blocked.tolist() == [decision["is_fraud"] for decision in decisions]
+    return dict(zip(encoded.rows, decisions, strict=True)), encoded.rejected
 
 
 def spy_model(*inputs):
@@ -59,7 +61,7 @@ def spy_model(*inputs):
         ],
         *[
             ({**GOOD, "amount": bad}, "invalid_field", "amount must")
-            for bad in (-0.01, "inf", "NaN", "12,50", None, True, 10**400)
+            for bad in (-0.01, "inf", "NaN", "1,250", None, True, 10**400)
         ],
         *[({**GOOD, "score": bad}, "invalid_field", "score must") for bad in (1.01, -1, "nan")],
         *[
@@ -138,7 +140,7 @@ def test_dotted_names_find_nested_fields_and_flat_keys():
     decisions, rejected = screen(events, fields={"amount": "tx.total.eur"})
 
     assert [decision["amount"] for decision in decisions.values()] == [7.5, 8]
-    assert [why.reason for why in rejected.values()] == [
+    assert [rejected[row].reason for row in sorted(rejected)] == [
         "tx.total.eur is missing",
         "tx.total.eur must be a finite number, 0 or more",
         "tx must be an object",
@@ -171,7 +173,7 @@ def test_model_inputs_are_matched_by_name_and_never_filled_in():
         (1, "abc"),
     ]
     assert {row: why.reason for row, why in rejected.items()} == {
-        2: "age must be a finite number",
+        2: "age must be a number",
         3: "device is missing",
         4: "the model raised",
     }

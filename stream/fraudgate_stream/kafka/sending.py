@@ -7,9 +7,9 @@ from collections.abc import Callable
 import polars as pl
 
 from fraudgate.errors import FraudgateError
+from fraudgate.io.writing import Messages, to_messages
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
-from fraudgate_stream.sending.messages import Messages, to_messages
 from fraudgate_stream.settings import KafkaSettings
 
 ROWS_ENCODED_AT_ONCE = 20_000

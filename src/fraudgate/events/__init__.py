@@ -1,1 +1,0 @@
-"""Turning users' JSON events into checked columns."""

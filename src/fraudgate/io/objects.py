@@ -1,0 +1,208 @@
+"""Python's dicts, data frames and columns of values, read into batches."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from typing import Any, TypeAlias
+
+import msgspec
+import numpy as np
+
+from fraudgate.errors import FraudgateError
+from fraudgate.io.compiled import as_matrix, iso_times, warm_up
+from fraudgate.records.batch import NUMBER, Batch, FieldSpec, Rejection, Schema
+from fraudgate.records.values import (
+    COMPACT_DATES,
+    MAX_NAME_LENGTH,
+    NO_TIME,
+    Ambiguous,
+    BadValue,
+    from_epoch,
+    loosely,
+)
+from fraudgate.types import Ints
+
+Keys: TypeAlias = tuple[str, ...]  # the way to a nested value
+REMEMBERED_VALUES = 20_000
+_decode = msgspec.json.Decoder(float_hook=float).decode
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
+
+
+class Unusable(Exception):
+    """Its argument is the `Rejection` of one record."""
+
+
+class ObjectReader:
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self._rules = [spec.rule(schema.microseconds_per_unit) for spec in schema.specs]
+        self._cached_rules = [_Cache(rule).__getitem__ for rule in self._rules]
+        self._is_number = [spec.kind.type in ("number", "integer") for spec in schema.specs]
+        names = {loosely(spec.name) for spec in schema.specs}
+        above = {name[:at] for name in names for at, char in enumerate(name) if char == "."}
+        self._parents = above - names
+        warm_up()
+
+    def from_objects(self, objects: Sequence[Any]) -> Batch:
+        values, rejected = {}, {}
+        for row, each in enumerate(objects):
+            try:
+                values[row] = self.values_of(each)
+            except Unusable as error:
+                rejected[row] = error.args[0]
+        columns = list(zip(*values.values(), strict=True)) or [()] * len(self._rules)
+        return self.from_columns(list(values), columns, rejected)
+
+    def values_of(self, record: Any) -> list[Any]:
+        """A value for each spec. Numbers are floats, and the rest is yet to be read."""
+        if not isinstance(record, Mapping):
+            raise Unusable(Rejection("not_json", "the message is not a JSON object"))
+        if self._parents:
+            record = {".".join(keys): value for keys, value in self.flatten(record)}
+        try:
+            names = self.schema.match(tuple(record))
+        except Ambiguous as error:
+            raise Unusable(Rejection("invalid_field", str(error))) from None
+        values = []
+        for spec, name, rule, is_number in zip(
+            self.schema.specs, names, self._rules, self._is_number, strict=True
+        ):
+            if name is None and not spec.optional:
+                raise Unusable(Rejection("missing_field", f"{spec.name} is missing"))
+            value = None if name is None else record[name]
+            try:
+                if type(value) is msgspec.Raw:
+                    value = _decode(value)
+                values.append(rule(value) if is_number and type(value) is not float else value)
+            except (BadValue, msgspec.ValidationError):
+                raise Unusable(spec.invalid()) from None
+        return values
+
+    def flatten(self, record: Mapping[str, Any], above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
+        """Each value with its keys. Only objects that may hold a wanted field are opened."""
+        for key, value in record.items():
+            keys = (*above, str(key))
+            if not self.is_parent(keys):
+                yield keys, value
+                continue
+            with suppress(msgspec.ValidationError):
+                value = _decode_object(value) if type(value) is msgspec.Raw else value
+            if not (value is None or isinstance(value, Mapping) or value != value):
+                raise Unusable(Rejection("invalid_field", f"{'.'.join(keys)} must be an object"))
+            yield keys, None
+            yield from self.flatten(value if isinstance(value, Mapping) else {}, keys)
+
+    def is_parent(self, keys: Keys) -> bool:
+        return bool(self._parents) and loosely(".".join(keys)) in self._parents
+
+    def from_frame(self, frame: Any) -> Batch:
+        """A pandas or polars frame. Number columns are taken whole."""
+        try:
+            names = self.schema.match(tuple(frame.columns))
+        except Ambiguous as error:
+            raise FraudgateError(f"of the frame's columns, {error}") from None
+        pairs = list(zip(self.schema.specs, names, strict=True))
+        if any(name is None and not spec.optional for spec, name in pairs) or any(
+            self.is_parent((str(name),)) for name in frame.columns
+        ):
+            lists = [_as_list(frame[name]) for name in frame.columns]
+            rows = zip(*lists, strict=True)
+            return self.from_objects([dict(zip(frame.columns, row, strict=True)) for row in rows])
+        columns: list[Any] = []
+        for spec, name in pairs:
+            column: Any = np.asarray(frame[name]) if name and spec.kind.type == "number" else None
+            if column is None or column.dtype.kind not in (
+                "biuf" if spec.kind is NUMBER else "iuf"
+            ):
+                column = _as_list(frame[name]) if name else [None] * len(frame)
+            columns.append(column)
+        unread = [at for at, column in enumerate(columns) if isinstance(column, list)]
+        return self.from_columns(range(len(frame)), columns, {}, unread)
+
+    def from_columns(
+        self,
+        rows: Sequence[int],
+        columns: Sequence[Any],
+        rejected: dict[int, Rejection],
+        unread_numbers: Sequence[int] = (),
+    ) -> Batch:
+        """A column for each spec. Number columns hold floats or None, unless listed as unread."""
+        faults, first = dict[int, Rejection](), len(self.schema.columns)
+        read = list(columns)
+        for at, is_number in enumerate(self._is_number):
+            if not is_number or at in unread_numbers:
+                read[at] = self._read(at, read[at], faults)
+            if is_number and at < first:
+                read[at] = np.array(read[at], np.float64)
+        inputs = read[first : first + len(self.schema.numbers)]
+        numbers = None if np.ndarray in map(type, inputs) else as_matrix(inputs, len(rows))
+        batch = self.schema.batch(rows, read, numbers, faults)
+        batch.rejected |= rejected
+        return batch
+
+    def _read(self, at: int, values: Sequence[Any], faults: dict[int, Rejection]) -> Any:
+        spec, rule = self.schema.specs[at], self._rules[at]
+        column: Any
+        if spec.kind.type == "time":
+            column, unread = self._usual_times(values)
+        elif spec.kind.type == "id" and (ids := _usual_ids(values, spec)) is not None:
+            return ids
+        else:
+            with suppress(BadValue, TypeError):  # a list or a dict cannot be looked up
+                is_repetitive = spec.kind.type in ("text", "flag")
+                return list(map(self._cached_rules[at] if is_repetitive else rule, values))
+            column, unread = [None] * len(values), range(len(values))
+        for row in unread:
+            try:
+                column[row] = rule(values[row])
+            except BadValue:
+                faults.setdefault(row, spec.invalid())
+        return column
+
+    def _usual_times(self, values: Sequence[Any]) -> tuple[Ints, Sequence[int]]:
+        """ISO times and epochs, and the rows that hold neither these nor null."""
+        try:
+            times = iso_times(values)
+        except TypeError:
+            times = iso_times([value if type(value) is str else "" for value in values])
+            numbers = np.array(
+                [v if type(v) in (int, float) and abs(v) < 1e20 else math.nan for v in values],
+                float,
+            )
+            numbers[(numbers >= COMPACT_DATES[0]) & (numbers <= COMPACT_DATES[1])] = math.nan
+            times = np.maximum(times, from_epoch(numbers, self.schema.microseconds_per_unit))
+        unread = (times == NO_TIME).nonzero()[0].tolist()
+        return times, [row for row in unread if values[row] is not None]
+
+
+def _usual_ids(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
+    """None unless all are valid strings, or all are valid integers."""
+    try:
+        "".join(values)  # by far the quickest test that all are strings
+    except TypeError:
+        are_small = set(map(type, values)) == {int} and max(map(abs, values)) < 2**64
+        return list(map(str, values)) if are_small else None
+    return values if all(values) and max(map(len, values), default=0) <= spec.kind.high else None
+
+
+def _as_list(column: Any) -> list[Any]:
+    if getattr(column, "hasnans", False):  # pandas has several kinds of null
+        column = column.astype(object).where(column.notna(), None)
+    return list(column.to_list())
+
+
+class _Cache(dict[Any, Any]):
+    """A rule's results for the values that keep coming."""
+
+    def __init__(self, rule: Callable[[Any], Any]) -> None:
+        self._rule = rule
+
+    def __missing__(self, value: Any) -> Any:
+        result = self._rule(value)
+        if len(self) >= REMEMBERED_VALUES:
+            self.clear()
+        # 1 and True are one key, but two texts.
+        is_distinct = not (isinstance(result, str) and value in (0, 1))
+        if is_distinct and not (isinstance(value, str) and len(value) > MAX_NAME_LENGTH):
+            self[value] = result
+        return result

@@ -1,0 +1,191 @@
+"""Batches: the fields of many records as checked columns, beside the rows that were rejected."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fraudgate.records import values
+from fraudgate.records.values import MAX_NAME_LENGTH, NO_TIME
+from fraudgate.types import Floats
+
+Cause: TypeAlias = Literal[
+    "tombstone",
+    "too_large",
+    "too_deep",
+    "not_json",
+    "missing_field",
+    "invalid_field",
+    "model_error",
+]
+
+
+class Rejection(NamedTuple):
+    cause: Cause
+    reason: str  # names the field, and never quotes its value
+    spec: "FieldSpec | None" = None  # of the field that is invalid
+
+
+class Kind(NamedTuple):
+    """What a field holds. Numbers and times make arrays, and the other types make lists."""
+
+    type: Literal["id", "text", "number", "time", "flag", "integer"]
+    description: str
+    low: float = -math.inf
+    high: float = math.inf  # of a number, or of the length of text
+    beyond_bounds: str = ""  # what a file's error says of such a value
+    choices: tuple[str, ...] = ()
+
+
+ID = Kind("id", f"an integer or a string, of 1 to {MAX_NAME_LENGTH} characters", 1, MAX_NAME_LENGTH)
+NAME = Kind("text", f"a string of up to {MAX_NAME_LENGTH} characters", high=MAX_NAME_LENGTH)
+TEXT = Kind("text", "a string")
+NUMBER = Kind("number", "a number")
+AMOUNT = Kind(
+    "number", "a finite number, 0 or more", 0, sys.float_info.max, "is negative or infinite"
+)
+SCORE = Kind("number", "a number from 0 to 1", 0, 1, "is not between 0 and 1")
+TIME = Kind("time", "an ISO 8601 time, or an epoch in [fields] time_unit")
+FLAG = Kind("flag", "one of 0/1, true/false, yes/no or fraud/legit")
+
+
+class FieldSpec(NamedTuple):
+    name: str  # dotted where it is nested
+    kind: Kind
+    nullable: bool = False
+    optional: bool = False  # an absent key counts as null
+    known: tuple[str, ...] = ()  # the text values that a model or a policy names
+
+    def rule(self, microseconds_per_unit: float) -> Callable[[Any], Any]:
+        kind = self.kind
+        match kind.type:
+            case "id":
+                return partial(values.to_id, longest=int(kind.high))
+            case "text":
+                return values.text_rule(self.known, kind.high)
+            case "number" | "integer":
+                return partial(values.to_number, booleans=kind is NUMBER)
+            case "time":
+                return partial(values.to_time, microseconds_per_unit=microseconds_per_unit)
+        return values.to_flag
+
+    def invalid(self) -> Rejection:
+        expected = self.kind.description + (", or null" if self.nullable else "")
+        return Rejection("invalid_field", f"{self.name} must be {expected}", self)
+
+    def invalid_rows(self, column: Any) -> list[int]:
+        """Those with a gap where there may be none, or with a value that the kind excludes."""
+        kind = self.kind
+        if not isinstance(column, np.ndarray):
+            if kind.choices and not set(column) <= set(kind.choices):
+                return [at for at, value in enumerate(column) if value not in kind.choices]
+            if self.nullable or all(column):
+                return []
+            return [at for at, value in enumerate(column) if value is None]
+        if kind.type == "time":
+            is_bad = (column == NO_TIME) & (not self.nullable)
+        elif self.nullable:
+            is_bad = (column < kind.low) | (column > kind.high)
+        else:
+            is_bad = column.clip(kind.low, kind.high) != column
+        if kind.type == "integer":
+            is_bad |= column != column.round()
+        rows: list[int] = is_bad.nonzero()[0].tolist()
+        return rows
+
+
+@dataclass(slots=True)
+class Batch:
+    rows: Sequence[int]  # the position in the input of each usable row
+    columns: dict[str, Any]  # by the schema's keys. A gap is None, NaN or NO_TIME
+    # A model's inputs, as it takes them: a matrix of the numbers, and a list for each text.
+    numbers: Floats
+    texts: Sequence[Sequence[str | None]] = ()
+    rejected: dict[int, Rejection] = field(default_factory=dict)  # by position in the input
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def without(self, rejections: Mapping[int, Rejection]) -> "Batch":
+        """Reject more rows, given by their position in this batch."""
+        if not rejections:
+            return self
+        mask = np.ones(len(self), bool)
+        mask[list(rejections)] = False
+        keep = mask.tolist()
+
+        def kept(column: Any) -> Any:
+            return column[mask] if isinstance(column, np.ndarray) else list(compress(column, keep))
+
+        return Batch(
+            kept(self.rows),
+            {key: kept(column) for key, column in self.columns.items()},
+            kept(self.numbers),
+            list(map(kept, self.texts)),
+            {self.rows[at]: why for at, why in rejections.items()} | self.rejected,
+        )
+
+
+class Schema:
+    """The fields that a reader must put into a batch."""
+
+    def __init__(
+        self,
+        columns: Mapping[str, FieldSpec],
+        inputs: Sequence[FieldSpec] = (),
+        microseconds_per_unit: float = 1e6,
+    ) -> None:
+        self.columns = columns
+        self.numbers = [spec for spec in inputs if spec.kind.type == "number"]
+        self.texts = [spec for spec in inputs if spec.kind.type == "text"]
+        self.specs = [*columns.values(), *self.numbers, *self.texts]
+        self.microseconds_per_unit = microseconds_per_unit
+        self._names = tuple(spec.name for spec in self.specs)
+        self._input_names = {spec.name for spec in inputs}
+        self._needs_value = np.array([not spec.nullable for spec in self.numbers], bool)
+        self._has_twins = len(set(map(values.loosely, self._input_names))) < len(inputs)
+
+    def match(self, present: tuple[str, ...]) -> Sequence[str | None]:
+        """For each spec, which of a record's or a file's names holds it."""
+        matches = values.match_names(self._names, present)
+        if not self._has_twins:
+            return matches
+        # Where a model has both `Type` and `type`, neither stands in for the other.
+        inputs = self._input_names
+        return [
+            None if found != name and name in inputs and found in inputs else found
+            for name, found in zip(self._names, matches, strict=True)
+        ]
+
+    def batch(
+        self,
+        rows: Sequence[int],
+        columns: Sequence[Any],
+        numbers: Floats | None = None,
+        faults: Mapping[int, Rejection] | None = None,
+    ) -> Batch:
+        """Check a column for each spec. A reader may bring the model's `numbers` as a matrix."""
+        first, last = len(self.columns), len(self.columns) + len(self.numbers)
+        if numbers is None:
+            numbers = np.array(columns[first:last], np.float64).reshape(last - first, len(rows)).T
+        batch = Batch(rows, dict(zip(self.columns, columns, strict=False)), numbers, columns[last:])
+        faults = dict(faults or {})
+        for at, spec in self._faults(batch):
+            faults.setdefault(at, spec.invalid())
+        return batch.without(faults)
+
+    def _faults(self, batch: Batch) -> Iterator[tuple[int, FieldSpec]]:
+        for key, spec in self.columns.items():
+            for at in spec.invalid_rows(batch.columns[key]):
+                yield at, spec
+        if self.numbers and (gaps := np.isnan(batch.numbers) & self._needs_value).any():
+            for at, column in np.argwhere(gaps).tolist():
+                yield at, self.numbers[column]
+        for spec, texts in zip(self.texts, batch.texts, strict=True):
+            for at in spec.invalid_rows(texts):
+                yield at, spec

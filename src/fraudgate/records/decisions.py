@@ -1,0 +1,120 @@
+"""Decisions and labels. Their forms in Kafka, in the archive and in files derive from these."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from enum import IntEnum
+from itertools import repeat
+from types import NoneType
+from typing import Annotated, Any, get_args
+
+import msgspec
+import numpy as np
+
+from fraudgate.records.batch import AMOUNT, FLAG, ID, NAME, SCORE, TIME, Batch, FieldSpec, Kind
+from fraudgate.records.values import EPOCH, LARGEST_EXACT_FLOAT
+from fraudgate.types import Bools, Bytes, Floats, Ints
+
+
+class Action(IntEnum):
+    """Batches hold these codes, and messages the names in `ACTIONS`."""
+
+    ALLOW = 0
+    BLOCK = 1
+
+
+ACTIONS = tuple(action.name.lower() for action in Action)
+_ACTION = Kind("id", " or ".join(f'"{name}"' for name in ACTIONS), high=20, choices=ACTIONS)
+_SEGMENT = Kind("id", "a string of up to 1024 characters", high=1024)
+_VERSION = Kind("integer", "a whole number, 0 or more", 0, LARGEST_EXACT_FLOAT)
+
+
+class Decision(msgspec.Struct, gc=False):
+    id: Annotated[str, ID]
+    time: Annotated[datetime, TIME]
+    # These four are null when an invalid transaction is blocked unscored. The threshold is also
+    # null where the segment flags nothing.
+    amount: Annotated[float | None, AMOUNT]
+    segment: Annotated[str | None, _SEGMENT]
+    fraud_probability: Annotated[float | None, SCORE]
+    threshold: Annotated[float | None, SCORE]
+    is_fraud: Annotated[bool, FLAG]  # whether it was blocked
+    action: Annotated[str, _ACTION]
+    enforced: Annotated[bool, FLAG]
+    policy_version: Annotated[int, _VERSION]
+    model: Annotated[str | None, ID]
+    decided_at: Annotated[datetime, TIME]
+
+
+class Label(msgspec.Struct):
+    id: Annotated[str, ID]
+    is_fraud: Annotated[bool, FLAG]
+    label_time: Annotated[datetime | None, TIME] = None
+    source: Annotated[str | None, NAME] = None
+    final: Annotated[bool | None, FLAG] = None
+
+
+def field_specs(record: type[msgspec.Struct], optional: Iterable[str] = ()) -> dict[str, FieldSpec]:
+    specs = {}
+    for each in msgspec.structs.fields(record):
+        held, kind = get_args(each.type)
+        is_optional = not each.required or each.name in optional
+        specs[each.name] = FieldSpec(each.name, kind, NoneType in get_args(held), is_optional)
+    return specs
+
+
+@dataclass(slots=True)
+class DecisionBatch:
+    """A decision for each usable row of `transactions`."""
+
+    transactions: Batch
+    scores: Floats
+    thresholds: Floats  # infinity where the segment flags nothing
+    actions: Bytes
+    bands: Ints  # each amount's position among `band_names`
+    band_names: Sequence[str]
+    enforced: bool
+    policy_version: int
+    model: str | None
+    decided_at: datetime
+
+    @property
+    def blocked(self) -> Bools:
+        is_blocked: Bools = self.actions == int(Action.BLOCK)
+        return is_blocked
+
+    def columns(self) -> dict[str, Any]:
+        """Each field of `Decision`, as an array, a list, or one value that all rows share."""
+        given, suffixes = self.transactions.columns, [f"/{name}" for name in self.band_names]
+        segments = zip(given.get("segment", repeat(None)), self.bands.tolist(), strict=False)
+        scorers = given.get("model")
+        return {
+            "id": given["id"],
+            "time": given["time"],
+            "amount": given["amount"],
+            "segment": [(value or "*") + suffixes[band] for value, band in segments],
+            "fraud_probability": self.scores,
+            "threshold": self.thresholds,
+            "is_fraud": self.blocked,
+            "action": list(map(ACTIONS.__getitem__, self.actions.tolist())),
+            "enforced": self.enforced,
+            "policy_version": self.policy_version,
+            "model": [name or self.model for name in scorers] if scorers else self.model,
+            "decided_at": self.decided_at,
+        }
+
+    def messages(self) -> list[Decision]:
+        """Every row must have its time. JSON writes an infinite threshold as null."""
+        columns = self.columns()
+        columns["time"] = as_datetimes(columns["time"])
+        return list(map(Decision, *(_each(columns[name]) for name in Decision.__struct_fields__)))
+
+
+def _each(column: Any) -> Iterable[Any]:
+    if isinstance(column, np.ndarray):
+        column = column.tolist()
+    return column if isinstance(column, list | tuple) else repeat(column)
+
+
+def as_datetimes(times: Ints) -> list[datetime]:
+    return list(map(EPOCH.__add__, times.view("timedelta64[us]").tolist()))

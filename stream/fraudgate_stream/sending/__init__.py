@@ -1,1 +1,0 @@
-"""Sending files to the transactions and labels topics."""
