@@ -152,3 +152,27 @@ def test_a_screener_that_cannot_work_says_why_and_exits(deployment, section, cau
     assert result.returncode == 1
     assert cause in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_status_names_an_input_that_events_have_stopped_carrying(deployment):
+    rows = synthetic.transactions(4000)
+    rows.write_parquet(deployment.folder / "rows.parquet")
+    deployment.configure(model={"path": deployment.folder / "models"})
+    deployment.run("train", "rows.parquet", "--out", "release")
+    deployment.run("model", "publish", "release")
+    deployment.start("screen")
+    events = rows.drop("time", "label_time")
+
+    def warnings_after(events):
+        deployment.send("transactions", events.to_dicts())
+        wait_until(lambda: deployment.lag("screen", "transactions") == 0)
+        (before,) = deployment.heartbeats("screen")
+        wait_until(lambda: deployment.heartbeats("screen") != [before])
+        return [
+            line for line in deployment.json("status", check=False)["problems"] if "input" in line
+        ]
+
+    assert warnings_after(events) == []
+    (warning,) = warnings_after(events.rename({"distance_km": "distance"}))
+    assert "'distance_km' is absent or null in 100%" in warning
+    assert warnings_after(events) == []

@@ -6,7 +6,7 @@ have, and then reads all that are like them far faster. It hands any other event
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from typing import Any
@@ -40,15 +40,15 @@ class EventDecoder:
             messages = [messages[row] for row in rows]
         events: list[Any] = []
         others: dict[int, list[Any]] = {}  # the values of events that are not like the rest
-        remaining, compilations = map(layout.decode, messages), 0
+        remaining, compilations = layout.decode(messages), 0
         while len(events) < len(messages):
             with suppress(*_NOT_DECODED):
                 events.extend(remaining)  # keeps those before the one that fails
                 break
             at = len(events)
-            events.append(None)
+            events.append(layout.nulls)
             try:
-                others[at] = self._reader.values_of(record := _decode_keys(messages[at]))
+                others[at] = self._reader.values_of(record := _decode_keys(messages[at]), True)
             except Unusable as error:
                 rejected[rows[at]] = error.args[0]
             except _NOT_DECODED as error:
@@ -59,7 +59,7 @@ class EventDecoder:
                     compilations += 1
                     if at <= COMPILATIONS_PER_BATCH:  # so early that starting again is quicker
                         layout, events, others = self._layout, [], {}
-                        remaining = map(layout.decode, messages)
+                        remaining = layout.decode(messages)
         columns: list[Any] = layout.columns(events)
         if others:
             columns = list(map(list, columns))
@@ -119,12 +119,19 @@ class _Layout:
         self.unread_numbers = [
             at
             for at, place in enumerate(self._places)
-            if place and _type_for(self._specs[place]) is _SCALAR
+            if place
+            and _type_for(self._specs[place]) is _SCALAR
+            and schema.specs[at].kind.type == "number"
         ]
         self._fields: dict[Keys, list[Keys]] = {}
         struct = self._struct(())
-        # With no keys it takes nothing. It is not strict, so that "12.50" is a number.
-        self.decode = msgspec.json.Decoder(struct, strict=False).decode if keys else _refuse
+        # It is not strict, so that "12.50" is a number.
+        self._decode = msgspec.json.Decoder(struct, strict=False).decode if keys else _refuse
+        self.nulls = (None,) * len(self._fields[()])
+
+    def decode(self, messages: Sequence[bytes]) -> Iterator[tuple[Any, ...]]:
+        """An event that does not fit raises, and the iterator then goes on with the next."""
+        return map(astuple, map(self._decode, messages))
 
     def _struct(self, above: Keys) -> type[msgspec.Struct]:
         fields: dict[Keys, tuple[Any, ...]] = {}
@@ -148,20 +155,20 @@ class _Layout:
             gc=False,
         )
 
-    def columns(self, events: list[Any]) -> list[Sequence[Any]]:
-        """A column for each spec. An event that is None gives nulls."""
-        found, nulls = dict(self._columns((), events)), (None,) * len(events)
-        return [found.get(place or (), nulls) for place in self._places]
+    def columns(self, events: list[tuple[Any, ...]]) -> list[Sequence[Any]]:
+        """A column for each spec."""
+        found, nulls = self._columns((), events), (None,) * len(events)
+        return [found.get(place, nulls) for place in self._places]
 
-    def _columns(self, above: Keys, structs: Sequence[Any]) -> Iterable[tuple[Keys, Sequence[Any]]]:
-        fields = self._fields[above]
-        try:
-            rows = list(map(astuple, structs))
-        except TypeError:
-            nulls = (None,) * len(fields)
-            rows = [nulls if struct is None else astuple(struct) for struct in structs]
-        for keys, column in zip(fields, zip(*rows, strict=False), strict=False):
-            yield from self._columns(keys, column) if keys in self._fields else [(keys, column)]
+    def _columns(self, above: Keys, rows: list[tuple[Any, ...]]) -> dict[Any, Sequence[Any]]:
+        found: dict[Any, Sequence[Any]] = dict(
+            zip(self._fields[above], zip(*rows, strict=True), strict=False)
+        )
+        for parent in [keys for keys in self._fields if keys in found]:
+            nulls = (None,) * len(self._fields[parent])
+            inner = [nulls if struct is None else astuple(struct) for struct in found[parent]]
+            found |= self._columns(parent, inner)
+        return found
 
 
 _SCALAR = str | int | float | bool | None
@@ -173,7 +180,7 @@ def _type_for(specs: list[FieldSpec]) -> Any:
     return float | bool | None if all(spec.kind is NUMBER for spec in specs) else float | None
 
 
-def _refuse(message: bytes) -> None:
+def _refuse(message: bytes) -> Any:
     raise ValueError("no layout is known yet")
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from types import NoneType
 from typing import Any, TypeAlias
 
 import msgspec
@@ -37,7 +38,9 @@ class ObjectReader:
         self.schema = schema
         self._rules = [spec.rule(schema.microseconds_per_unit) for spec in schema.specs]
         self._cached_rules = [_Cache(rule).__getitem__ for rule in self._rules]
-        self._is_number = [spec.kind.type in ("number", "integer") for spec in schema.specs]
+        is_number = [spec.kind.type in ("number", "integer") for spec in schema.specs]
+        self._numbers = [at for at, is_one in enumerate(is_number) if is_one]
+        self._others = [at for at, is_one in enumerate(is_number) if not is_one]
         names = {loosely(spec.name) for spec in schema.specs}
         above = {name[:at] for name in names for at, char in enumerate(name) if char == "."}
         self._parents = above - names
@@ -53,9 +56,9 @@ class ObjectReader:
         columns = list(zip(*values.values(), strict=True)) or [()] * len(self._rules)
         return self.from_columns(list(values), columns, rejected)
 
-    def values_of(self, record: Any) -> list[Any]:
+    def values_of(self, record: Any, is_raw: bool = False) -> list[Any]:
         """A value for each spec. Numbers are floats, and the rest is yet to be read."""
-        if not isinstance(record, Mapping):
+        if type(record) is not dict and not isinstance(record, Mapping):
             raise Unusable(Rejection("not_json", "the message is not a JSON object"))
         if self._parents:
             record = {".".join(keys): value for keys, value in self.flatten(record)}
@@ -63,19 +66,18 @@ class ObjectReader:
             names = self.schema.match(tuple(record))
         except Ambiguous as error:
             raise Unusable(Rejection("invalid_field", str(error))) from None
-        values = []
-        for spec, name, rule, is_number in zip(
-            self.schema.specs, names, self._rules, self._is_number, strict=True
-        ):
+        specs, values = self.schema.specs, list(map(record.get, names))
+        for spec, name in zip(specs, names, strict=True) if None in names else ():
             if name is None and not spec.optional:
                 raise Unusable(Rejection("missing_field", f"{spec.name} is missing"))
-            value = None if name is None else record[name]
-            try:
-                if type(value) is msgspec.Raw:
-                    value = _decode(value)
-                values.append(rule(value) if is_number and type(value) is not float else value)
-            except (BadValue, msgspec.ValidationError):
-                raise Unusable(spec.invalid()) from None
+        try:
+            for at, value in enumerate(values) if is_raw else ():
+                values[at] = None if value is None else _decode(value)
+            for at in self._numbers:
+                if type(value := values[at]) is not float and value is not None:
+                    values[at] = self._rules[at](value)
+        except (BadValue, msgspec.ValidationError):
+            raise Unusable(specs[at].invalid()) from None
         return values
 
     def flatten(self, record: Mapping[str, Any], above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
@@ -129,11 +131,10 @@ class ObjectReader:
         """A column for each spec. Number columns hold floats or None, unless listed as unread."""
         faults, first = dict[int, Rejection](), len(self.schema.columns)
         read = list(columns)
-        for at, is_number in enumerate(self._is_number):
-            if not is_number or at in unread_numbers:
-                read[at] = self._read(at, read[at], faults)
-            if is_number and at < first:
-                read[at] = np.array(read[at], np.float64)
+        for at in sorted({*self._others, *unread_numbers}) if unread_numbers else self._others:
+            read[at] = self._read(at, read[at], faults)
+        for at in self._numbers[: len(self._numbers) - len(self.schema.numbers)]:
+            read[at] = np.array(read[at], np.float64)
         inputs = read[first : first + len(self.schema.numbers)]
         numbers = None if np.ndarray in map(type, inputs) else as_matrix(inputs, len(rows))
         batch = self.schema.batch(rows, read, numbers, faults)
@@ -149,8 +150,7 @@ class ObjectReader:
             return ids
         else:
             with suppress(BadValue, TypeError):  # a list or a dict cannot be looked up
-                is_repetitive = spec.kind.type in ("text", "flag")
-                return list(map(self._cached_rules[at] if is_repetitive else rule, values))
+                return list(map(self._cached_rules[at], values))
             column, unread = [None] * len(values), range(len(values))
         for row in unread:
             try:
@@ -164,11 +164,12 @@ class ObjectReader:
         try:
             times = iso_times(values)
         except TypeError:
-            times = iso_times([value if type(value) is str else "" for value in values])
-            numbers = np.array(
-                [v if type(v) in (int, float) and abs(v) < 1e20 else math.nan for v in values],
-                float,
-            )
+            types, times = set(map(type, values)), np.full(len(values), NO_TIME)
+            if str in types:
+                times = iso_times([value if type(value) is str else "" for value in values])
+            numbers = np.full(len(values), math.nan)
+            with suppress(OverflowError):
+                numbers = np.array(values, float) if types <= {int, float, NoneType} else numbers
             numbers[(numbers >= COMPACT_DATES[0]) & (numbers <= COMPACT_DATES[1])] = math.nan
             times = np.maximum(times, from_epoch(numbers, self.schema.microseconds_per_unit))
         unread = (times == NO_TIME).nonzero()[0].tolist()
@@ -182,7 +183,8 @@ def _usual_ids(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
     except TypeError:
         are_small = set(map(type, values)) == {int} and max(map(abs, values)) < 2**64
         return list(map(str, values)) if are_small else None
-    return values if all(values) and max(map(len, values), default=0) <= spec.kind.high else None
+    lengths = set(map(len, values))
+    return values if 0 not in lengths and max(lengths, default=0) <= spec.kind.high else None
 
 
 def _as_list(column: Any) -> list[Any]:
@@ -201,8 +203,11 @@ class _Cache(dict[Any, Any]):
         result = self._rule(value)
         if len(self) >= REMEMBERED_VALUES:
             self.clear()
-        # 1 and True are one key, but two texts.
-        is_distinct = not (isinstance(result, str) and value in (0, 1))
-        if is_distinct and not (isinstance(value, str) and len(value) > MAX_NAME_LENGTH):
+        # 1 and True are one key but two texts, as are 10**17 and 1e17.
+        if isinstance(value, str):
+            is_kept = len(value) <= MAX_NAME_LENGTH
+        else:
+            is_kept = type(result) is not str or (type(value) in (int, float) and 1 < value < 2**53)
+        if is_kept:
             self[value] = result
         return result

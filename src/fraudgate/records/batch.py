@@ -88,11 +88,10 @@ class FieldSpec(NamedTuple):
                 return []
             return [at for at, value in enumerate(column) if value is None]
         if kind.type == "time":
-            is_bad = (column == NO_TIME) & (not self.nullable)
-        elif self.nullable:
-            is_bad = (column < kind.low) | (column > kind.high)
-        else:
-            is_bad = column.clip(kind.low, kind.high) != column
+            return [] if self.nullable else np.flatnonzero(column == NO_TIME).tolist()
+        is_bad = (column < kind.low) | (column > kind.high)
+        if not self.nullable:
+            is_bad |= np.isnan(column)
         if kind.type == "integer":
             is_bad |= column != column.round()
         rows: list[int] = is_bad.nonzero()[0].tolist()

@@ -1,10 +1,12 @@
 """Decisions and labels. Their forms in Kafka, in the archive and in files derive from these."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
+from functools import cache
 from itertools import repeat
+from operator import add
 from types import NoneType
 from typing import Annotated, Any, get_args
 
@@ -24,6 +26,7 @@ class Action(IntEnum):
 
 
 ACTIONS = tuple(action.name.lower() for action in Action)
+_ACTION_NAMES = np.array(ACTIONS, object)
 _ACTION = Kind("id", " or ".join(f'"{name}"' for name in ACTIONS), high=20, choices=ACTIONS)
 _SEGMENT = Kind("id", "a string of up to 1024 characters", high=1024)
 _VERSION = Kind("integer", "a whole number, 0 or more", 0, LARGEST_EXACT_FLOAT)
@@ -72,7 +75,7 @@ class DecisionBatch:
     thresholds: Floats  # infinity where the segment flags nothing
     actions: Bytes
     bands: Ints  # each amount's position among `band_names`
-    band_names: Sequence[str]
+    band_names: tuple[str, ...]
     enforced: bool
     policy_version: int
     model: str | None
@@ -85,18 +88,18 @@ class DecisionBatch:
 
     def columns(self) -> dict[str, Any]:
         """Each field of `Decision`, as an array, a list, or one value that all rows share."""
-        given, suffixes = self.transactions.columns, [f"/{name}" for name in self.band_names]
-        segments = zip(given.get("segment", repeat(None)), self.bands.tolist(), strict=False)
-        scorers = given.get("model")
+        given = self.transactions.columns
+        values, scorers = given.get("segment", [None] * len(self.scores)), given.get("model")
+        values = values if all(values) else [value or "*" for value in values]
         return {
             "id": given["id"],
             "time": given["time"],
             "amount": given["amount"],
-            "segment": [(value or "*") + suffixes[band] for value, band in segments],
+            "segment": list(map(add, values, _suffixes(self.band_names)[self.bands].tolist())),
             "fraud_probability": self.scores,
             "threshold": self.thresholds,
             "is_fraud": self.blocked,
-            "action": list(map(ACTIONS.__getitem__, self.actions.tolist())),
+            "action": _ACTION_NAMES[self.actions].tolist(),
             "enforced": self.enforced,
             "policy_version": self.policy_version,
             "model": [name or self.model for name in scorers] if scorers else self.model,
@@ -107,13 +110,16 @@ class DecisionBatch:
         """Every row must have its time. JSON writes an infinite threshold as null."""
         columns = self.columns()
         columns["time"] = as_datetimes(columns["time"])
-        return list(map(Decision, *(_each(columns[name]) for name in Decision.__struct_fields__)))
+        fields = map(columns.__getitem__, Decision.__struct_fields__)
+        return list(map(Decision, *[_BY_ROW.get(type(each), repeat)(each) for each in fields]))
 
 
-def _each(column: Any) -> Iterable[Any]:
-    if isinstance(column, np.ndarray):
-        column = column.tolist()
-    return column if isinstance(column, list | tuple) else repeat(column)
+_BY_ROW: dict[type, Any] = {np.ndarray: np.ndarray.tolist, list: iter, tuple: iter}
+
+
+@cache
+def _suffixes(band_names: tuple[str, ...]) -> Any:
+    return np.array([f"/{name}" for name in band_names], object)
 
 
 def as_datetimes(times: Ints) -> list[datetime]:

@@ -151,7 +151,7 @@ def _tidied(value: Any) -> str | None:
 
 def to_number(value: Any, decimal_mark: str | None = None, booleans: bool = True) -> float:
     """NaN for a gap. Text may be `$1,234.50` or `1.234,50 €`, and is refused if it may be both."""
-    if isinstance(value, float | Decimal):
+    if isinstance(value, float | Decimal) or (type(value) is int and abs(value) < 10**300):
         return float(value)
     if (text := _tidied(value)) is None:
         return math.nan

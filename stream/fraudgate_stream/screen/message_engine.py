@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -11,7 +11,7 @@ from fraudgate.engine import Engine
 from fraudgate.io.events import EventDecoder
 from fraudgate.models.model import Model
 from fraudgate.policy.policy import Policy
-from fraudgate.records.batch import Batch, Rejection, Schema
+from fraudgate.records.batch import Rejection, Schema
 from fraudgate.records.decisions import Decision, as_datetimes
 from fraudgate.records.values import NO_TIME, from_epoch
 from fraudgate.types import Bools, Floats, Ints
@@ -21,6 +21,8 @@ from fraudgate_stream.screen.metrics import InputGaps
 from fraudgate_stream.settings import Settings
 
 MAX_BYTES_FOR_AN_ID = 16 * 2**20  # a message too large to score may still be blocked
+# The key goes with the decision, which must fit its topic.
+_LONG_KEY = Rejection("too_large", f"the message's key has more than {MAX_KEY_BYTES} bytes")
 _encode_lines = msgspec.json.Encoder().encode_lines
 
 
@@ -45,10 +47,14 @@ class MessageEngine:
         self._id_decoder = EventDecoder(Schema({"id": self._engine.schema.columns["id"]}))
 
     def decide(self, records: Sequence[Record], stamps_ms: Floats, now: datetime) -> Encoded:
-        keys = [record.key for record in records]
+        keys = [record.key or b"" for record in records]
         values = [record.value for record in records]
         batch = self._decoder.decode(values, self._settings.max_message_bytes)
-        batch = _without_long_keys(batch, keys)
+        packed_keys = Packed.of(keys)
+        key_sizes = packed_keys.ends - packed_keys.starts
+        if (longest_key := key_sizes.max()) > MAX_KEY_BYTES:
+            too_long = np.flatnonzero(key_sizes[batch.rows] > MAX_KEY_BYTES)
+            batch = batch.without(dict.fromkeys(too_long.tolist(), _LONG_KEY))
         if (untimed := (times := batch.columns["time"]) == NO_TIME).any():
             times[untimed] = _record_times(stamps_ms[batch.rows], now)[untimed]
         self.input_gaps.add(batch)
@@ -56,16 +62,24 @@ class MessageEngine:
         decided = self._engine.decide(batch, now)
         rows, rejected = decided.transactions.rows, decided.transactions.rejected
         decisions, blocked = decided.messages(), decided.blocked
-        if rejected:
-            if self._settings.on_invalid == "block":
-                by_row = dict(zip(rows, decisions, strict=True))
-                by_row.update(self._block_unscored(values, stamps_ms, sorted(rejected), now))
-                rows = sorted(by_row)
-                decisions = [by_row[row] for row in rows]
-                blocked = np.array([decision.is_fraud for decision in decisions], bool)
-            keys = [keys[row] if len(keys[row] or b"") <= MAX_KEY_BYTES else None for row in rows]
-        messages = Packed.of_lines(_encode_lines(decisions))
-        return Encoded(rows, _keys_or_ids(keys, decisions), messages, blocked, rejected)
+        if rejected and self._settings.on_invalid == "block":
+            by_row = dict(zip(rows, decisions, strict=True))
+            by_row.update(self._block_unscored(values, stamps_ms, sorted(rejected), now))
+            rows = sorted(by_row)
+            decisions = [by_row[row] for row in rows]
+            blocked = np.array([decision.is_fraud for decision in decisions], bool)
+        if longest_key > MAX_KEY_BYTES or not key_sizes.all():
+            packed_keys = Packed.of(
+                [
+                    keys[row] if 0 < len(keys[row]) <= MAX_KEY_BYTES else decision.id.encode()
+                    for row, decision in zip(rows, decisions, strict=True)
+                ]
+            )
+        elif rejected:
+            packed_keys = packed_keys.pick(np.array(rows, np.int64))
+        return Encoded(
+            rows, packed_keys, Packed.of_lines(_encode_lines(decisions)), blocked, rejected
+        )
 
     def _block_unscored(
         self, values: Sequence[bytes | None], stamps_ms: Floats, rows: list[int], now: datetime
@@ -84,21 +98,6 @@ class MessageEngine:
                 decided_at=now,
             )
             yield row, block
-
-
-def _without_long_keys(batch: Batch, keys: list[bytes | None]) -> Batch:
-    """The key goes with the decision, which must fit its topic."""
-    if max(map(len, filter(None, keys)), default=0) <= MAX_KEY_BYTES:
-        return batch
-    why = Rejection("too_large", f"the message's key has more than {MAX_KEY_BYTES} bytes")
-    sizes = (len(keys[row] or b"") for row in batch.rows)
-    return batch.without({at: why for at, size in enumerate(sizes) if size > MAX_KEY_BYTES})
-
-
-def _keys_or_ids(keys: list[Any], decisions: list[Decision]) -> Packed:
-    if not all(keys):
-        keys = [key or made.id.encode() for key, made in zip(keys, decisions, strict=True)]
-    return Packed.of(keys)
 
 
 def _record_times(stamps_ms: Floats, now: datetime) -> Ints:
