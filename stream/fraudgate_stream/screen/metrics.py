@@ -18,7 +18,8 @@ from fraudgate.types import Floats
 from fraudgate_stream.telemetry.recent import Recent
 
 LATENCY_BOUNDS_MS = np.array([2, 5, 10, 25, 50, 100, 250, 1e3, 5e3, 3e4, 3e5, 3.6e6])
-SAMPLE_ROWS, ROWS_TO_JUDGE, NEARLY_ALL, USUAL_PRESENCE = 32, 100, 0.98, 0.5
+ROWS_TO_JUDGE = 100
+NEARLY_ALL, USUAL_PRESENCE = 0.98, 0.5
 
 
 class InputGaps:
@@ -33,7 +34,7 @@ class InputGaps:
     def add(self, batch: Batch) -> None:
         if not (self._is_watching and batch.rows):
             return
-        sample = slice(None, None, -(-len(batch) // SAMPLE_ROWS))
+        sample = slice(None, None, len(batch) // ROWS_TO_JUDGE or 1)
         numbers = np.isnan(batch.numbers[sample])
         self._gaps += [*numbers.sum(axis=0).tolist(), *(x[sample].count(None) for x in batch.texts)]
         self._rows += len(numbers)
