@@ -4,7 +4,7 @@ from collections.abc import Collection
 from datetime import datetime
 
 from fraudgate.errors import FraudgateError
-from fraudgate.models.model import Input, Model
+from fraudgate.models.model import Model
 from fraudgate.models.store import is_model_hash
 from fraudgate.policy.decider import Decider
 from fraudgate.policy.policy import Policy
@@ -38,7 +38,7 @@ class Engine:
         self.enforced = enforced
         self.fields = fields = fields_for(policy, fields)
         _require_match(policy, model, fields)
-        inputs = list(map(_input_spec, model.inputs)) if model else []
+        inputs = [each.spec for each in model.inputs] if model else []
         columns = _transaction_specs(policy, fields, needs, has_model=model is not None)
         self.schema = Schema(columns, inputs, fields.microseconds_per_time_unit)
         self._decider = Decider(policy)
@@ -112,8 +112,3 @@ def _transaction_specs(
         specs["score"] = FieldSpec(fields.score, kinds.SCORE)
         specs["model"] = fields.model and FieldSpec(fields.model, kinds.NAME, True, True)
     return {role: spec for role, spec in specs.items() if isinstance(spec, FieldSpec)}
-
-
-def _input_spec(each: Input) -> FieldSpec:
-    kind = kinds.NUMBER if each.kind == "number" else kinds.TEXT
-    return FieldSpec(each.name, kind, each.nullable, each.optional, tuple(each.categories))

@@ -187,6 +187,40 @@ def test_rows_settle_which_column_lightgbm_had_as_an_ordered_category(tmp_path):
     assert load_model(file, schema=read_policy(thresholds).model_schema).compiled
 
 
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+@pytest.mark.parametrize("codes", [(0, 1, 2), (1, 2, 2)], ids=str)
+@pytest.mark.parametrize("grades", [("s", "m", "l"), (100, 200, 300), (1, 2, 3), "123"], ids=str)
+def test_lightgbm_integer_categories_are_not_taken_for_an_ordered_one(
+    grades, codes, suffix, tmp_path
+):
+    def rows(frame):
+        grade = pd.Categorical.from_codes(frame["size"].astype(SIZES).cat.codes, [*grades], True)
+        return pd.DataFrame({"code": np.take(codes, frame["zone"] // 100 - 1), "grade": grade})
+
+    estimator = lgbm().fit(rows(HISTORY), LABELS, categorical_feature=["code"])
+    with pytest.raises(FraudgateError, match=r"which were pandas categories.*fraudgate tune"):
+        load_model(file := saved(estimator, tmp_path))
+    assert_own_scores(estimator, file, tune(file, rows(TUNING), suffix), rows(LIVE))
+
+
+@pytest.mark.parametrize("grades", [("s", "m", "l"), (1, 2, 3), (0, 1, 2)], ids=str)
+def test_rows_tell_a_lightgbm_category_from_a_flag_beside_it(grades, tmp_path):
+    def rows(frame):
+        grade = pd.Categorical.from_codes(frame["size"].astype(SIZES).cat.codes, grades)
+        return pd.DataFrame({"web": frame["web"], "grade": grade})
+
+    file = saved(estimator := lgbm().fit(rows(HISTORY), LABELS), tmp_path)
+    assert_own_scores(estimator, file, tune(file, rows(TUNING)), rows(LIVE))
+
+
+def test_an_example_tells_a_lightgbm_category_from_a_flag_beside_it(tmp_path):
+    dtypes = {"web": None, "size": "category"}
+    estimator = lgbm().fit(typed(HISTORY, dtypes), LABELS)
+    estimator.fraudgate_ = {"format": 1, "example": {"web": True, "size": "small"}}
+    (short_form := tmp_path / "short.json").write_text('{"threshold": 0.5}')
+    assert_own_scores(estimator, saved(estimator, tmp_path), short_form, typed(LIVE, dtypes))
+
+
 @pytest.mark.parametrize("kind", ["fast", "custom"])
 @pytest.mark.parametrize("name", ['say "when"', "Card Age", "back\\slash", "bell\a"])
 def test_any_column_name_loads_and_scores(name, kind, tmp_path):

@@ -1,6 +1,7 @@
-"""The checks that a model must pass before its scores may decide payments."""
+"""The checks, on made-up rows, that a model must pass before its scores may decide payments."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -8,8 +9,9 @@ import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.models.description import Description
-from fraudgate.models.plain import PlainScorer, WrongRowCount
-from fraudgate.models.probes import as_batch, probe_rows, take
+from fraudgate.models.model import Texts
+from fraudgate.models.plain import PlainScorer, WrongRowCount, take
+from fraudgate.policy.model_schema import ColumnSchema
 from fraudgate.records.values import LARGEST_EXACT_FLOAT, YES
 from fraudgate.types import Floats
 
@@ -18,6 +20,13 @@ ROWS_ALONE = 12
 OUTLIER_ROWS = 24
 OUTLIER_BATCH = 200
 TOLERANCE = 1e-6  # single precision, whose rounding may vary with a batch's size
+UNSEEN_WORD = "never seen before"
+UNSEEN_NUMBER = 987_654.5
+ODD: dict[str, list[Any]] = {
+    "text": [UNSEEN_WORD, None],
+    "number": [UNSEEN_NUMBER, -3, 0, math.inf, None],
+}
+ANY_SIZE = [0.0, 1.0, 2.0, *np.geomspace(0.01, 20_000, 17).round(2).tolist()]
 
 
 def positive_class(estimator: Any) -> int:
@@ -42,12 +51,12 @@ def positive_class(estimator: Any) -> int:
 def checked(plain: PlainScorer) -> PlainScorer:
     """Find which inputs take gaps and infinity, and refuse a model that is unsafe in batches."""
     _check_categories_are_exact(plain.description)
-    row = {each.name: plain.description.values(each.name)[0] for each in plain.columns}
+    row = {name: value for name, (value,) in plain.ordinary_row.items()}
     # Row i has its gap in column i.
     gaps = {name: [None if name == other else row[name] for other in row] for name in row}
-    refused = plain(*as_batch(plain.columns, gaps)).failures
+    refused = plain(*plain.batch(gaps)).failures
     infinite = {name: [x if isinstance(x, str) else math.inf] for name, x in row.items()}
-    takes_infinity = not plain(*as_batch(plain.columns, infinite)).failures
+    takes_infinity = not plain(*plain.batch(infinite)).failures
     columns = [
         each.model_copy(update={"nullable": at not in refused, "takes_infinity": takes_infinity})
         for at, each in enumerate(plain.columns)
@@ -59,7 +68,7 @@ def checked(plain: PlainScorer) -> PlainScorer:
 def check_score(plain: PlainScorer) -> float | None:
     """The score of a made-up row, by which to notice that the model's code has changed."""
     row = {each.name: ["1" if each.kind == "text" else 1] for each in plain.columns}
-    values, failures = plain(*as_batch(plain.columns, row))
+    values, failures = plain(*plain.batch(row))
     return None if failures else float(values[0])
 
 
@@ -75,7 +84,7 @@ def _check_categories_are_exact(description: Description) -> None:
 
 def _check_rows_are_independent(plain: PlainScorer) -> None:
     """Batches form by chance, so a score must depend on nothing but its own row."""
-    numbers, texts = probe_rows(plain.columns, plain.description, ROWS)
+    numbers, texts = probe_rows(plain, ROWS)
     has_own_code = plain.description.why_unclear
     rows = np.flatnonzero(~np.isnan(plain(numbers, texts).values))
     if not len(rows):
@@ -120,3 +129,38 @@ def _low_and_high(numbers: Floats) -> Floats:
     """A row of each column's small values, and one of its large values."""
     ranked = np.sort(np.nan_to_num(numbers), axis=0)
     return ranked[[len(ranked) // 10, len(ranked) * 9 // 10]]
+
+
+def probe_rows(
+    plain: PlainScorer, count: int, split_points: Mapping[str, Floats] | None = None
+) -> tuple[Floats, Texts]:
+    """Values repeat from row to row, as a step that groups rows would need to show itself."""
+    random, values = np.random.default_rng(0), {}
+    for each in (used := [each for each in plain.columns if each.dtype]):
+        pool = _pool(each, plain.description, (split_points or {}).get(each.name, np.empty(0)))
+        values[each.name] = pool[random.integers(len(pool), size=count)]
+        if each.nullable:
+            values[each.name][random.random(count) < 0.1] = None
+    # At most one odd value a row, since each may make the model refuse its row.
+    oddities = [(each.name, value) for each in used for value in ODD[each.kind]]
+    for row, at in enumerate(random.permutation(len(oddities))[: count // 3]):
+        name, value = oddities[at]
+        values[name][row] = value
+    return plain.batch({name: column.tolist() for name, column in values.items()})
+
+
+def _pool(column: ColumnSchema, description: Description, split_points: Floats) -> Any:
+    is_text = column.kind == "text"
+    known = [x for x in description.values(column.name) if isinstance(x, str) == is_text]
+    if is_text or column.name in description.categories:
+        return np.array(known, object if is_text else np.float64)
+    if column.dtype in ("bool", "boolean"):
+        return np.array([0.0, 1.0])
+    usual = np.concatenate([ANY_SIZE, np.outer(known, [0.5, 1, 1.5]).ravel()])
+    if column.dtype in ("int64", "Int64"):
+        return usual.round()
+    # Each split point, and the nearest values on either side of it.
+    doubles = split_points[np.abs(split_points) < 1e30]
+    exact = doubles, doubles.astype(np.float32)
+    beside = [np.nextafter(x, x + side * math.inf) for x in exact for side in (-1, 1)]
+    return np.concatenate([usual, *exact, *beside])

@@ -8,8 +8,8 @@ import numpy as np
 from fraudgate.errors import FraudgateError
 from fraudgate.models.structure import library_name
 
-# Whether the named column can be the one that has these categories.
-IsCategorical: TypeAlias = Callable[[str, list[Any]], bool]
+# Whether the named column had these categories, given the values that the booster met in it.
+IsCategorical: TypeAlias = Callable[[str, list[Any], Sequence[int]], bool]
 
 
 class LGBMClassifier:
@@ -52,11 +52,11 @@ def _require_probabilities(objective: str) -> None:
 
 
 def pandas_categories(
-    model: Any, names: Sequence[str], is_categorical: IsCategorical
+    model: Any, names: Sequence[str], is_categorical: IsCategorical, prefer_declared: bool
 ) -> dict[int, list[Any]] | None:
     """By position, the columns that must be pandas categories. None if it is unclear which."""
     if library_name(model) == "LGBMClassifier" and model.booster_.pandas_categorical:
-        return _lightgbm_categories(model.booster_, names, is_categorical)
+        return _lightgbm_categories(model.booster_, names, is_categorical, prefer_declared)
     booster = model.get_booster() if library_name(model) == "XGBClassifier" else None
     if not (booster and booster.feature_names and "c" in (booster.feature_types or ())):
         return {}
@@ -70,28 +70,32 @@ def pandas_categories(
 
 
 def _lightgbm_categories(
-    booster: Any, names: Sequence[str], is_categorical: IsCategorical
+    booster: Any, names: Sequence[str], is_categorical: IsCategorical, prefer_declared: bool
 ) -> dict[int, list[Any]] | None:
     """LightGBM lists each pandas category's values in column order, but not whose they are.
 
     By default they belong to its categorical features. But an ordered category is not one of
-    those, and a column of integers may be.
+    those, and a column of small integers may be. So `prefer_declared` is safe only where real
+    rows stand behind `is_categorical`.
     """
     lists, ranges = booster.pandas_categorical, booster.dump_model(1)["feature_infos"]
     features, params = booster.feature_name(), booster.params
 
     def fits(at: int, categories: list[Any]) -> bool:
         seen = ranges.get(features[at], {})  # empty for a constant column
-        codes = range(-1, len(categories))
-        is_coded = seen.get("min_value", 0) in codes and seen.get("max_value", 0) in codes
-        return is_coded and is_categorical(names[at], categories)
+        low, high = seen.get("min_value", -1), seen.get("max_value", -1)
+        codes = range(-1, len(categories))  # -1 is a gap
+        if low not in codes or high not in codes:
+            return False
+        met = [code for code in seen.get("values") or range(int(low), int(high) + 1) if code >= 0]
+        return is_categorical(names[at], categories, met)
 
     def earliest(positions: Iterable[int], wanted: list[list[Any]]) -> list[int]:
         remaining = iter(positions)
         return [next((at for at in remaining if fits(at, each)), -1) for each in wanted]
 
     declared = params.get("categorical_column") or params.get("categorical_feature") or []
-    for positions in (declared, range(len(features))):
+    for positions in (declared if prefer_declared else [], range(len(features))):
         if -1 not in (found := earliest(positions, lists)):
             is_only_match = found == earliest(reversed(positions), lists[::-1])[::-1]
             return dict(zip(found, lists, strict=True)) if is_only_match else None

@@ -32,15 +32,16 @@ class Description:
         estimator: Any,
         names: Sequence[str],
         example: Mapping[str, Any],
-        is_categorical: IsCategorical,
+        is_categorical: IsCategorical | None,
     ) -> None:
-        self.names, self.example, self.is_categorical = list(names), example, is_categorical
+        self.names, self.example, self._is_categorical = list(names), example, is_categorical
         self.categories: dict[str, list[Any]] = {}
         self.usual: dict[str, list[Any]] = defaultdict(list)
         self.objects: set[str] = set()  # these need the object dtype, even if they are numbers
         self.why_unclear: str | None = None  # why its parts do not state the columns' types
-        self._used: set[str] = set()
         self.categoricals: set[str] = set()
+        self.booster_categories: dict[int, dict[int, list[Any]]] = {}  # by its id, then by position
+        self._used: set[str] = set()
         self._gap_is_none: set[str] = set()
         self._visit(estimator, self.names)
 
@@ -64,6 +65,9 @@ class Description:
         # Only custom code can tell 1.0 from 1 and True.
         is_exact = isinstance(value, str) or self.why_unclear
         return DTYPES.get(type(value), "float64") if is_exact else "float64"
+
+    def _suits_example(self, name: str, categories: list[Any], _: object) -> bool:
+        return name not in self.example or self.example[name] in categories
 
     def _visit(self, step: Any, names: list[str]) -> list[str]:
         """Note what a step knows about the columns it is given, and name those it gives."""
@@ -107,9 +111,11 @@ class Description:
                 self.objects.add(names[at])
             if any(x is None for x in categories.tolist()):  # scikit-learn tells None from NaN
                 self._gap_is_none.add(names[at])
-        if (categoricals := pandas_categories(step, names, self.is_categorical)) is None:
+        test, has_rows = self._is_categorical or self._suits_example, bool(self._is_categorical)
+        if (categoricals := pandas_categories(step, names, test, prefer_declared=has_rows)) is None:
             self.why_unclear = self.why_unclear or "it does not say which were pandas categories"
-        for at, categories in (categoricals or {}).items():
+        self.booster_categories[id(step)] = categoricals = categoricals or {}
+        for at, categories in categoricals.items():
             self.categories.setdefault(names[at], categories)
             self.categoricals.add(names[at])
         if held.get("missing_values", math.nan) is None:

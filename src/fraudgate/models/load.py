@@ -17,11 +17,10 @@ from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.models.admission import TOLERANCE, check_score, checked, positive_class
 from fraudgate.models.boosters import IsCategorical, LGBMClassifier, read_lightgbm, read_xgboost
 from fraudgate.models.compiled.columns import Unsupported
-from fraudgate.models.compiled.scorer import compile_model
+from fraudgate.models.compiled.compiler import compile_model
 from fraudgate.models.description import Description, recorded_names
 from fraudgate.models.model import Input, Model, NeedsRows
 from fraudgate.models.plain import PlainScorer
-from fraudgate.models.probes import as_batch
 from fraudgate.models.store import hash_of_content, model_format, read_model_file
 from fraudgate.models.structure import library_name, use_one_job
 from fraudgate.policy.model_schema import ColumnSchema, ModelSchema
@@ -82,7 +81,8 @@ def admit(
         schema = ModelSchema(model=content_hash, columns=())
     stored = {each.name: each for each in schema.columns}
     categoricals = {name for name, each in stored.items() if each.categorical}
-    plain = as_stated(estimator, list(stored), lambda name, _: not stored or name in categoricals)
+    is_categorical = (lambda name, *_: name in categoricals) if stored else None
+    plain = as_stated(estimator, list(stored), is_categorical)
     description, notes = plain.description, notes_of(estimator)
     if notes.example or not description.why_unclear:
         plain = checked(plain)
@@ -114,7 +114,9 @@ def admit(
         return Model(content_hash, inputs, plain, str(reason), schema)
 
 
-def as_stated(estimator: Any, names: Sequence[str], is_categorical: IsCategorical) -> PlainScorer:
+def as_stated(
+    estimator: Any, names: Sequence[str], is_categorical: IsCategorical | None
+) -> PlainScorer:
     """The model with the columns that it states. `names` are used if it records none."""
     positive, example = positive_class(estimator), notes_of(estimator).example or {}
     if not (names := list(example) or recorded_names(estimator) or names):
@@ -128,7 +130,7 @@ def as_stated(estimator: Any, names: Sequence[str], is_categorical: IsCategorica
     plain = PlainScorer(estimator, positive, description, description.columns())
     try:
         if example or not description.why_unclear:
-            plain.predict(*as_batch(plain.columns, {x: description.values(x)[:1] for x in names}))
+            plain.predict(*plain.batch(plain.ordinary_row))
     except Exception as error:
         if example:
             raise FraudgateError(

@@ -9,6 +9,7 @@ import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.model_schema import ModelSchema
+from fraudgate.records.batch import NUMBER, TEXT, FieldSpec
 from fraudgate.types import Floats
 
 Texts: TypeAlias = Sequence[Sequence[str | None]]
@@ -33,6 +34,11 @@ class Input(NamedTuple):
     takes_infinity: bool = False
     presence: float | None = None  # the share of training or tuning rows that had a value
     categories: tuple[str, ...] = ()  # text that the model is known to take, as it spells it
+
+    @property
+    def spec(self) -> FieldSpec:
+        kind = NUMBER if self.kind == "number" else TEXT
+        return FieldSpec(self.name, kind, self.nullable, self.optional, tuple(self.categories))
 
 
 class Scores(NamedTuple):

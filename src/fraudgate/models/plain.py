@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
@@ -13,7 +13,6 @@ from threadpoolctl import ThreadpoolController
 
 from fraudgate.models.description import Description
 from fraudgate.models.model import GAP, NOT_A_PROBABILITY, RAISED, UNUSABLE, Scores, Texts
-from fraudgate.models.probes import take
 from fraudgate.policy.model_schema import ColumnSchema
 from fraudgate.records.values import LARGEST_EXACT_FLOAT
 from fraudgate.types import Bools, Floats, Ints
@@ -44,6 +43,16 @@ class PlainScorer:
     @cached_property
     def texts(self) -> list[ColumnSchema]:
         return [each for each in self.columns if each.kind == "text"]
+
+    @property
+    def ordinary_row(self) -> dict[str, list[Any]]:
+        return {each.name: self.description.values(each.name)[:1] for each in self.columns}
+
+    def batch(self, values: Mapping[str, Sequence[Any]]) -> tuple[Floats, Texts]:
+        """Named columns, laid out as the scorer takes them."""
+        rows = len(next(iter(values.values())))
+        numbers = np.array([values[each.name] for each in self.numbers], np.float64)
+        return numbers.reshape(-1, rows).T.copy(), [list(values[x.name]) for x in self.texts]
 
     def __call__(self, numbers: Floats, texts: Texts) -> Scores:
         values, failures = np.full(len(numbers), math.nan), self._refusals(numbers, texts)
@@ -119,6 +128,10 @@ class PlainScorer:
         for row, at in np.argwhere(gaps | infinite)[::-1].tolist():
             failures[row] = (GAP if gaps[row, at] else UNUSABLE).format(self.numbers[at].name)
         return failures
+
+
+def take(numbers: Floats, texts: Texts, rows: Sequence[int] | Ints) -> tuple[Floats, Texts]:
+    return numbers[np.asarray(rows, np.int64)], [[column[row] for row in rows] for column in texts]
 
 
 def as_objects(column: ColumnSchema, values: Any) -> pd.Series:

@@ -6,9 +6,10 @@ fraudgate's reading, but not the conversion of their values or the frame that is
 
 import io
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, get_args
 
@@ -20,14 +21,14 @@ import pyarrow.parquet as pq
 from fraudgate.errors import FraudgateError
 from fraudgate.io.formats import format_of
 from fraudgate.io.input_file import InputFile
-from fraudgate.models.admission import check_score, checked
+from fraudgate.models.admission import UNSEEN_WORD, check_score, checked
 from fraudgate.models.description import recorded_names
 from fraudgate.models.load import admit, as_stated, describe_failure, opened
 from fraudgate.models.model import Model
 from fraudgate.models.plain import PlainScorer, as_objects
-from fraudgate.models.probes import UNSEEN_WORD, as_batch
 from fraudgate.models.structure import wrapped
 from fraudgate.policy.model_schema import ColumnSchema, Dtype, ModelSchema
+from fraudgate.records.batch import Schema
 from fraudgate.records.values import GAP_WORDS
 from fraudgate.types import Bools, Floats
 
@@ -46,15 +47,19 @@ ADVICE = (
 def model_for_file(path: str | Path, file: InputFile, optional: Collection[str] = ()) -> Model:
     """Load a model as `load_model` will with `model.schema`, and prove it on rows of the file."""
     with opened(path) as (estimator, content_hash), warnings.catch_warnings(action="ignore"):
-        spread = pl.int_range(len(file), eager=True) % -(-len(file) // SAMPLE_ROWS) == 0
-        sample = file.where(spread)
+        in_sample = pl.int_range(len(file), eager=True) % -(-len(file) // SAMPLE_ROWS) == 0
+        sample = file.where(in_sample)
+        # 1. Ask the model for its columns.
         names = recorded_names(estimator) or _names_behind_custom_steps(estimator, sample)
-        plain = as_stated(estimator, names, lambda *column: _has_values(sample, *column))
+        plain = as_stated(estimator, names, partial(_is_categorical, sample))
+        # 2. Have pandas read them in the model's types, and find those if it does not state them.
         if plain.description.why_unclear and not plain.description.example:
-            rows = file.where(_with_rare_values(file, plain.columns, spread.clone()))
-            plain, reference = _settle(plain, rows)
+            rows = file.where(_with_rare_values(file, plain.columns, in_sample))
+            reference = _in_found_types(plain, rows)
+            plain = _with_types_of(reference, plain)
         else:
             rows, reference = sample, _in_stated_types(plain, sample)
+        # 3. Load it as a screener will, and compare the scores.
         columns = [_with_statistics(x, reference, rows, sample) for x in plain.columns]
         schema = ModelSchema(
             model=content_hash, columns=tuple(columns), check_score=check_score(plain)
@@ -81,14 +86,19 @@ def _read(file: InputFile, name: str, as_text: bool = False) -> pd.Series:
     return column
 
 
-def _has_values(file: InputFile, name: str, categories: list[Any]) -> bool:
+def _is_categorical(file: InputFile, name: str, categories: list[Any], met: Sequence[int]) -> bool:
+    """Whether what LightGBM `met` in a column fits the file as categories' codes, or as it is."""
     values = _read(file, name, as_text=all(isinstance(x, str) for x in categories)).dropna()
-    return bool(values.empty or values.astype(object).isin(categories).any())
+    as_codes = values.astype(object).isin([categories[code] for code in met] or categories).sum()
+    as_numbers = pd.to_numeric(values, errors="coerce").astype(float).isin(met).sum()
+    return bool(values.empty or as_codes >= max(as_numbers, 1))
 
 
 def _with_rare_values(
-    file: InputFile, columns: Collection[ColumnSchema], rows: pl.Series
+    file: InputFile, columns: Collection[ColumnSchema], in_sample: pl.Series
 ) -> pl.Series:
+    """Add each column's first gap, and the first row with each of its categories."""
+    rows = in_sample.clone()
     for cells in (file.column(each.name) for each in columns if file.has(each.name)):
         rows.scatter(cells.is_null().arg_true().head(1), True)
         if len(firsts := cells.arg_unique()) <= MAX_CATEGORIES:
@@ -101,7 +111,8 @@ def _names_behind_custom_steps(pipeline: Any, file: InputFile) -> list[str]:
     while inner := wrapped(pipeline):
         pipeline = inner[0]
     steps = [step for _, step in getattr(pipeline, "steps", ())]
-    if not (first := next((at for at, step in enumerate(steps) if recorded_names(step)), 0)):
+    first = next((at for at, step in enumerate(steps) if recorded_names(step)), 0)
+    if not first:
         return []
     made = recorded_names(steps[first])
     names = dict.fromkeys([*filter(file.has, made), *file.columns])
@@ -119,77 +130,81 @@ def _names_behind_custom_steps(pipeline: Any, file: InputFile) -> list[str]:
 
 
 def _in_stated_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
-    frame = pd.DataFrame({x.name: _read(file, x.name, x.kind == "text") for x in plain.columns})
-    objects = plain.description.objects
-    for each in (each for each in plain.columns if each.dtype and file.has(each.name)):
-        column, known = frame[each.name], plain.description.categories.get(each.name, [])
-        if each.kind == "number":  # pandas leaves "$1,200" as text
-            is_read = column.dtype.kind in "biuf"
-            column = (column if is_read else file.numbers(each.name).to_pandas()).astype(float)
-        elif known and not plain.description.why_unclear:  # and "NA" a gap, though it was learned
-            column = column.where(column.isin(known), file.texts(each.name, known).to_pandas())
-        if each.categorical:
-            column = pd.Categorical(column.map({x: x for x in known}.get), known)
-        elif each.kind == "text" or (each.dtype == "float64" and each.name in objects):
-            column = as_objects(each, column)
-        frame[each.name] = column
+    """Rows that an integer or boolean column cannot hold are left out."""
+    frame = pd.DataFrame({x.name: _stated_column(x, plain, file) for x in plain.columns})
     exact = {x.name: x.dtype for x in plain.numbers if x.dtype != "float64"}
     return frame[(frame[list(exact)] % 1 == 0).all(axis=1)].astype(exact)
 
 
-def _settle(plain: PlainScorer, file: InputFile) -> tuple[PlainScorer, pd.DataFrame]:
-    """Take the types from pandas' reading, unless the model fails on it or knows only another."""
+def _stated_column(stated: ColumnSchema, plain: PlainScorer, file: InputFile) -> Any:
+    name, is_text, description = stated.name, stated.kind == "text", plain.description
+    column, known = _read(file, name, is_text), description.categories.get(name, [])
+    if not (stated.dtype and file.has(name)):
+        return column
+    if not is_text:  # pandas leaves "$1,200" as text
+        is_read = column.dtype.kind in "biuf"
+        column = (column if is_read else file.numbers(name).to_pandas()).astype(float)
+    elif known and not description.why_unclear:  # and "NA" a gap, though it was learned
+        column = column.where(column.isin(known), file.texts(name, known).to_pandas())
+    if stated.categorical:
+        return pd.Categorical(column.map({x: x for x in known}.get), known)
+    if is_text or (stated.dtype == "float64" and name in description.objects):
+        return as_objects(stated, column)
+    return column
+
+
+def _in_found_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
+    """Keep pandas' reading of each column, unless the model fails on it or knows only another."""
     frame = pd.DataFrame({each.name: _read(file, each.name) for each in plain.columns})
     others = {x.name: _other_readings(file, frame[x.name]) for x in plain.columns if x.dtype}
     frame, scores = _first_scored(plain, _frames(frame, others, plain.description.categoricals))
     for name, readings in others.items():
-        is_code = _is_zero_padded(file, name) and frame[name].dtype.kind in "iuf"
-        for reading in readings[-1:] if is_code else readings:
-            try:
-                changed = plain.predict_frame(frame.assign(**{name: reading}))
-            except Exception:
+        lost_zeros = _is_zero_padded(file, name) and frame[name].dtype.kind in "iuf"
+        for reading in readings[-1:] if lost_zeros else readings:
+            if (changed := _scores_with(plain, frame, name, reading)) is None:
                 continue
+            # Take this reading if the model does not know the present one, as when a code that it
+            # learned as "01067" is read as 1067. If it cannot tell them apart, keep the zeros.
             differ = changed != scores
-            # Such as a code that was learned as "01067", and is unknown as 1067.
-            if _is_unknown(plain, frame, name, scores, differ) if differ.any() else is_code:
+            if _is_unknown(plain, frame, name, scores, differ) if differ.any() else lost_zeros:
                 frame[name], scores = reading, changed
                 break
-            if is_code and not _is_unknown(plain, frame, name, changed, differ):
+            if lost_zeros and not _is_unknown(plain, frame, name, changed, differ):
                 raise FraudgateError(f"{name!r} may have been text or numbers in fitting. {ADVICE}")
         if frame[name].dtype.kind == "O" and file.has(name):
             frame[name] = _with_learned_gap_words(plain, frame, file.texts(name, GAP_WORDS))
+    return frame
+
+
+def _with_types_of(frame: pd.DataFrame, plain: PlainScorer) -> PlainScorer:
+    """The model with the frame's types, checked on rows made up from the frame's values."""
     columns = [_typed(each, frame[each.name]) if each.dtype else each for each in plain.columns]
+    plain, usual = replace(plain, columns=columns), plain.description.usual
     plain.description.categories.clear()  # they may be of what a step made of a column
     for each in columns:
         values = frame[each.name].dropna().drop_duplicates().head(MAX_CATEGORIES).tolist()
-        plain.description.usual[each.name] = (
-            list(map(str, values)) if each.kind == "text" else values
-        )
-    plain = replace(plain, columns=columns)
+        usual[each.name] = list(map(str, values)) if each.kind == "text" else values
     try:
-        plain.predict(*as_batch(columns, {x: plain.description.values(x)[:1] for x in frame}))
+        plain.predict(*plain.batch(plain.ordinary_row))
     except Exception as error:
         raise FraudgateError(f"it fails on one row {describe_failure(error)}. {ADVICE}") from None
-    return checked(plain), frame
+    return checked(plain)
 
 
 def _with_learned_gap_words(plain: PlainScorer, frame: pd.DataFrame, text: pl.Series) -> pd.Series:
     """pandas reads "NA" as a gap, but a model that tells it from a new word has learned it."""
     column = frame[text.name]
     for word in GAP_WORDS.intersection(text.filter(column.isna().to_numpy())):
-        with suppress(Exception):
-            known, unseen = (
-                plain.predict_frame(frame.assign(**{text.name: x})) for x in (word, UNSEEN_WORD)
-            )
-            if (known != unseen).any():
-                column = column.mask(text.eq_missing(word).to_numpy(), word)
+        known, unseen = (_scores_with(plain, frame, text.name, x) for x in (word, UNSEEN_WORD))
+        if known is not None and unseen is not None and (known != unseen).any():
+            column = column.mask(text.eq_missing(word).to_numpy(), word)
     return column
 
 
 def _other_readings(file: InputFile, column: pd.Series) -> list[pd.Series]:
-    """How else a column may have been read for fitting. The first is fraudgate's own reading."""
+    """How else a column may have been read for fitting. fraudgate's way first, and text last."""
     readings = [file.typed(column.name).to_pandas()]
-    if column.dtype.kind == "f" and (column.dropna() % 1).any():
+    if column.dtype.kind == "f" and (column.dropna() % 1).any():  # fractions are no codes
         return [column]
     if column.dtype.kind in "iuf":
         readings += [column.astype("Int64" if column.dtype.kind == "f" else float)]
@@ -199,6 +214,7 @@ def _other_readings(file: InputFile, column: pd.Series) -> list[pd.Series]:
 def _frames(
     frame: pd.DataFrame, others: dict[str, list[pd.Series]], categoricals: Collection[str]
 ) -> Iterator[pd.DataFrame]:
+    """Pandas' reading, then fraudgate's, each with ever more categories; then a column as text."""
     for base in (frame, frame.assign(**{name: each[0] for name, each in others.items()})):
         texts = [name for name in others if base[name].dtype.kind == "O"]
         for names in ((), categoricals, (*categoricals, *texts)):
@@ -216,14 +232,20 @@ def _first_scored(plain: PlainScorer, frames: Iterable[pd.DataFrame]) -> tuple[A
     raise FraudgateError(f"it fails on the file's rows {describe_failure(errors[0])}. {ADVICE}")
 
 
+def _scores_with(plain: PlainScorer, frame: pd.DataFrame, name: str, values: Any) -> Floats | None:
+    """The scores with one column replaced, or None if the model then fails."""
+    with suppress(Exception):
+        return plain.predict_frame(frame.assign(**{name: values}))
+    return None
+
+
 def _is_unknown(
     plain: PlainScorer, frame: pd.DataFrame, name: str, scores: Floats, rows: Bools
 ) -> bool:
     """Whether these rows have the scores that a value never seen in that column gives them."""
-    with suppress(Exception):
-        unseen = UNSEEN_CODE if frame[name].dtype.kind in "iuf" else UNSEEN_WORD
-        return bool((plain.predict_frame(frame.assign(**{name: unseen})) == scores)[rows].all())
-    return False
+    unseen = UNSEEN_CODE if frame[name].dtype.kind in "iuf" else UNSEEN_WORD
+    as_unseen = _scores_with(plain, frame, name, unseen)
+    return as_unseen is not None and bool((as_unseen == scores)[rows].all())
 
 
 def _is_zero_padded(file: InputFile, name: str) -> bool:
@@ -250,30 +272,25 @@ def _with_statistics(
     if not (column.dtype and rows.has(column.name)):
         return column
     spellings: set[str] = set()
-    if column.kind == "text":
+    if column.kind == "number":
+        read = sample.numbers(column.name)
+    else:
         given, ours = reference[column.name], rows.texts(column.name).to_list()
         spellings = {x for at, x in given.items() if isinstance(x, str) and x != ours[at]}
         if given.nunique() > min(MAX_CATEGORIES, len(given) / 10):  # may be personal data
             spellings = {x for x in spellings if x in GAP_WORDS or x.lower() in ("true", "false")}
-    read = (
-        sample.texts(column.name, spellings)
-        if column.kind == "text"
-        else sample.numbers(column.name)
-    )
+        read = sample.texts(column.name, spellings)
     presence = round(1 - read.null_count() / len(read), 4)
     return column.model_copy(update={"presence": presence, "spellings": tuple(sorted(spellings))})
 
 
 def _prove(model: Model, plain: PlainScorer, reference: pd.DataFrame, file: InputFile) -> None:
-    values: dict[str, Any] = {}
-    for each in model.inputs:
-        if each.optional and not file.has(each.name):
-            values[each.name] = [None] * len(file)
-        elif each.kind == "number":
-            values[each.name] = file.numbers(each.name).to_numpy()
-        else:
-            values[each.name] = file.texts(each.name, each.categories).to_list()
-    ours, failures = model.score(*as_batch(plain.columns, values))
+    """Refuse the model unless the engine's reading of each row scores as pandas' does."""
+    ours, failures = np.full(len(file), np.nan), dict[int, str]()
+    for batch in file.batches(Schema({}, [each.spec for each in model.inputs])):
+        ours[list(batch.rows)], refused = model.score(batch.numbers, batch.texts)
+        failures |= {row: rejection.reason for row, rejection in batch.rejected.items()}
+        failures |= {batch.rows[at]: reason for at, reason in refused.items()}
     if not plain.description.why_unclear:  # scoring the file will name any row that it refuses
         reference = reference.drop(index=list(failures), errors="ignore")
     expected = _first_scored(plain, [reference])[1] if len(reference) else np.empty(0)

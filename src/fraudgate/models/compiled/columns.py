@@ -10,7 +10,7 @@ import numpy as np
 
 from fraudgate.models.compiled.kernels import STEP, Op, prepare
 from fraudgate.models.model import GAP, UNSEEN, UNUSABLE, Input, Scores, Texts
-from fraudgate.types import Floats, Ints
+from fraudgate.types import Floats
 
 REFUSED = math.inf  # what a category becomes when the model's encoder raises on it
 CHUNK = 768  # rows prepared at once: few enough to stay in the cache
@@ -99,42 +99,25 @@ class Program:
         self, add_up: Callable[[Floats, Floats], None], numbers: Floats, texts: Texts
     ) -> Scores:
         """Have `add_up` turn the columns into one total for each row."""
-        rows = len(numbers)
-        totals, faults = np.empty(rows), np.zeros(rows, np.int64)
-        if rows <= CHUNK:
-            return Scores(totals, self._run_chunk(add_up, numbers, texts, totals, faults, 0))
-        failures: dict[int, str] = {}
-        for start in range(0, rows, CHUNK):
-            part = slice(start, start + CHUNK)
-            words = [column[part] for column in texts]
-            failures |= self._run_chunk(
-                add_up, numbers[part], words, totals[part], faults[part], start
-            )
-        return Scores(totals, failures)
-
-    def _run_chunk(
-        self,
-        add_up: Callable[[Floats, Floats], None],
-        numbers: Floats,
-        texts: Texts,
-        totals: Floats,
-        faults: Ints,
-        first_row: int,
-    ) -> dict[int, str]:
         rows, encoded = len(numbers), self._no_texts
+        totals = np.empty(rows)
+        failures: dict[int, str] = {}
+        if rows > CHUNK:
+            for start in range(0, rows, CHUNK):
+                part = slice(start, start + CHUNK)
+                totals[part], failed = self.run(add_up, numbers[part], [x[part] for x in texts])
+                failures |= {start + row: reason for row, reason in failed.items()}
+            return Scores(totals, failures)
         if self._lookups:
             looked_up = [map(get, texts[at], unseen) for get, at, unseen in self._lookups]
             encoded = np.fromiter(chain(*looked_up), np.float64, rows * len(looked_up))
-        columns = np.empty((len(self._steps), rows))
+        columns, faults = np.empty((len(self._steps), rows)), np.zeros(rows, np.int64)
         any_fault = prepare(numbers, encoded, self._steps, self._table, columns, faults)
         add_up(columns, totals)
-        if not any_fault:
-            return {}
-        totals[faults != 0] = math.nan
-        return {
-            first_row + row: self._reason(int(faults[row]) - 1, columns[:, row], texts, row)
-            for row in np.flatnonzero(faults).tolist()
-        }
+        for row in np.flatnonzero(faults).tolist() if any_fault else ():
+            totals[row] = math.nan
+            failures[row] = self._reason(int(faults[row]) - 1, columns[:, row], texts, row)
+        return Scores(totals, failures)
 
     def _reason(self, step: int, values: Floats, texts: Texts, row: int) -> str:
         column = self._columns[step]

@@ -1,4 +1,4 @@
-"""Classifiers, and the wrappers around them, restated as programs over columns."""
+"""Classifiers restated as programs over columns, and proved against the models themselves."""
 
 import math
 from collections import defaultdict
@@ -9,17 +9,19 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from fraudgate.models.boosters import IsCategorical, pandas_categories
+from fraudgate.models.admission import probe_rows
 from fraudgate.models.compiled import kernels, tree_formats
-from fraudgate.models.compiled.columns import Column, Feature, Program, Unsupported, numeric
-from fraudgate.models.compiled.encoders import look_up
-from fraudgate.models.compiled.ensemble import Ensemble, Tree
+from fraudgate.models.compiled.columns import Column, Feature, Program, Text, Unsupported, numeric
+from fraudgate.models.compiled.ensemble import MIN_SWEPT_ROWS, Ensemble, Tree
 from fraudgate.models.compiled.kernels import Op
-from fraudgate.models.compiled.transformers import transform
-from fraudgate.models.model import NOT_A_PROBABILITY, Scorer, Scores, Texts
+from fraudgate.models.compiled.transformers import look_up, transform
+from fraudgate.models.description import Description
+from fraudgate.models.model import NOT_A_PROBABILITY, Input, Scorer, Scores, Texts
+from fraudgate.models.plain import PlainScorer, take
 from fraudgate.models.structure import library_name, wrapped
 from fraudgate.types import Floats
 
+PROBE_ROWS = 1500
 PASS_THROUGH = (
     "GridSearchCV",
     "RandomizedSearchCV",
@@ -31,20 +33,63 @@ PASS_THROUGH = (
 )
 
 
+def compile_model(plain: PlainScorer, inputs: Sequence[Input]) -> Scorer:
+    if plain.description.why_unclear:
+        raise Unsupported(plain.description.why_unclear)
+    features = _input_features(plain, inputs)
+    compiler = Compiler(features, plain.description)
+    try:
+        with np.errstate(all="ignore"):
+            compiled = compiler.probability(plain.estimator, features)
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        # The compiler reads private attributes, which another release may arrange differently.
+        raise Unsupported(f"its parts could not be read ({error!r})") from error
+    if not plain.positive:
+        compiled = _then(compiled, lambda second: 1 - second)
+
+    splits = {name: np.concatenate(found) for name, found in compiler.split_points.items()}
+    numbers, texts = probe_rows(plain, PROBE_ROWS, splits)
+    batch = compiled(numbers, texts)
+    scored = np.flatnonzero(~np.isnan(batch.values))
+    refused = list(batch.failures)[:8]
+    expected = plain(*take(numbers, texts, scored)).values
+    # Small batches take another kernel than large ones.
+    few = np.array_split(scored, len(scored) // (MIN_SWEPT_ROWS - 1) + 1)
+    in_small_batches = np.concatenate(
+        [compiled(*take(numbers, texts, x)).values for x in few if len(x)]
+    )
+    agrees = (
+        len(scored) + len(batch.failures) == PROBE_ROWS
+        and np.allclose(batch.values[scored], expected, rtol=0, atol=compiler.tolerance)
+        and np.array_equal(batch.values[scored], in_small_batches)
+        and len(plain(*take(numbers, texts, refused)).failures) == len(refused)
+    )
+    if not agrees:
+        raise Unsupported("its compiled form did not give the same scores")
+    return compiled
+
+
+def _input_features(plain: PlainScorer, inputs: Sequence[Input]) -> list[Feature]:
+    named, features = {each.name: each for each in inputs}, dict[str, Feature]()
+    for at, each in enumerate(plain.numbers):
+        features[each.name] = column = Column(named[each.name], Op.NUMBER, at)
+        column.refuses_gap, column.refuses_infinity = not each.nullable, not each.takes_infinity
+    for at, each in enumerate(plain.texts):
+        features[each.name] = Text(named[each.name], at, None if each.gap_is_none else math.nan)
+    return [features.get(each.name) for each in plain.columns]
+
+
 class Compiler:
     """Compiles one model, and notes what the check of the result needs to know."""
 
-    def __init__(self, inputs: list[Feature], positive: int, is_categorical: IsCategorical) -> None:
+    def __init__(self, inputs: list[Feature], description: Description) -> None:
         self._inputs = [feature for feature in inputs if isinstance(feature, Column)]
-        self._positive, self._is_categorical = positive, is_categorical
+        self._booster_categories = description.booster_categories
         self.split_points: dict[str, list[Floats]] = defaultdict(list)  # by input
         self.tolerance = 1e-12
 
-    def compile(self, model: Any, features: list[Feature]) -> Scorer:
-        probability = self._probability(model, features)
-        return probability if self._positive else _then(probability, lambda second: 1 - second)
-
-    def _probability(self, model: Any, features: list[Feature]) -> Scorer:
+    def probability(self, model: Any, features: list[Feature]) -> Scorer:
+        """That of the model's second class."""
         scorer, is_margin = self._response(model, features)
         return _then(scorer, expit) if is_margin else scorer
 
@@ -64,7 +109,7 @@ class Compiler:
             folds = [self._calibrated(fold, features) for fold in model.calibrated_classifiers_]
             return _average(folds), False
         if name == "VotingClassifier" and model.weights is None:
-            return _average([self._probability(x, features) for x in wrapped(model)]), False
+            return _average([self.probability(x, features) for x in wrapped(model)]), False
         if name in ("LogisticRegression", "LogisticRegressionCV") or (
             name == "SGDClassifier" and model.loss == "log_loss"
         ):
@@ -98,8 +143,8 @@ class Compiler:
         raise Unsupported(f"{type(model).__name__} has no compiled form")
 
     def _with_codes(self, model: Any, features: list[Feature]) -> list[Column]:
-        coded, names = list(features), [x.origin.name if x else "" for x in features]
-        for at, categories in (pandas_categories(model, names, self._is_categorical) or {}).items():
+        coded = list(features)
+        for at, categories in self._booster_categories[id(model)].items():
             codes = {category: float(code) for code, category in enumerate(categories)}
             coded[at] = look_up(features[at], codes, math.nan, math.nan)
         return numeric(coded)
