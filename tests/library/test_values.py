@@ -83,7 +83,7 @@ def damaged(draw, texts, alphabet):
     return text[:at] + draw(st.text(alphabet, max_size=3)) + text[at + draw(st.integers(0, 2)) :]
 
 
-times = iso | damaged(iso, "0123469:.Z+-\n")
+times = iso | iso.map(lambda text: text[:-3] + text[-2:]) | damaged(iso, "0123469:.Z+-\n")
 
 
 @settings(max_examples=500)
@@ -139,7 +139,26 @@ SCHEMA = Schema(
     ],
 )
 scalars = st.sampled_from(
-    [None, True, 0, 1, 1.0, 2.5, -1, 20260131, 10**30, "", "1", "1,5", "NA", "nan", "true", "x", []]
+    [
+        None,
+        True,
+        0,
+        1,
+        1.0,
+        2.5,
+        -1,
+        20260131,
+        10**30,
+        "",
+        "1",
+        "20260131",
+        "1,5",
+        "NA",
+        "nan",
+        "true",
+        "x",
+        [],
+    ]
 )
 cards = st.dictionaries(st.sampled_from(["mcc", "MCC", "age", "other"]), scalars, max_size=3)
 KEYS = ["id", "_id", "time", "Time", "amount", "Amount", "type", "Type", "card.age", 'a"b', "other"]
@@ -180,3 +199,15 @@ def test_two_other_spellings_of_a_name_are_refused():
     batch = ObjectReader(SCHEMA).from_objects([{"id": 1, "amount": 5, "TIME": 1, "Time": 2}])
 
     assert batch.rejected[0].reason == "both 'TIME' and 'Time' may be 'time'"
+
+
+@given(st.lists(times | scalars | st.integers(0, 10**10).map(str), min_size=1, max_size=3))
+def test_an_events_time_is_read_as_the_rule_does(values):
+    reader = ObjectReader(Schema({"time": FieldSpec("time", kinds.TIME, nullable=True)}))
+
+    batch = reader.from_objects([{"time": value} for value in values])
+
+    read = dict(zip(batch.rows, batch.columns["time"].tolist(), strict=True))
+    assert [read.get(row, "refused") for row in range(len(values))] == [
+        by_rule(to_time, value, 1e6) for value in values
+    ]

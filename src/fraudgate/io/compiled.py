@@ -110,8 +110,8 @@ def _read_time(text: Bytes, at: int, end: int) -> int:
             at, place = at + 1, place // 10
     if at == end or (at + 1 == end and text[at] == ord("Z")):
         return time
-    hours, minutes = _two_digits(text, at + 1), _two_digits(text, at + 4)
+    hours, minutes = _two_digits(text, at + 1), _two_digits(text, end - 2)
     sign = 1 if text[at] == ord("+") else -1 if text[at] == ord("-") else 0
-    if sign and at + 6 == end and text[at + 3] == ord(":") and hours < 24 and minutes < 60:
+    if sign and end - at == 5 + (text[at + 3] == ord(":")) and hours < 24 and minutes < 60:
         return time - sign * (hours * 60 + minutes) * 60_000_000
     return NO_TIME

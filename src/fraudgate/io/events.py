@@ -72,22 +72,23 @@ class EventDecoder:
         return self._reader.from_columns(rows, columns, rejected, layout.unread_numbers)
 
     def _learn(self, record: dict[str, Any]) -> bool:
-        """Compile a layout that also takes events like this one. False if there is none."""
+        """Try to compile a layout that also takes events like this one. False if none is due."""
         old, reader = self._layout, self._reader
         own = [keys for keys, _ in reader.flatten(record)]
         names = {".".join(keys) for keys in own if not any("." in key for key in keys)}
         is_closed = bool(old.keys and old.is_closed) or any(
             spec.name not in names for spec in reader.schema.specs
         )
-        if is_closed == old.is_closed and set(old.keys).issuperset(own):
+        most = MAX_UNUSED_KEYS + len(reader.schema.specs)
+        if len(own) > most or (is_closed == old.is_closed and set(old.keys).issuperset(own)):
             return False
         for keys in (_merged(old.keys, own), own):
-            if len(keys) <= MAX_UNUSED_KEYS + len(reader.schema.specs):
-                # Two spellings of a name are refused, as is a key with a quote in it.
-                with suppress(ValueError):
+            # Two spellings of a name are refused, as is a key with a quote in it.
+            with suppress(ValueError):
+                if len(keys) <= most:
                     self._layout = _Layout(reader, keys, is_closed)
-                    return True
-        return False
+                    break
+        return True
 
 
 class _Layout:

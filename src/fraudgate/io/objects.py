@@ -161,17 +161,20 @@ class ObjectReader:
 
     def _usual_times(self, values: Sequence[Any]) -> tuple[Ints, Sequence[int]]:
         """ISO times and epochs, and the rows that hold neither these nor null."""
+        times = np.full(len(values), NO_TIME)
         try:
-            times = iso_times(values)
+            are_numbers = "".join(values).isdecimal()
+            times = times if are_numbers else iso_times(values)
         except TypeError:
-            types, times = set(map(type, values)), np.full(len(values), NO_TIME)
+            types = set(map(type, values))
+            are_numbers = types <= {int, float, NoneType}
             if str in types:
                 times = iso_times([value if type(value) is str else "" for value in values])
-            numbers = np.full(len(values), math.nan)
-            with suppress(OverflowError):
-                numbers = np.array(values, float) if types <= {int, float, NoneType} else numbers
-            numbers[(numbers >= COMPACT_DATES[0]) & (numbers <= COMPACT_DATES[1])] = math.nan
-            times = np.maximum(times, from_epoch(numbers, self.schema.microseconds_per_unit))
+        if are_numbers:
+            with suppress(OverflowError, ValueError):
+                numbers = np.array(values, float)
+                numbers[(numbers >= COMPACT_DATES[0]) & (numbers <= COMPACT_DATES[1])] = math.nan
+                times = from_epoch(numbers, self.schema.microseconds_per_unit)
         unread = (times == NO_TIME).nonzero()[0].tolist()
         return times, [row for row in unread if values[row] is not None]
 

@@ -66,7 +66,7 @@ def loosely(name: object) -> str:
     return "".join(str(name).replace("_", "").replace("-", "").split()).casefold()
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=16)
 def match_names(wanted: tuple[str, ...], present: tuple[str, ...]) -> tuple[str | None, ...]:
     """For each wanted name, the same name if it is present, or else its one other spelling."""
     spellings: dict[str, list[str]] = {}
