@@ -74,6 +74,13 @@ iso = st.builds(
     st.datetimes(datetime(1890, 1, 1), datetime(2210, 1, 1), timezones=zones),
     st.sampled_from("T "),
 )
+written = st.builds(
+    datetime.strftime,
+    st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)),
+    st.sampled_from(
+        ["%d.%m.%Y %H:%M:%S", "%m/%d/%y %I:%M:%S %p", "%d %b %Y, %H:%M", "%Y%m%d %H:%M:%S"]
+    ),
+)
 
 
 @st.composite
@@ -102,7 +109,9 @@ def test_the_kernel_reads_every_day_of_two_centuries():
 
 
 @settings(max_examples=300)
-@given(iso | st.integers(10**5, 10**10).map(str) | st.integers(20260101, 20260131).map(str))
+@given(
+    iso | written | st.integers(10**5, 10**10).map(str) | st.integers(20260101, 20260131).map(str)
+)
 def test_a_file_reads_a_time_as_the_rule_does(text):
     try:
         read = cells.as_times(pl.Series([text]), 1e6).dt.epoch("us")[0]

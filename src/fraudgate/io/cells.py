@@ -142,9 +142,19 @@ def as_times(column: pl.Series, microseconds_per_unit: float) -> pl.Series:
         usual = _usual_times(column, microseconds_per_unit)
     usual = usual.set(_implausible(usual), None).dt.epoch("us")
 
+    if usual.null_count() == column.null_count():
+        return usual.cast(UTC_TIME)
+    # Times seldom repeat, but their dates and their times of day do, so those are read apart.
+    column = column.cast(pl.String)
+    parts = column.str.extract_groups(r"^(.+?)[ ,T]+(\d\d?:\d\d:\d\d(?: ?[AP]M)?)$").struct.unnest()
+    dates = (parts[:, 0] + " 00:00").fill_null(column)
+    clocks = ("1970-01-01 " + parts[:, 1]).set(usual.is_not_null(), None)
+    rule = partial(values.to_time, microseconds_per_unit=microseconds_per_unit)
+    since_midnight = _by_rule(clocks, rule, _nulls(column, pl.Int64)).fill_null(0)
+
     def read(first: str | None) -> pl.Series:
-        rule = partial(values.to_time, microseconds_per_unit=microseconds_per_unit, first=first)
-        return _by_rule(column, rule, usual).replace(NO_TIME, None).cast(UTC_TIME)
+        days = _by_rule(dates, partial(rule, first=first), usual).replace(NO_TIME, None)
+        return (days + since_midnight).cast(UTC_TIME)
 
     try:
         return read(None)
