@@ -11,8 +11,7 @@ import polars as pl
 
 from benchmarks.scenarios import Scenario
 from fraudgate.io.input_file import read_file
-from fraudgate.offline.backtest.comparison import LOOP, NEVER_UPDATED
-from fraudgate.offline.backtest.rows import backtest_rows
+from fraudgate.offline.backtest import LOOP, NEVER_UPDATED, backtest_rows
 from fraudgate.offline.scoring import score_file
 from fraudgate.policy.policy import Policy
 from fraudgate.records.fields import Fields

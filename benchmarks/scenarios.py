@@ -6,8 +6,7 @@ import numpy as np
 import polars as pl
 
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.offline.backtest.comparison import backtest
-from fraudgate.offline.backtest.rows import labels_of
+from fraudgate.offline.backtest import backtest, labels_of
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
 from fraudgate.synthetic import START, transactions

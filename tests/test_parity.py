@@ -32,8 +32,7 @@ from fraudgate.engine import Engine
 from fraudgate.io.frames import UTC_TIME
 from fraudgate.io.input_file import read_file
 from fraudgate.io.writing import to_messages
-from fraudgate.offline.backtest.comparison import backtest
-from fraudgate.offline.backtest.rows import backtest_rows
+from fraudgate.offline.backtest import backtest, backtest_rows
 from fraudgate.offline.predict import load_policy_and_model
 from fraudgate.offline.scoring import decide_file, score_file
 from fraudgate_stream.archive.archive import Archive

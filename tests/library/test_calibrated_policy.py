@@ -11,9 +11,8 @@ from fraudgate.errors import FraudgateError
 from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.traffic import MAX_VALUES
 from fraudgate.learning.tuning import calibrated_policy, calibrated_probability
-from fraudgate.offline.backtest.loop import decide_rows
-from fraudgate.offline.scored import Scored
-from fraudgate.offline.tune import tune
+from fraudgate.offline.backtest import decide_rows
+from fraudgate.offline.tune import Scored, tune
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy

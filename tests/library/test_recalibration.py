@@ -14,7 +14,7 @@ from fraudgate.learning.run import Run, accept_proposal, with_costs
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.traffic import logit
 from fraudgate.learning.tuning import calibrated_policy
-from fraudgate.offline.backtest.loop import decide_rows
+from fraudgate.offline.backtest import decide_rows
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Override, Policy
@@ -294,8 +294,6 @@ def test_the_forecast_is_close_to_what_a_policy_really_does():
     assert effect.flags_per_day == pytest.approx(len(flags) / 40, rel=0.05)
     assert effect.false_positives_per_day == pytest.approx(alarms / 40, rel=0.05)
     assert effect.cost_per_day == pytest.approx((missed["amount"].sum() + 5 * alarms) / 40, rel=0.2)
-    parts = forecast.effects_by_segment(policy, NOW).values()
-    assert sum(part.cost_per_day for part in parts) == pytest.approx(effect.cost_per_day)
 
     curve = forecast.cost_curve(SEGMENT)
     cheapest = curve.thresholds[np.argmin(curve.cost_per_day)]

@@ -67,12 +67,16 @@ class Forecast:
         return self.effect_at(self._in_force(policy, now), policy.costs)
 
     def effect_at(self, logit_thresholds: Floats, costs: CostMatrix | None = None) -> Effect:
-        return _as_effect(self._by_segment(logit_thresholds, costs or self.costs).sum(axis=1))
-
-    def effects_by_segment(self, policy: Policy, now: datetime) -> dict[str, Effect]:
-        totals = self._by_segment(self._in_force(policy, now), policy.costs).T
-        named = zip(self.window.grid.names, totals, strict=True)
-        return {name: _as_effect(column) for name, column in named if column[0]}
+        recent = self.window.recent
+        flagged = recent.flagged(logit_thresholds)
+        cells = {"transactions_per_day": recent.count, "flags_per_day": flagged * recent.count}
+        if self.curve:
+            fraud, (allowed, flagging) = self.expected_fraud, self._cell_costs(costs or self.costs)
+            cells["fraud_stopped_per_day"] = flagged * fraud * recent.amount / recent.count
+            cells["false_positives_per_day"] = flagged * (recent.count - fraud)
+            cells["cost_per_day"] = allowed + flagged * flagging
+        daily = {name: each.sum() / self.window.recent_days for name, each in cells.items()}
+        return Effect(flag_rate=daily["flags_per_day"] / daily["transactions_per_day"], **daily)
 
     def cost_curve(self, pattern: str) -> CostCurve:
         """The estimated cost of each threshold, were it set on the segments that match."""
@@ -142,22 +146,3 @@ class Forecast:
         unit, fraud = self._unit_costs(costs), self.expected_fraud
         good = self.window.recent.count - fraud
         return fraud * unit.fn + good * unit.tn, good * unit.harm - fraud * unit.gain
-
-    def _by_segment(self, logit_thresholds: Floats, costs: CostMatrix) -> Floats:
-        recent = self.window.recent
-        flagged = recent.flagged(logit_thresholds)
-        measures = [recent.count, flagged * recent.count]
-        if self.curve:
-            fraud, (allowed, flagging) = self.expected_fraud, self._cell_costs(costs)
-            measures += [
-                flagged * fraud * recent.amount / recent.count,
-                flagged * (recent.count - fraud),
-                allowed + flagged * flagging,
-            ]
-        return np.array([recent.by_segment(cells) for cells in measures]) / self.window.recent_days
-
-
-def _as_effect(totals: Floats) -> Effect:
-    transactions, flags, *estimates = totals.tolist()
-    figures = (transactions, flags, flags / transactions, *estimates)
-    return Effect(**dict(zip(Effect.model_fields, figures, strict=False)))

@@ -10,8 +10,7 @@ import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.offline.scored import Scored
-from fraudgate.offline.tune import best_single_threshold
+from fraudgate.offline.tune import Scored, best_single_threshold
 from fraudgate.optimise.rows import price
 from fraudgate.policy.decider import Decider
 from fraudgate.policy.limits import Limits

@@ -78,21 +78,15 @@ def predict_fraud(
     for row in sorted(rejected := decisions.transactions.rejected):
         which = "the transaction" if is_single else f"the transaction at position {row}"
         raise FraudgateError(f"cannot decide {which}: {rejected[row].reason}")
-    scores, blocked, thresholds = columns = (
-        decisions.scores,
-        decisions.blocked,
-        decisions.thresholds,
-    )
+    scores, blocked, thresholds = decisions.scores, decisions.blocked, decisions.thresholds
     if is_frame:
+        columns = {"fraud_probability": scores, "is_fraud": blocked, "threshold": thresholds}
         index = {"index": transaction.index} if hasattr(transaction, "index") else {}
-        return type(transaction)(
-            dict(zip(Prediction.__annotations__, columns, strict=True)), **index
-        )
+        return type(transaction)(columns, **index)
+    rows = zip(scores.tolist(), blocked.tolist(), thresholds.tolist(), strict=True)
     predictions = [
         Prediction(fraud_probability=score, is_fraud=flag, threshold=threshold)
-        for score, flag, threshold in zip(
-            scores.tolist(), blocked.tolist(), thresholds.tolist(), strict=True
-        )
+        for score, flag, threshold in rows
     ]
     return predictions[0] if is_single else predictions
 

@@ -10,7 +10,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import as_frame, time_series
 from fraudgate.io.input_file import InputFile
 from fraudgate.models.model import Model
-from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import Scored
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import ANY, split_segment
 from fraudgate.records.batch import Batch

@@ -20,9 +20,8 @@ from fraudgate.offline.assessment import Assessment, assess
 from fraudgate.offline.features import choose_features
 from fraudgate.offline.fit import fit
 from fraudgate.offline.reports.thresholds import write_report
-from fraudgate.offline.scored import Scored
 from fraudgate.offline.scoring import labelled_rows, unused_cost_warnings
-from fraudgate.offline.tune import tune
+from fraudgate.offline.tune import Scored, tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
@@ -75,7 +74,7 @@ class Training:
 
 
 def train(
-    table: InputFile,
+    file: InputFile,
     blank: Policy,
     limits: Limits,
     *,
@@ -86,16 +85,14 @@ def train(
 ) -> Training:
     """`blank` gives the costs and segments. `keep` overrules the judgement of some columns."""
     step("Checking the columns")
-    labels = table.labels()
-    is_fraud, parts = labels.fill_null(False).to_numpy(), _split(table, labels, in_file_order)
+    labels = file.labels()
+    is_fraud, parts = labels.fill_null(False).to_numpy(), _split(file, labels, in_file_order)
     _refuse_one_class(is_fraud, parts)
-    table.check(FieldSpec(table.fields.amount, AMOUNT))  # now, and not once the training is over
-    unused_costs = unused_cost_warnings(table, blank)
-    past, with_gaps = _candidates(table, parts["training"], exclude, keep)
+    file.check(FieldSpec(file.fields.amount, AMOUNT))  # now, and not once the training is over
+    unused_costs = unused_cost_warnings(file, blank)
+    past, with_gaps = _candidates(file, parts["training"], exclude, keep)
     outcomes = is_fraud[parts["training"]]
-    inputs, codes, left_out, warnings = choose_features(
-        past, outcomes, {*keep, table.fields.amount}
-    )
+    inputs, codes, left_out, warnings = choose_features(past, outcomes, {*keep, file.fields.amount})
 
     step(f"Training on {len(past):,} transactions and {len(inputs)} columns")
     estimator, saved = fit(past[inputs], outcomes, codes), io.BytesIO()
@@ -105,8 +102,8 @@ def train(
     model = admit(estimator, hash_of_content(saved.getvalue()))
 
     step("Scoring the later transactions")
-    validation, cautions = labelled_rows(_rows(table, parts["validation"]), blank, model)
-    test, _ = labelled_rows(_rows(table, parts["test"]), blank, model)
+    validation, cautions = labelled_rows(_rows(file, parts["validation"]), blank, model)
+    test, _ = labelled_rows(_rows(file, parts["test"]), blank, model)
     if unlabelled := labels.null_count():
         warnings.append(
             f"Rows left out for having no label: {unlabelled:,}. Label good payments 0."
@@ -123,30 +120,30 @@ def train(
 
 
 def _candidates(
-    table: InputFile, rows: Ints, exclude: Collection[str], keep: Collection[str]
+    file: InputFile, rows: Ints, exclude: Collection[str], keep: Collection[str]
 ) -> tuple[pl.DataFrame, set[str]]:
     """These rows of each possible feature, and the features that have a gap in any row."""
     columns, with_gaps = {}, set()
-    text_may_be_numbers = format_of(table.path) != "parquet"
-    for column in table.features(exclude):
+    text_may_be_numbers = format_of(file.path) != "parquet"
+    for column in file.features(exclude):
         name = column.name
-        is_known = name in (*keep, table.fields.segment)
+        is_known = name in (*keep, file.fields.segment)
         if text_may_be_numbers and column.dtype == pl.String and not is_known:
-            table.refuse(name, stray_words(column), STRAY_WORD)
+            file.refuse(name, stray_words(column), STRAY_WORD)
         if column.has_nulls():
             with_gaps.add(name)
         columns[name] = column[rows]
-    for name in ({*exclude} - {*table.columns}) | ({*keep} - {*exclude, *columns}):
-        raise FraudgateError(f"{table.path} has no column {name!r} that could be a feature")
+    for name in ({*exclude} - {*file.columns}) | ({*keep} - {*exclude, *columns}):
+        raise FraudgateError(f"{file.path} has no column {name!r} that could be a feature")
     return pl.DataFrame(columns), with_gaps
 
 
-def _split(table: InputFile, labels: pl.Series, in_file_order: bool) -> dict[str, Ints]:
+def _split(file: InputFile, labels: pl.Series, in_file_order: bool) -> dict[str, Ints]:
     """The positions of each part's labelled rows, in time order."""
     rows = np.flatnonzero(labels.is_not_null().to_numpy())
     if not in_file_order:
         try:
-            times = table.times().to_numpy()
+            times = file.times().to_numpy()
         except FraudgateError as error:
             hint = "If the rows are already oldest first, pass --in-file-order"
             raise FraudgateError(f"{error}. Training splits by time. {hint}") from None
@@ -172,5 +169,5 @@ def _refuse_one_class(is_fraud: Bools, parts: dict[str, Ints]) -> None:
             )
 
 
-def _rows(table: InputFile, positions: Ints) -> InputFile:
-    return table.where(pl.repeat(False, len(table), eager=True).scatter(positions, True))
+def _rows(file: InputFile, positions: Ints) -> InputFile:
+    return file.where(pl.repeat(False, len(file), eager=True).scatter(positions, True))

@@ -1,15 +1,52 @@
-"""Thresholds from labelled transactions, for `tune` and `train` alike."""
+"""Thresholds from scored and labelled transactions, for `tune` and `train` alike."""
 
 from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
+import polars as pl
+
 from fraudgate.errors import FraudgateError
+from fraudgate.learning.outcomes import days_covered
 from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.tuning import calibrated_policy
-from fraudgate.offline.scored import Scored
 from fraudgate.optimise.limits import optimal_threshold_within_limits
+from fraudgate.optimise.rows import Details
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy, infinity_as_none
+from fraudgate.types import Bools, Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Transactions that have both a score and a label."""
+
+    is_fraud: Bools
+    scores: Floats
+    amounts: Floats
+    segment_values: pl.Series | None = None
+    times: pl.Series | None = None  # of the rows that have one
+
+    @classmethod
+    def of(cls, rows: pl.DataFrame) -> "Scored":
+        """From `label`, `score`, `amount`, `value` and `time`. A row with no label is good."""
+        is_fraud, times = rows["label"].fill_null(False).to_numpy(), rows["time"].drop_nulls()
+        scores, amounts = rows["score"].to_numpy(), rows["amount"].to_numpy()
+        return cls(is_fraud, scores, amounts, rows["value"], times if len(times) else None)
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @cached_property
+    def days(self) -> float | None:
+        return None if self.times is None else days_covered(self.times)
+
+    def details(self, policy: Policy) -> Details:
+        """What the optimisers need to price these rows under a policy's costs."""
+        return Details(
+            amounts=self.amounts, segments=self.segment_values, segmentation=policy.segmentation
+        )
 
 
 def tune(

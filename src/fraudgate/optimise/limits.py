@@ -124,10 +124,6 @@ def optimal_thresholds_by_segment(
     picks = choose_one_of_each(
         [totals.cost for totals in options], list(map(budget.use, options)), budget.capacity
     )
-    best = [
-        cheapest(totals.where(np.array([at]))) for totals, at in zip(options, picks, strict=True)
-    ]
-    return SegmentOptimum(
-        {name: optimum.threshold for name, optimum in zip(names, best, strict=True)},
-        sum(optimum.total_cost for optimum in best),
-    )
+    chosen = list(zip(names, options, picks, strict=True))
+    thresholds = {name: float(totals.thresholds[at]) for name, totals, at in chosen}
+    return SegmentOptimum(thresholds, sum(float(totals.cost[at]) for _, totals, at in chosen))

@@ -63,10 +63,9 @@ class RankedClass:
 
     @property
     def weight(self) -> float:
-        weights = self._weights
-        return float(
-            weights.sum() if isinstance(weights, np.ndarray) else weights * len(self.scores)
-        )
+        if isinstance(self._weights, np.ndarray):
+            return float(self._weights.sum())
+        return float(self._weights * len(self.scores))
 
     def worth_flagging(self) -> Floats:
         """The scores of the rows that cost less flagged than allowed."""

@@ -1,8 +1,7 @@
 """Users' arrays, checked, with the cost of each outcome on each row."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
-from typing import Any, TypeAlias, TypedDict, cast
+from typing import Any, NamedTuple, TypeAlias, TypedDict, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,8 +24,7 @@ class Details(TypedDict, total=False):
     segmentation: Segmentation  # the amount bands, if costs name others than the default ones
 
 
-@dataclass(frozen=True)
-class Rows:
+class Rows(NamedTuple):
     """Labelled transactions, with the weighted cost of each outcome on each of them."""
 
     is_fraud: Bools
@@ -37,8 +35,7 @@ class Rows:
     tp: PerRow
 
     def take(self, chosen: Ints) -> "Rows":
-        per_row = (self.weights, self.fn, self.fp, self.tn, self.tp)
-        return Rows(self.is_fraud[chosen], *(pick(values, chosen) for values in per_row))
+        return Rows(self.is_fraud[chosen], *(pick(values, chosen) for values in self[1:]))
 
     def costs(self, flagged: Bools) -> Floats:
         if_fraud, if_good = np.where(flagged, self.tp, self.fn), np.where(flagged, self.fp, self.tn)
@@ -54,13 +51,9 @@ def price(y_true: ArrayLike, cost: CostMatrix | None, details: Details) -> Rows:
         known = ", ".join(Details.__annotations__)
         raise TypeError(f"unexpected keyword argument {unknown!r}; choose from {known}")
     is_fraud = binary("y_true", y_true)
-    amounts, weights = (
-        None if values is None else non_negative(name, values, len(is_fraud))
-        for name, values in (
-            ("amounts", details.get("amounts")),
-            ("weights", details.get("weights")),
-        )
-    )
+    amounts, weights = details.get("amounts"), details.get("weights")
+    amounts = None if amounts is None else non_negative("amounts", amounts, len(is_fraud))
+    weights = None if weights is None else non_negative("weights", weights, len(is_fraud))
     if weights is not None and not weights.any():
         raise FraudgateError("the weights are all zero")
     weight: PerRow = 1.0 if weights is None else weights

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.policy.policy import Policy
-from fraudgate.policy.segments import EVERYTHING, Segmentation
+from fraudgate.policy.segments import EVERYTHING
 
 MAX_FILE_BYTES = 16 * 2**20
 
@@ -57,14 +57,9 @@ def _expand_short_form(document: dict[str, Any], unbound: Policy) -> Policy:
         for extra in document.keys() - {"threshold", "model"}:
             raise FraudgateError(f'{extra!r} cannot stand beside "threshold"; use "default"')
         return unbound.replace(default=document["threshold"], thresholds={}, basis=None)
-    table = _by_full_name(document, unbound.segmentation)
-    if EVERYTHING not in table:
-        raise FraudgateError('it needs a "default" threshold, for segments that it does not name')
-    return unbound.replace(default=table.pop(EVERYTHING), thresholds=table, basis=None)
-
-
-def _by_full_name(table: dict[str, Any], segmentation: Segmentation) -> dict[str, Any]:
-    named = {segmentation.parse(segment): threshold for segment, threshold in table.items()}
-    if len(named) < len(table):
+    named = {unbound.segmentation.parse(segment): value for segment, value in document.items()}
+    if len(named) < len(document):
         raise FraudgateError("two of its keys name the same segment")
-    return named
+    if EVERYTHING not in named:
+        raise FraudgateError('it needs a "default" threshold, for segments that it does not name')
+    return unbound.replace(default=named.pop(EVERYTHING), thresholds=named, basis=None)

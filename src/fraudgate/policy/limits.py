@@ -6,7 +6,7 @@ from fraudgate.types import Document
 
 
 class Limits(Document):
-    """Bounds on a whole table of thresholds. Segments share each budget."""
+    """Bounds on a policy's thresholds as a whole. Segments share each budget."""
 
     min_precision: float | None = Field(
         None, gt=0, le=1, description="The least share of flags that must be fraud"

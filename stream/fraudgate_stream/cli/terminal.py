@@ -13,7 +13,7 @@ from fraudgate.formatting import money, percent, score
 
 if TYPE_CHECKING:
     from fraudgate.offline.assessment import Assessment
-    from fraudgate.offline.backtest.comparison import Backtest
+    from fraudgate.offline.backtest import Backtest
 
 PERIODS = 4  # into which a backtest's cost is split
 
@@ -81,7 +81,7 @@ def print_assessment(assessment: "Assessment") -> None:
 def print_backtest(result: "Backtest") -> None:
     import polars as pl
 
-    from fraudgate.offline.backtest.comparison import LOOP
+    from fraudgate.offline.backtest import LOOP
 
     totals = _table("", "Cost", "The loop saves", "Flag rate", "Fraud missed")
     for name, total in result.totals.items():

@@ -16,8 +16,7 @@ from fraudgate.io.writing import write_file
 from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
 from fraudgate.offline.assessment import Assessment, assess
-from fraudgate.offline.backtest.comparison import Backtest, backtest
-from fraudgate.offline.backtest.rows import backtest_rows, caveats
+from fraudgate.offline.backtest import Backtest, backtest, backtest_rows, caveats
 from fraudgate.offline.predict import load_policy_and_model
 from fraudgate.offline.reports import backtest as backtest_report
 from fraudgate.offline.reports.thresholds import write_report

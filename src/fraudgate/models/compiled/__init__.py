@@ -1,1 +1,1 @@
-"""The fast path: a fitted model rewritten as tables that a few numba kernels evaluate."""
+"""The fast path: a fitted model rewritten as arrays that a few numba kernels evaluate."""

@@ -29,7 +29,7 @@ class Column:
     source: "Column | int"
     a: float = 0
     b: float = 0
-    table: Mapping[Any, float] = field(default_factory=dict)
+    pairs: Mapping[Any, float] = field(default_factory=dict)
     refuses_gap: bool = False
     refuses_infinity: bool = False
 
@@ -78,21 +78,21 @@ class Program:
         self._columns = list(dict.fromkeys(step for column in wanted for step in column.lineage()))
         self.position = {column: at for at, column in enumerate(self._columns)}
         self._lookups: list[tuple[Callable[..., float], int, Iterable[float]]] = []
-        steps, table = [], list[tuple[float, float]]()
+        steps, pairs = [], list[tuple[float, float]]()
         for column in self._columns:
-            source, start = column.source, len(table)
+            source, start = column.source, len(pairs)
             if isinstance(source, Column):
                 source = self.position[source]
-                table += sorted(column.table.items())
-                if column.op == Op.LOOK_UP and not column.table:
-                    table.append((math.nan, math.nan))
+                pairs += sorted(column.pairs.items())
+                if column.op == Op.LOOK_UP and not column.pairs:
+                    pairs.append((math.nan, math.nan))
             elif column.op == Op.TEXT:
-                self._lookups.append((column.table.get, source, repeat(column.a)))
+                self._lookups.append((column.pairs.get, source, repeat(column.a)))
                 source = len(self._lookups) - 1
             checks = column.refuses_gap, column.refuses_infinity
-            steps.append((column.a, column.b, column.op, source, start, len(table), *checks))
+            steps.append((column.a, column.b, column.op, source, start, len(pairs), *checks))
         self._steps = np.array(steps, STEP)
-        self._table = np.array(table, np.float64).reshape(-1, 2)
+        self._pairs = np.array(pairs, np.float64).reshape(-1, 2)
         self._no_texts = np.empty(0)
 
     def run(
@@ -112,7 +112,7 @@ class Program:
             looked_up = [map(get, texts[at], unseen) for get, at, unseen in self._lookups]
             encoded = np.fromiter(chain(*looked_up), np.float64, rows * len(looked_up))
         columns, faults = np.empty((len(self._steps), rows)), np.zeros(rows, np.int64)
-        any_fault = prepare(numbers, encoded, self._steps, self._table, columns, faults)
+        any_fault = prepare(numbers, encoded, self._steps, self._pairs, columns, faults)
         add_up(columns, totals)
         for row in np.flatnonzero(faults).tolist() if any_fault else ():
             totals[row] = math.nan

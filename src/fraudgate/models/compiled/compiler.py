@@ -166,7 +166,7 @@ class Compiler:
             else:
                 terms.append((replace(column, refuses_gap=True, refuses_infinity=True), weight))
         # One lookup stands for all of a category's one-hot columns.
-        terms += [(code.then(Op.LOOK_UP, table=table), 1) for code, table in one_hot.items()]
+        terms += [(code.then(Op.LOOK_UP, pairs=pairs), 1) for code, pairs in one_hot.items()]
         program = Program([*self._inputs, *(column for column, _ in terms)])
         used = np.array([program.position[column] for column, _ in terms])
         factors, bias = np.array([weight for _, weight in terms], np.float64), float(bias)
@@ -188,7 +188,7 @@ class Compiler:
         for feature, width in widths.items():
             columns[feature] = columns[feature].then(Op.CATEGORY, width - 1)
         # A lookup is kept even if no tree needs it, since it may refuse a row.
-        lookups = [x for column in columns for x in column.lineage() if x.table]
+        lookups = [x for column in columns for x in column.lineage() if x.pairs]
         program = Program([*self._inputs, *lookups, *(columns[feature] for feature in used)])
         positions = np.array([program.position.get(column, 0) for column in columns])
         ensemble = Ensemble(trees, positions, float(bias))

@@ -30,13 +30,13 @@ class Op(IntEnum):
     CLIP = 8  # between a and b
     LOG1P = 9
     FLOAT32 = 10
-    LOOK_UP = 11  # in the step's part of the table; a when absent, b for a gap
+    LOOK_UP = 11  # among the step's sorted (key, value) pairs; a when absent, b for a gap
     CATEGORY = 12  # a whole number from 0 to a, with a for any other
 
 
 STEP = np.dtype(
     [(name, "f8") for name in ("a", "b")]
-    + [(name, "u4") for name in ("op", "source", "table_start", "table_end")]
+    + [(name, "u4") for name in ("op", "source", "pairs_start", "pairs_end")]
     + [(name, "?") for name in ("refuses_gap", "refuses_infinity")],
     align=True,
 )
@@ -66,7 +66,7 @@ NODE_OF, ROW_OF, DESCENDING = range(3)  # the rows of an array of walkers
 
 @kernel
 def prepare(
-    numbers: Floats, texts: Floats, steps: Records, table: Floats, columns: Floats, faults: Ints
+    numbers: Floats, texts: Floats, steps: Records, pairs: Floats, columns: Floats, faults: Ints
 ) -> bool:
     """Fill a column for each step. A row's fault is the first step to refuse it, counted from 1."""
     rows = len(numbers)
@@ -113,11 +113,11 @@ def prepare(
                 out[row] = a if x[row] < 0 or x[row] > a else np.floor(x[row])
         else:
             for row in range(rows):
-                at, size = np.int64(step.table_start), np.int64(step.table_end - step.table_start)
+                at, size = np.int64(step.pairs_start), np.int64(step.pairs_end - step.pairs_start)
                 while size > 1:
-                    at += (size >> 1) * (table[at + (size >> 1), 0] <= x[row])
+                    at += (size >> 1) * (pairs[at + (size >> 1), 0] <= x[row])
                     size -= size >> 1
-                out[row] = table[at, 1] if table[at, 0] == x[row] else b if np.isnan(x[row]) else a
+                out[row] = pairs[at, 1] if pairs[at, 0] == x[row] else b if np.isnan(x[row]) else a
 
         no_gap, no_infinity, refused = step.refuses_gap, step.refuses_infinity, 0
         if no_gap or no_infinity:

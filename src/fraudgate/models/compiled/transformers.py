@@ -123,8 +123,8 @@ def encode(encoder: Any, features: list[Feature]) -> list[Column]:
         else:
             gap = None if None in encoder.categories_[at].tolist() else math.nan
             unseen = [UNSEEN_NUMBER]
-        table = dict(zip(known, _ask(encoder, at, known), strict=True))
-        encoded = look_up(feature, table, *_ask(encoder, at, unseen), *_ask(encoder, at, [gap]))
+        pairs = dict(zip(known, _ask(encoder, at, known), strict=True))
+        encoded = look_up(feature, pairs, *_ask(encoder, at, unseen), *_ask(encoder, at, [gap]))
         if one_hot:
             columns += [encoded.then(Op.EQUALS, hot) for hot in range(encoder._n_features_outs[at])]
         else:
@@ -132,12 +132,12 @@ def encode(encoder: Any, features: list[Feature]) -> list[Column]:
     return columns
 
 
-def look_up(feature: Feature, table: dict[Any, float], unseen: float, gap: float) -> Column:
+def look_up(feature: Feature, pairs: dict[Any, float], unseen: float, gap: float) -> Column:
     if isinstance(feature, Text):
-        table = table | {None: gap if feature.origin.nullable else REFUSED}
+        pairs = pairs | {None: gap if feature.origin.nullable else REFUSED}
         origin, position = feature.origin, feature.position
-        return Column(origin, Op.TEXT, position, unseen, table=table, refuses_infinity=True)
-    return numeric([feature])[0].then(Op.LOOK_UP, unseen, gap, table=table, refuses_infinity=True)
+        return Column(origin, Op.TEXT, position, unseen, pairs=pairs, refuses_infinity=True)
+    return numeric([feature])[0].then(Op.LOOK_UP, unseen, gap, pairs=pairs, refuses_infinity=True)
 
 
 def _ask(encoder: Any, at: int, values: Sequence[object]) -> list[float]:

@@ -8,7 +8,7 @@ import polars as pl
 from markupsafe import Markup
 
 from fraudgate.learning.run import Run
-from fraudgate.offline.backtest.comparison import LOOP, NEVER_UPDATED, Backtest
+from fraudgate.offline.backtest import LOOP, NEVER_UPDATED, Backtest
 from fraudgate.offline.reports.page import BLUE, GREEN, GREY, ORANGE, chart, write_page
 
 
@@ -36,7 +36,7 @@ def write_report(
 
 
 def _what_happened(run: Run) -> object:
-    """Runs in a row that did the same share a line of the table, unless they published."""
+    """Runs in a row that did the same share a line, unless they published."""
     return run.at if run.move else (run.status, [alert.kind for alert in run.alerts])
 
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from fraudgate.offline.assessment import Assessment
 from fraudgate.offline.reports.page import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, chart, write_page
-from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import Scored
 from fraudgate.optimise.ranking import rank
 from fraudgate.optimise.sweep import Point, Sweep, measure
 from fraudgate.policy.costs import CELLS

@@ -1,0 +1,246 @@
+"""The feedback loop replayed on history, and its cost beside the policies that it has to beat."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import Any, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from fraudgate.engine import Engine
+from fraudgate.errors import FraudgateError
+from fraudgate.io.frames import as_frame
+from fraudgate.io.input_file import InputFile
+from fraudgate.learning.outcomes import DAY_SECONDS, Outcomes, count_outcomes, in_days
+from fraudgate.learning.recalibrate import recalibrate
+from fraudgate.learning.run import Run, Status
+from fraudgate.learning.settings import RecalibrateSettings
+from fraudgate.offline.tune import Scored, tune
+from fraudgate.optimise.rows import price
+from fraudgate.policy.limits import Limits
+from fraudgate.policy.policy import Policy
+from fraudgate.records.batch import Batch
+from fraudgate.records.decisions import Decision, DecisionBatch
+from fraudgate.records.fields import Fields
+from fraudgate.types import Document
+
+_DELAY_SPREAD = 0.7  # of the logarithm
+_SEED = 740_219_583  # a common seed would tie the delays to data that was simulated with it
+LOOP, NEVER_UPDATED = "Feedback loop", "Table never updated"
+_DAY = timedelta(days=1)
+
+
+def backtest_rows(file: InputFile, scored: pl.DataFrame, median_delay_days: float) -> pl.DataFrame:
+    """The scored rows, in the columns of `ROW_SCHEMA`, with their ids."""
+    if scored["time"].has_nulls():
+        file.times()  # says which row has none
+    rows = scored.hstack(file.label_records().rename({"is_fraud": "label"}))
+    has_times = file.has(file.fields.label_time)
+    return rows if has_times else with_simulated_reports(rows, median_delay_days)
+
+
+def caveats(file: InputFile, rows: pl.DataFrame, start: datetime, delay_days: float) -> list[str]:
+    """What the backtest had to assume about a file."""
+    later = rows.filter(pl.col("time") >= start)
+    counts = {
+        "Rows with no label, left out of the history or costed as good": rows["label"].null_count(),
+        "Frauds with no label time, which are never reported": (
+            later.filter("label")["label_time"].null_count()
+        ),
+        "Rows that repeat an earlier id, and count again": len(rows) - rows["id"].n_unique(),
+    }
+    found = [f"{what}: {count:,}." for what, count in counts.items() if count]
+    if not file.has(file.fields.label_time):
+        found.append(
+            f"The file has no {file.fields.label_time!r} column, so fraud reports are simulated "
+            f"with a median delay of {delay_days:g} days."
+        )
+    return found
+
+
+def with_simulated_reports(rows: pl.DataFrame, median_days: float) -> pl.DataFrame:
+    """Report each fraud after a lognormal delay."""
+    random = np.random.default_rng(_SEED)
+    delays = random.lognormal(np.log(median_days), _DELAY_SPREAD, len(rows))
+    # Delays are dealt out in time order, so that no row's depends on the rows after it.
+    turn = pl.col("time").rank("ordinal") - 1
+    delay = pl.duration(seconds=pl.lit((delays * DAY_SECONDS).astype(np.int64)).gather(turn))
+    return rows.with_columns(label_time=pl.when("label").then(pl.col("time") + delay))
+
+
+def labels_of(rows: pl.DataFrame) -> pl.DataFrame:
+    """The labels that ever arrive, each with the position of its `row`."""
+    given = (name for name in ("final", "source") if name in rows)
+    labels = rows.with_row_index("row").select("row", "label", "label_time", *given)
+    return labels.drop_nulls(["label", "label_time"])
+
+
+class Total(Document):
+    cost: float
+    flag_rate: float
+    false_positives: int
+    fraud_missed: float  # money
+
+
+class Backtest(NamedTuple):
+    decisions: pl.DataFrame  # one for each row from the start on, in the order given
+    totals: dict[str, Total]
+    daily: dict[str, pl.DataFrame]  # day, cost and flag_rate
+    runs: list[Run]
+    history_rows: int
+
+    @property
+    def statuses(self) -> dict[Status, int]:
+        return dict(Counter(run.status for run in self.runs).most_common())
+
+    def saving_against(self, name: str) -> float | None:
+        """The share of another policy's cost that the loop saved."""
+        other = self.totals[name].cost
+        return 1 - self.totals[LOOP].cost / other if other > 0 else None
+
+
+def backtest(
+    rows: pl.DataFrame,
+    start: datetime,
+    blank: Policy,
+    settings: RecalibrateSettings,
+    limits: Limits,
+    *,
+    enforced: bool = True,
+    labels: Callable[[pl.DataFrame], pl.DataFrame] = labels_of,
+    on_progress: Callable[[int, int], None] | None = None,
+) -> Backtest:
+    """Tune on the rows before `start`, then let the worker run once a day on the rest.
+
+    `labels` says which labels arrive for the later rows. Where a row has none, it costs as good.
+    """
+    history, later = _split(rows, start)
+    tuned = tune(Scored.of(history), blank, limits)
+    decisions, runs = _replay(
+        history, later, labels(later), start, tuned, settings, limits, enforced, on_progress
+    )
+    rivals = {
+        NEVER_UPDATED: tuned,
+        "One global threshold": tune(Scored.of(history), blank, limits, method="sweep"),
+        "Threshold 0.5": blank.replace(default=0.5),
+    }
+    flags = {LOOP: decisions["is_fraud"].to_numpy()}
+    for name, policy in rivals.items():
+        flags[name] = decide_rows(later, policy, start).blocked
+
+    truth = Scored.of(later)
+    prices = price(truth.is_fraud, blank.costs, truth.details(blank))
+    totals, daily = {}, {}
+    for name, flagged in flags.items():
+        costs = prices.costs(flagged)
+        totals[name] = Total(
+            cost=costs.sum(),
+            flag_rate=flagged.mean(),
+            false_positives=(flagged & ~truth.is_fraud).sum(),
+            fraud_missed=truth.amounts[truth.is_fraud & ~flagged].sum(),
+        )
+        days = later.select(day=pl.col("time").dt.date(), cost=costs, flag=flagged).group_by("day")
+        daily[name] = days.agg(pl.sum("cost"), flag_rate=pl.mean("flag")).sort("day")
+    return Backtest(decisions, totals, daily, runs, len(history))
+
+
+def _split(rows: pl.DataFrame, start: datetime) -> tuple[pl.DataFrame, pl.DataFrame]:
+    history = rows.filter(pl.col("time") < start).drop_nulls("label")
+    later = rows.filter(pl.col("time") >= start)
+    if history.is_empty() or later.is_empty():
+        missing = "labelled rows before" if history.is_empty() else "rows from"
+        first, last = rows.select(first=pl.min("time"), last=pl.max("time")).row(0)
+        span = f"; choose one between {first:%F %T} and {last:%F %T}" if first else ""
+        raise FraudgateError(f"there are no {missing} the start, {start:%F %T} UTC{span}")
+    return history, later
+
+
+def decide_rows(
+    rows: pl.DataFrame, policy: Policy, now: datetime, enforced: bool = True
+) -> DecisionBatch:
+    """Scored rows go through the engine as transactions with ready scores."""
+    engine = Engine(policy, None, Fields(segment="value"), enforced=enforced)
+    columns: dict[str, Any] = {name: rows[name].to_numpy() for name in ("amount", "score")}
+    columns |= {"id": rows["id"], "time": rows["time"], "segment": rows["value"].to_list()}
+    return engine.decide(Batch(range(len(rows)), columns, np.empty((len(rows), 0))), now)
+
+
+def _replay(
+    history: pl.DataFrame,
+    rows: pl.DataFrame,
+    labels: pl.DataFrame,
+    start: datetime,
+    policy: Policy,
+    settings: RecalibrateSettings,
+    limits: Limits,
+    enforced: bool,
+    on_progress: Callable[[int, int], None] | None,
+) -> tuple[pl.DataFrame, list[Run]]:
+    """Decide a day, reveal the labels that have come due, run the worker, and go on.
+
+    `history` is known in full. Of `rows`, the worker learns only what `labels` has told it.
+    """
+    arrivals = _label_arrivals(labels, rows["time"])
+    outcomes = count_outcomes(
+        history.drop("label_time").with_columns(final=True), policy.segmentation
+    )
+    transactions = rows.select("time", "amount", "score", "value", enforced=enforced)
+    blocked, decided, runs = np.zeros(len(rows), bool), [], []
+
+    days = rows.with_row_index("row").group_by(day=(pl.col("time") - start).dt.total_days())
+    schedule = days.agg("row").sort("day")
+    yesterday = transactions.clear()
+    for done, (day, today) in enumerate(zip(schedule["day"], schedule["row"], strict=True)):
+        morning = start + day * _DAY
+        if done:
+            due = arrivals["known_at"].search_sorted(morning)
+            news, arrivals = arrivals[:due], arrivals[due:]
+            news = news.with_columns(blocked=blocked[news["row"].to_numpy()])
+            # A payment that was really stopped has no outcome.
+            news = news.filter(~pl.col("blocked")) if enforced else news
+            fresh = pl.concat([yesterday, news.hstack(transactions[news["row"]])], how="diagonal")
+            outcomes = _with(outcomes, count_outcomes(fresh, policy.segmentation), settings)
+            runs.append(run := recalibrate(outcomes, policy, settings, limits, at=morning))
+            if published := run.policy_to_publish:
+                policy = published.replace(version=policy.version + 1)
+        decisions = decide_rows(rows[today], policy, morning, enforced)
+        decided.append(as_frame(Decision, decisions.columns()))
+        blocked[today] = decisions.blocked
+        yesterday = transactions[today].with_columns(blocked=decisions.blocked)
+        if on_progress:
+            on_progress(done + 1, len(schedule))
+    return pl.concat(decided)[schedule["row"].explode().arg_sort()], runs
+
+
+def _label_arrivals(labels: pl.DataFrame, times: pl.Series) -> pl.DataFrame:
+    """Each label counts its transaction afresh, and takes back the count that it supersedes."""
+    known_at = pl.max_horizontal("label_time", pl.lit(times).gather("row"))
+    labels = labels.with_columns(known_at=known_at).sort("label_time", "label")
+    details = pl.exclude("row", "known_at")
+    superseded = labels.with_columns(details.shift().over("row"))
+    both = [labels.with_columns(weight=1.0), superseded.with_columns(weight=-1.0)]
+    return pl.concat(both).sort("known_at")
+
+
+def _with(outcomes: Outcomes, fresh: Outcomes, settings: RecalibrateSettings) -> Outcomes:
+    """Add counts, and drop those that the worker no longer reads."""
+    # Late labels touch few cells, so only those are merged again.
+    touched = _rough_keys(outcomes).is_in(_rough_keys(fresh).implode())
+    merged = Outcomes.concat(
+        [replace(outcomes, cells=outcomes.cells.filter(touched)), fresh]
+    ).merged()
+    cells = pl.concat([outcomes.cells.filter(~touched), merged.cells])
+    today = int(in_days(merged.now)) if merged.now else 0
+    return Outcomes(
+        cells.filter(pl.col("day") >= today - settings.window_days),
+        merged.fraud_reports.filter(pl.col("day") >= today - settings.history_days),
+        merged.hours,
+    )
+
+
+def _rough_keys(outcomes: Outcomes) -> pl.Series:
+    """Equal for cells that belong together, and for few others."""
+    day, band, bin = (outcomes.cells[name].cast(pl.Int64) for name in ("day", "band", "bin"))
+    return (day * 256 + band) * 256 + bin

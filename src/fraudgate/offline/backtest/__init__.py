@@ -1,1 +1,0 @@
-"""The feedback loop replayed on history."""
