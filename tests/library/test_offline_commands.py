@@ -8,6 +8,8 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import rich.markup
+import typer.main
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -279,3 +281,11 @@ def test_label_options_fill_in_only_what_the_file_leaves_blank():
         ("2023-11-14T22:13:20Z", "bank", False),
         ("2024-01-02T00:00:00Z", "review", True),
     ]
+
+
+def test_no_help_text_loses_words_as_markup():
+    commands = [typer.main.get_command(app)]
+    for command in commands:
+        commands += getattr(command, "commands", {}).values()
+        for text in (command.help, *(getattr(each, "help", None) for each in command.params)):
+            assert rich.markup.render(text or "").plain == (text or "")

@@ -16,7 +16,7 @@ from fraudgate.offline.fit import fit
 from fraudgate.offline.train import train
 from fraudgate.policy.file import read_policy
 from fraudgate.synthetic import transactions
-from fraudgate_stream.cli.training import app
+from fraudgate_stream.cli.main import app
 from fraudgate_stream.settings import Settings
 from testbed.scoring import score_frame
 
@@ -39,7 +39,7 @@ def test_train_writes_a_plain_model_with_its_thresholds_and_report(tmp_path):
     )
     frame.sample(fraction=1, shuffle=True, seed=0).write_csv(file := tmp_path / "payments.csv")
 
-    result = CliRunner().invoke(app, [str(file), "--out", str(tmp_path / "out"), "--json"])
+    result = CliRunner().invoke(app, ["train", str(file), "--out", str(tmp_path / "out"), "--json"])
 
     summary, saved = json.loads(result.stdout), tmp_path / "out" / "model.joblib"
     model = load_model(saved)
@@ -171,7 +171,7 @@ def test_train_lists_its_inputs_and_learns_a_short_list_of_ids_as_categories(tmp
     )
     frame.write_csv(file := tmp_path / "payments.csv")
 
-    output = CliRunner().invoke(app, [str(file), "--out", str(tmp_path)]).stdout
+    output = CliRunner().invoke(app, ["train", str(file), "--out", str(tmp_path)]).stdout
 
     model, report = load_model(tmp_path / "model.joblib"), (tmp_path / "report.html").read_text()
     assert model.compiled

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from fraudgate_stream.cli import backtest, offline, operations, service, training
+from fraudgate_stream.cli import offline, operations, service
 
 app = typer.Typer(
     help="Screen payments for fraud, with the thresholds that lose the least money.",
@@ -13,7 +13,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for commands in (service, operations, training, offline, backtest):
+for commands in (service, operations, offline):
     app.add_typer(commands.app)
 
 

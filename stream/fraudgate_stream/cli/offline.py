@@ -1,16 +1,20 @@
 """Commands that work on files."""
 
 import sys
-from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
 import typer
 
-from fraudgate_stream.cli.common import ConfigOption, JsonOption, print_json, settings_from
+from fraudgate_stream.cli.common import (
+    Reply,
+    command,
+)
 
 if TYPE_CHECKING:
     import polars as pl
+
+    from fraudgate_stream.settings import Settings
 
 app = typer.Typer()
 labels = typer.Typer(help="Tell fraudgate which transactions were fraud.", no_args_is_help=True)
@@ -22,58 +26,95 @@ FileArgument = Annotated[
 ModelOption = Annotated[
     Path | None, typer.Option(help="Score with this model, not the configured one.")
 ]
+ReportOption = Annotated[
+    Path | None, typer.Option(help="The HTML report. By default it goes beside --out.")
+]
+DecisionsOption = Annotated[
+    Path, typer.Option(help="The decisions to write: .csv, .parquet or .jsonl.")
+]
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Print the messages, one a line, and send nothing.")
 ]
-COSTS, LIMITS = "Costs, in place of the configured ones", "Limits, in place of the configured ones"
+Method = Literal["calibrated", "sweep"]
 
 
-class Method(StrEnum):
-    calibrated = "calibrated"
-    sweep = "sweep"
+def _cost(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Costs, in place of the configured ones")
 
 
-@app.command()
+def _limit(help: str) -> Any:
+    return typer.Option(help=help, rich_help_panel="Limits, in place of the configured ones")
+
+
+@command(app)
+def train(
+    settings: "Settings",
+    file: Annotated[
+        Path, typer.Argument(metavar="FILE", help="Labelled CSV, JSON Lines or Parquet.")
+    ],
+    out: Annotated[
+        Path, typer.Option(help="The folder for model.joblib, threshold.json and report.html.")
+    ] = Path("model"),
+    exclude: Annotated[
+        list[str] | None, typer.Option(metavar="COLUMN", help="Never learn from it. Repeatable.")
+    ] = None,
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="Learn from it, though it looks like an id or a leak."),
+    ] = None,
+    in_file_order: Annotated[
+        bool, typer.Option("--in-file-order", help="The rows have no time, and come oldest first.")
+    ] = False,
+) -> Reply:
+    """Train a model on labelled transactions and choose its thresholds."""
+    from fraudgate.io.input_file import read_file
+    from fraudgate.offline import train as training
+    from fraudgate_stream.cli.terminal import print_training, print_warnings, progress
+    from fraudgate_stream.operations.files import check_outputs
+
+    check_outputs([file], [out / name for name in training.FILES])
+    out.mkdir(parents=True, exist_ok=True)
+    with progress() as step:
+        step("Reading")
+        result = training.train(
+            read_file(file, settings.fields),
+            settings.blank_policy(),
+            settings.limits,
+            exclude=exclude or (),
+            keep=keep or (),
+            in_file_order=in_file_order,
+            step=step,
+        )
+        step("Writing the report")
+        written = result.write(out, source=file.name)
+    print_warnings(result.warnings)
+    return Reply(result.summary(), lambda _: print_training(result, written))
+
+
+@command(app)
 def tune(
+    settings: "Settings",
     file: FileArgument,
     out: Annotated[Path, typer.Option(help="The thresholds to write.")] = Path("threshold.json"),
-    report: Annotated[
-        Path | None, typer.Option(help="The HTML report. By default it goes beside --out.")
-    ] = None,
+    report: ReportOption = None,
     model: ModelOption = None,
     method: Annotated[
-        Method, typer.Option(help="A calibrated table by segment, or one threshold by exact sweep.")
-    ] = Method.calibrated,
-    cost_fn: Annotated[
-        str | None, typer.Option(help='A missed fraud: 120, "amount + 15".', rich_help_panel=COSTS)
-    ] = None,
-    cost_fp: Annotated[
-        str | None, typer.Option(help="A false alarm.", rich_help_panel=COSTS)
-    ] = None,
-    cost_tp: Annotated[
-        str | None, typer.Option(help="A fraud stopped.", rich_help_panel=COSTS)
-    ] = None,
-    cost_tn: Annotated[
-        str | None, typer.Option(help="A good payment allowed.", rich_help_panel=COSTS)
-    ] = None,
-    min_precision: Annotated[
-        float | None, typer.Option(help="From 0 to 1.", rich_help_panel=LIMITS)
-    ] = None,
-    max_flag_rate: Annotated[
-        float | None, typer.Option(help="From 0 to 1.", rich_help_panel=LIMITS)
-    ] = None,
-    max_false_positives_per_day: Annotated[
-        float | None, typer.Option(help="Needs a time column.", rich_help_panel=LIMITS)
-    ] = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+        Method, typer.Option(help="Calibrated thresholds by segment, or one by exact sweep.")
+    ] = "calibrated",
+    cost_fn: Annotated[str | None, _cost('A missed fraud: 120, "amount + 15".')] = None,
+    cost_fp: Annotated[str | None, _cost("A false alarm.")] = None,
+    cost_tp: Annotated[str | None, _cost("A fraud stopped.")] = None,
+    cost_tn: Annotated[str | None, _cost("A good payment allowed.")] = None,
+    min_precision: Annotated[float | None, _limit("From 0 to 1.")] = None,
+    max_flag_rate: Annotated[float | None, _limit("From 0 to 1.")] = None,
+    max_false_positives_per_day: Annotated[float | None, _limit("Needs a time column.")] = None,
+) -> Reply:
     """Choose thresholds from labelled transactions, without retraining."""
     from fraudgate_stream.cli.terminal import print_assessment, print_warnings, progress
     from fraudgate_stream.operations.files import tune_file, with_options
 
     settings = with_options(
-        settings_from(config),
+        settings,
         model={"path": model},
         costs={"cost_fn": cost_fn, "cost_fp": cost_fp, "cost_tp": cost_tp, "cost_tn": cost_tn},
         limits={
@@ -84,67 +125,89 @@ def tune(
     )
     report = report or out.parent / f"{out.stem}.html"
     with progress() as step:
-        tuned = tune_file(file, out, report, method.value, settings, step)
-    print_warnings(tuned.warnings)
-    if as_json:
-        print_json(tuned)
-    else:
-        print_assessment(tuned.assessment)
-        print(f"Wrote {out} and {report}")
+        policy, assessment, warnings = tune_file(file, out, report, method, settings, step)
+    print_warnings(warnings)
+    chosen = {"model": policy.model, "default": policy.default, "thresholds": policy.thresholds}
+    summary = {**chosen, "assessment": assessment, "warnings": warnings}
+    return Reply(summary, lambda _: print_assessment(assessment, f"{out} and {report}"))
 
 
-@app.command()
+@command(app)
 def predict(
+    settings: "Settings",
     file: FileArgument,
-    out: Annotated[Path, typer.Option(help="The decisions to write: .csv, .parquet or .jsonl.")],
+    out: DecisionsOption,
     thresholds: Annotated[Path, typer.Option(help="From tune or train.")] = Path("threshold.json"),
     model: ModelOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Decide every transaction in a file, keeping its row order."""
     from fraudgate.formatting import percent
     from fraudgate_stream.cli.terminal import print_warnings, progress
     from fraudgate_stream.operations.files import predict_file, with_options
 
-    settings = with_options(settings_from(config), model={"path": model})
+    settings = with_options(settings, model={"path": model})
     with progress() as step:
-        result = predict_file(file, thresholds, out, settings, step)
-    print_warnings(result.warnings)
-    if as_json:
-        print_json(result)
-    else:
-        flagged = f"{result.flagged:,} ({percent(result.flag_rate)})"
-        print(f"Flagged {flagged} of {result.transactions:,} transactions. Wrote {out}")
+        decisions, warnings = predict_file(file, thresholds, out, settings, step)
+    print_warnings(warnings)
+    total, flagged = len(decisions), int(decisions["is_fraud"].sum())
+    summary = {"transactions": total, "flagged": flagged, "flag_rate": flagged / total}
+    text = f"Flagged {flagged:,} ({percent(flagged / total)}) of {total:,} transactions."
+    return Reply({**summary, "warnings": warnings}, f"{text} Wrote {out}")
 
 
-@app.command()
+@command(app)
 def replay(
+    settings: "Settings",
     file: FileArgument,
     rate: Annotated[
         float | None, typer.Option(help="Transactions a second. By default, as fast as possible.")
     ] = None,
     dry_run: DryRunOption = False,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Send a file's rows to the transactions topic, without their labels."""
     from fraudgate.io.input_file import read_file
     from fraudgate_stream.cli.terminal import progress
-    from fraudgate_stream.operations.sending import replay_rows, transaction_rows
+    from fraudgate_stream.operations.sending import send, transaction_rows
 
-    settings = settings_from(config)
+    topic = settings.topics.transactions
     with progress() as step:
         step("Reading")
         rows = transaction_rows(read_file(file, settings.fields))
         if dry_run:
-            return _print_messages(rows, settings.fields.id)
-        result = replay_rows(rows, settings, rate, step)
-    return (print_json if as_json else print)(result)
+            _print_and_exit(rows, settings.fields.id)
+        send(settings.kafka, topic, rows, step, settings.fields.id, rate)
+    return Reply(
+        {"topic": topic, "sent": len(rows)}, f"Sent {len(rows):,} transactions to {topic}."
+    )
 
 
-@labels.command("import")
+@command(app)
+def backtest(
+    settings: "Settings",
+    file: FileArgument,
+    start: Annotated[
+        str, typer.Option(metavar="TIME", help="Rows before this time are labelled history.")
+    ],
+    out: DecisionsOption = Path("decisions.parquet"),
+    report: ReportOption = None,
+    model: ModelOption = None,
+) -> Reply:
+    """Replay the feedback loop on history, a day at a time, and compare what it cost."""
+    from fraudgate_stream.cli.terminal import print_backtest, print_warnings, progress
+    from fraudgate_stream.operations.files import backtest_file, with_options
+
+    settings = with_options(settings, model={"path": model})
+    report = report or out.parent / f"{out.stem}.html"
+    with progress() as step:
+        result, warnings = backtest_file(file, start, out, report, settings, step)
+    print_warnings(warnings)
+    summary = {"totals": result.totals, "runs": result.statuses, "warnings": warnings}
+    return Reply(summary, lambda _: print_backtest(result, f"{out} and {report}"))
+
+
+@command(labels, "import")
 def import_labels(
+    settings: "Settings",
     file: FileArgument,
     source: Annotated[
         str | None, typer.Option(help="Who reported them, for rows with no `source`.")
@@ -156,29 +219,29 @@ def import_labels(
         str | None, typer.Option(help="When they became known, for rows with no label time.")
     ] = None,
     dry_run: DryRunOption = False,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Send a file's labels to the labels topic. Sending them twice does no harm."""
     from fraudgate.io.input_file import parse_time, read_file
     from fraudgate_stream.cli.terminal import progress
-    from fraudgate_stream.operations import sending
+    from fraudgate_stream.operations.sending import label_rows, send
 
-    settings = settings_from(config)
-    known_at = (
-        None if label_time is None else parse_time("--label-time", label_time, settings.fields)
-    )
+    topic, fields = settings.topics.labels, settings.fields
+    known_at = None if label_time is None else parse_time("--label-time", label_time, fields)
     with progress() as step:
         step("Reading")
-        rows = sending.label_rows(read := read_file(file, settings.fields), source, final, known_at)
+        rows = label_rows(read := read_file(file, fields), source, final, known_at)
         if dry_run:
-            return _print_messages(rows, "id")
-        result = sending.import_labels(rows, len(read) - len(rows), settings, step)
-    return (print_json if as_json else print)(result)
+            _print_and_exit(rows, "id")
+        send(settings.kafka, topic, rows, step)
+    sent, frauds, skipped = len(rows), int(rows["is_fraud"].sum()), len(read) - len(rows)
+    text = f"Sent {sent:,} labels to {topic}, {frauds:,} of them fraud."
+    text += f" Rows skipped for having no label: {skipped:,}." if skipped else ""
+    return Reply({"topic": topic, "sent": sent, "frauds": frauds, "skipped": skipped}, text)
 
 
-def _print_messages(rows: "pl.DataFrame", key: str) -> None:
+def _print_and_exit(rows: "pl.DataFrame", key: str) -> NoReturn:
     from fraudgate.io.writing import to_messages
 
     for chunk in rows.iter_slices():
         sys.stdout.buffer.write(b"\n".join(to_messages(chunk, key).values) + b"\n")
+    raise typer.Exit

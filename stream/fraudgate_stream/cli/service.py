@@ -2,49 +2,55 @@
 
 import os
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import TYPE_CHECKING, Annotated, NoReturn
 
 import typer
 
-from fraudgate_stream.cli.common import ConfigOption, JsonOption, print_json, settings_from
+from fraudgate_stream.cli.common import (
+    ConfigOption,
+    JsonOption,
+    Reply,
+    command,
+    settings_from,
+)
+
+if TYPE_CHECKING:
+    from fraudgate_stream.settings import Settings
 
 app = typer.Typer()
 
 
-@app.command()
-def init(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+@command(app)
+def init(settings: "Settings") -> Reply:
     """Create the Kafka topics. Existing ones stay as they are."""
     import asyncio
 
     from fraudgate_stream.kafka.topics import create_topics
 
-    topics = asyncio.run(create_topics(settings_from(config)))
+    topics = asyncio.run(create_topics(settings))
     outcomes = {name: "created" if is_new else "exists" for name, is_new in topics.items()}
-    if as_json:
-        print_json(outcomes)
-    else:
-        print("\n".join(f"{outcome:8} {name}" for name, outcome in outcomes.items()))
+    return Reply(outcomes, "\n".join(f"{outcome:8} {name}" for name, outcome in outcomes.items()))
 
 
-@app.command()
-def screen(config: ConfigOption = None) -> None:
+@command(app)
+def screen(settings: "Settings") -> None:
     """Decide each transaction under the live policy, until stopped."""
     from fraudgate_stream.kafka.transport.runtime import serve
     from fraudgate_stream.screen.process import ScreenProcess
 
-    serve(ScreenProcess(settings_from(config)).run())
+    serve(ScreenProcess(settings).run())
 
 
-@app.command()
+@command(app)
 def demo(
+    settings: "Settings",
     data: Annotated[
         Path | None,
-        typer.Option(metavar="FILE", help="Your own labelled file, with [fields] from --config."),
+        typer.Option(metavar="FILE", help="Your own labelled file, read as --config says."),
     ] = None,
     keep_running: Annotated[
         bool, typer.Option("--keep-running", help="Stay up afterwards, until Ctrl-C.")
     ] = False,
-    config: ConfigOption = None,
 ) -> None:
     """Watch the whole loop for a minute, on services that it starts itself."""
     from importlib.util import find_spec
@@ -55,28 +61,27 @@ def demo(
         raise FraudgateError("the demo needs its extra; in a clone, run: pip install '.[demo]'")
     from fraudgate_stream.demo.show import run_demo
 
-    run_demo(settings_from(config), data, keep_running)
+    run_demo(settings, data, keep_running)
 
 
-@app.command()
-def traffic(config: ConfigOption = None) -> None:
+@command(app)
+def traffic(settings: "Settings") -> None:
     """Send generated payments and fraud reports to a trial installation, until stopped."""
     from fraudgate_stream.demo.traffic import send_traffic
     from fraudgate_stream.kafka.transport.runtime import serve
     from fraudgate_stream.telemetry.logs import configure_logs
 
-    settings = settings_from(config)
     configure_logs("traffic", settings.telemetry.log_level)
     serve(send_traffic(settings))
 
 
-@app.command()
-def collect(config: ConfigOption = None) -> None:
+@command(app)
+def collect(settings: "Settings") -> None:
     """Gather decisions and labels into the archive, until stopped."""
     from fraudgate_stream.collect.process import CollectProcess
     from fraudgate_stream.kafka.transport.runtime import serve
 
-    serve(CollectProcess(settings_from(config)).run())
+    serve(CollectProcess(settings).run())
     _exit_now()
 
 
@@ -101,10 +106,7 @@ def recalibrate(
         WorkerProcess(settings, dry_run).run()
         _exit_now()
     policy, run = Worker(settings).run_once(dry_run)
-    if as_json:
-        print_json(run)
-    else:
-        print(describe_run(run, policy))
+    Reply(run, describe_run(run, policy)).show(as_json)
 
 
 def _exit_now() -> NoReturn:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from rich import box
@@ -14,6 +15,7 @@ from fraudgate.formatting import money, percent, score
 if TYPE_CHECKING:
     from fraudgate.offline.assessment import Assessment
     from fraudgate.offline.backtest import Backtest
+    from fraudgate.offline.train import Training
 
 PERIODS = 4  # into which a backtest's cost is split
 
@@ -61,7 +63,16 @@ def print_warnings(warnings: Iterable[str]) -> None:
         plain_console(stderr=True).print(f"warning: {warning}", style="yellow")
 
 
-def print_assessment(assessment: "Assessment") -> None:
+def print_training(result: "Training", written: Iterable[Path]) -> None:
+    sizes = ", ".join(f"{count:,} for {part}" for part, count in result.rows.items())
+    print(f"Model {result.model.hash} has {len(result.model.inputs)} inputs. Rows: {sizes}.")
+    print(f"Inputs: {', '.join(repr(each.name) for each in result.model.inputs)}.")
+    for name, reason in result.left_out.items():
+        print(f"Left out {name!r}: {reason}.")
+    print_assessment(result.assessment, ", ".join(map(str, written)))
+
+
+def print_assessment(assessment: "Assessment", written: str) -> None:
     tuned = assessment.tuned
     table = _table("", "Cost", "Tuning saves", "Flag rate", "Precision", "Recall")
     for name, effect in {"Tuned thresholds": tuned, **assessment.alternatives}.items():
@@ -76,9 +87,10 @@ def print_assessment(assessment: "Assessment") -> None:
         f"The tuned thresholds flag {percent(tuned.flag_rate)} of transactions. "
         f"The best global threshold is {score(assessment.single_threshold)}."
     )
+    print(f"Wrote {written}")
 
 
-def print_backtest(result: "Backtest") -> None:
+def print_backtest(result: "Backtest", written: str) -> None:
     import polars as pl
 
     from fraudgate.offline.backtest import LOOP
@@ -105,6 +117,7 @@ def print_backtest(result: "Backtest") -> None:
     console.print(totals, over_time, soft_wrap=False)
     runs = (f"{count} {status.replace('_', ' ')}" for status, count in result.statuses.items())
     console.print(f"The worker's daily runs: {', '.join(runs) or 'none'}.")
+    print(f"Wrote {written}")
 
 
 def _table(first: str, *figures: str) -> Table:

@@ -1,26 +1,29 @@
 """Commands that read and change the live policy."""
 
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from fraudgate_stream.cli.common import (
-    AuthorOption,
-    BasedOnOption,
     ConfigOption,
-    JsonOption,
     LimitOption,
     ReasonOption,
-    editor,
+    Reply,
+    author_or_user,
+    command,
+    editor_from,
+    editor_of_latest,
     either,
-    print_json,
+    published,
     settings_from,
-    show_change,
 )
 
 if TYPE_CHECKING:
+    from fraudgate_stream.operations.thresholds import Thresholds
     from fraudgate_stream.policy_store.policies import PolicyStore
+    from fraudgate_stream.settings import Settings
 
 app = typer.Typer(help="Read and change the live policy.", no_args_is_help=True)
 
@@ -32,7 +35,7 @@ NewOption = Annotated[bool, typer.Option("--new", help="The segment is new, not 
 CostOption = Annotated[str | None, typer.Option(help='A number, or such as "amount + 15".')]
 
 
-def _store(config: Path | None) -> "PolicyStore":
+def _store(config: ConfigOption = None) -> "PolicyStore":
     from fraudgate_stream.policy_store.policies import PolicyStore
 
     return PolicyStore(settings_from(config))
@@ -45,21 +48,21 @@ def _threshold(text: str) -> float | None:
         raise typer.BadParameter(f"{text!r} is not a number from 0 to 1, or none") from None
 
 
-@app.command()
+@command(app, given=_store)
 def show(
+    store: "PolicyStore",
     version: Annotated[int | None, typer.Argument(help="Default: the one in force.")] = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Show the policy."""
     from fraudgate_stream.cli.printing import print_policy
 
-    (print_json if as_json else print_policy)(_store(config).require(version))
+    return Reply(store.require(version), print_policy)
 
 
 # So that a negative value is refused as a value, not as an option.
-@app.command("set", context_settings={"ignore_unknown_options": True})
+@command(app, "set", context_settings={"ignore_unknown_options": True}, given=editor_from)
 def set_override(
+    editor: "Thresholds",
     segment: SegmentArgument,
     value: Annotated[str, typer.Argument(help="From 0 to 1, or none to flag nothing.")],
     reason: ReasonOption,
@@ -67,47 +70,31 @@ def set_override(
     at_most: AtMostOption = False,
     exact: Annotated[bool, typer.Option("--exact", help="Even where this loosens.")] = False,
     new: NewOption = False,
-    based_on: BasedOnOption = None,
-    author: AuthorOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Override a segment's threshold, until it is cleared or expires."""
-    mode: Any = either(at_most=at_most, exact=exact)
-    thresholds = editor(config, author, based_on)
-    show_change(thresholds.set(segment, _threshold(value), reason, mode, expires, new), as_json)
+    mode = either(at_most=at_most, exact=exact)
+    return published(editor.set(segment, _threshold(value), reason, mode, expires, new))
 
 
-@app.command()
-def clear(
-    segment: SegmentArgument,
-    reason: ReasonOption = "",
-    based_on: BasedOnOption = None,
-    author: AuthorOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@command(app, given=editor_from)
+def clear(editor: "Thresholds", segment: SegmentArgument, reason: ReasonOption = "") -> Reply:
     """Remove an override."""
-    show_change(editor(config, author, based_on).clear(segment, reason), as_json)
+    return published(editor.clear(segment, reason))
 
 
-@app.command()
+@command(app, given=editor_from)
 def publish(
+    editor: "Thresholds",
     file: Annotated[Path, typer.Argument(help="A threshold.json, in full or short form.")],
     reason: ReasonOption = "",
-    based_on: BasedOnOption = None,
-    author: AuthorOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Replace the learned thresholds. Overrides stay."""
-    thresholds = editor(config, author, based_on)
-    offered = thresholds.read_file(file)
-    show_change(thresholds.publish(offered, reason or f"Publish {file.name}"), as_json)
+    return published(editor.publish(editor.read_file(file), reason or f"Publish {file.name}"))
 
 
-@app.command()
+@command(app)
 def preview(
+    settings: "Settings",
     target: Annotated[str | None, typer.Argument(metavar="SEGMENT|FILE")] = None,
     value: Annotated[str | None, typer.Argument(help="The segment's new threshold.")] = None,
     at_most: AtMostOption = False,
@@ -115,83 +102,72 @@ def preview(
     new: NewOption = False,
     clear: Annotated[bool, typer.Option("--clear", help="Clear the segment's override.")] = False,
     rollback: Annotated[int | None, typer.Option(help="Go back to this version.")] = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Show what a change would do to recent traffic, and publish nothing."""
     from fraudgate_stream.cli.printing import print_preview
     from fraudgate_stream.operations.analysis import Analysis
+    from fraudgate_stream.operations.thresholds import Thresholds
 
-    mode: Any = either(at_most=at_most, exact=exact)
-    thresholds = editor(config, dry_run=True)
+    mode = either(at_most=at_most, exact=exact)
+    editor = Thresholds(settings, author_or_user(None), dry_run=True)
     if rollback is not None:
-        change = thresholds.rollback(rollback)
+        change = editor.rollback(rollback)
     elif target and value:
-        change = thresholds.set(target, _threshold(value), "", mode, new=new)
+        change = editor.set(target, _threshold(value), "", mode, new=new)
     elif target and clear:
-        change = thresholds.clear(target)
+        change = editor.clear(target)
     elif target:
-        change = thresholds.publish(thresholds.read_file(Path(target)))
+        change = editor.publish(editor.read_file(Path(target)))
     else:
         raise typer.BadParameter("give SEGMENT VALUE, SEGMENT --clear, FILE or --rollback VERSION")
-    (print_json if as_json else print_preview)(Analysis(thresholds.settings).preview(change))
+    return Reply(Analysis(settings).preview(change), print_preview)
 
 
-@app.command()
+@command(app, given=_store)
 def history(
+    store: "PolicyStore",
     limit: LimitOption = 20,
     before: Annotated[int | None, typer.Option(help="Only versions below this one.")] = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """List the versions, newest first."""
     from fraudgate_stream.cli.printing import print_history
     from fraudgate_stream.operations.history import history
 
-    (print_json if as_json else print_history)(history(_store(config), limit, before))
+    return Reply(history(store, limit, before), print_history)
 
 
-@app.command()
+@command(app, given=_store)
 def diff(
+    store: "PolicyStore",
     old: Annotated[int | None, typer.Argument(help="Default: the one before NEW.")] = None,
     new: Annotated[int | None, typer.Argument(help="Default: the one in force.")] = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Show what changed between two versions."""
     from fraudgate_stream.cli.printing import print_difference
     from fraudgate_stream.operations.history import diff
 
-    difference = diff(_store(config), old, new)
-    print_json(difference) if as_json else print_difference(difference, limit=None)
+    return Reply(diff(store, old, new), partial(print_difference, limit=None))
 
 
-@app.command()
+@command(app, given=editor_from)
 def rollback(
+    editor: "Thresholds",
     version: Annotated[int | None, typer.Argument(help="Default: the one before.")] = None,
     reason: ReasonOption = "",
-    based_on: BasedOnOption = None,
-    author: AuthorOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Publish an earlier version again, model included, and pause the worker."""
-    show_change(editor(config, author, based_on).rollback(version, reason), as_json)
+    return published(editor.rollback(version, reason))
 
 
-@app.command()
-def resume(
-    reason: ReasonOption = "",
-    author: AuthorOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+@command(app, given=editor_of_latest)
+def resume(editor: "Thresholds", reason: ReasonOption = "") -> Reply:
     """Let the worker publish again after a rollback."""
-    show_change(editor(config, author).resume(reason), as_json)
+    return published(editor.resume(reason))
 
 
-@app.command()
+@command(app, given=editor_from)
 def costs(
+    editor: "Thresholds",
     cost_fn: CostOption = None,
     cost_fp: CostOption = None,
     cost_tn: CostOption = None,
@@ -199,25 +175,19 @@ def costs(
     segment: Annotated[str | None, typer.Option(help="Change this segment's costs only.")] = None,
     clear: Annotated[bool, typer.Option("--clear", help="Drop the segment's own costs.")] = False,
     reason: ReasonOption = "",
-    based_on: BasedOnOption = None,
-    author: AuthorOption = None,
-    config: ConfigOption = None,
-    as_json: JsonOption = False,
-) -> None:
+) -> Reply:
     """Change the costs that the worker minimises. With no cost given, show them."""
     from fraudgate_stream.cli.printing import print_costs
 
     given = {"cost_fn": cost_fn, "cost_fp": cost_fp, "cost_tn": cost_tn, "cost_tp": cost_tp}
     cells = {name: cost for name, cost in given.items() if cost is not None}
-    thresholds = editor(config, author, based_on)
     if either(clear=clear, costs=bool(cells)):
-        show_change(thresholds.costs(cells, segment, reason), as_json)
-    else:
-        (print_json if as_json else print_costs)(thresholds.store.require().costs)
+        return published(editor.costs(cells, segment, reason))
+    return Reply(editor.store.require().costs, print_costs)
 
 
-@app.command()
-def restore(config: ConfigOption = None, as_json: JsonOption = False) -> None:
+@command(app, given=_store)
+def restore(store: "PolicyStore") -> Reply:
     """Put the journal's newest policy back into a wiped, stale or corrupt Redis."""
-    policy = _store(config).restore()
-    print_json(policy) if as_json else print(f"Version {policy.version} is in force.")
+    policy = store.restore()
+    return Reply(policy, f"Version {policy.version} is in force.")

@@ -1,6 +1,5 @@
 """`tune`, `predict` and `backtest`: from the configuration and a file to the files they write."""
 
-from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, Protocol
@@ -29,7 +28,7 @@ from fraudgate.offline.scoring import (
 )
 from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
-from fraudgate.policy.policy import Threshold
+from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import split_segment
 from fraudgate_stream.settings import Settings
 
@@ -39,23 +38,6 @@ class Steps(Protocol):
 
     def __call__(self, description: str) -> None: ...
     def advance(self, done: int, total: int) -> None: ...
-
-
-@dataclass(frozen=True)
-class Tuned:
-    model: str | None
-    default: Threshold
-    thresholds: dict[str, Threshold]
-    assessment: Assessment
-    warnings: list[str]
-
-
-@dataclass(frozen=True)
-class Predicted:
-    transactions: int
-    flagged: int
-    flag_rate: float
-    warnings: list[str]
 
 
 def with_options(settings: Settings, **sections: dict[str, object]) -> Settings:
@@ -78,7 +60,7 @@ def tune_file(
     method: Literal["calibrated", "sweep"],
     settings: Settings,
     step: Steps,
-) -> Tuned:
+) -> tuple[Policy, Assessment, list[str]]:
     check_outputs([path, settings.model.path], [out, report])
     file, unused_costs = _read_history(path, settings, step)
     is_labelled = file.labels().is_not_null()
@@ -99,12 +81,12 @@ def tune_file(
         each.parent.mkdir(parents=True, exist_ok=True)
     write_report(report, assessment, rows, policy, path.name, warnings)
     write_policy(policy, out)
-    return Tuned(policy.model, policy.default, policy.thresholds, assessment, warnings)
+    return policy, assessment, warnings
 
 
 def predict_file(
     path: Path, thresholds: Path, out: Path, settings: Settings, step: Steps
-) -> Predicted:
+) -> tuple[pl.DataFrame, list[str]]:
     check_outputs([path, thresholds, settings.model.path], [out])
     format_of(out)
     if settings.model.path:
@@ -118,10 +100,8 @@ def predict_file(
     step("Deciding")
     decisions = decide_file(file, engine, datetime.now(UTC), step.advance)
     write_file(decisions, out)
-    flagged = int(decisions["is_fraud"].sum())
     values = [split_segment(segment)[0] for segment in decisions["segment"].unique()]
-    warnings = lookalike_warnings(file, [*values, *policy.segment_values])
-    return Predicted(len(file), flagged, flagged / len(file), warnings)
+    return decisions, lookalike_warnings(file, [*values, *policy.segment_values])
 
 
 def backtest_file(

@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-from dataclasses import dataclass
 from datetime import datetime
 
 import polars as pl
@@ -14,46 +13,21 @@ from fraudgate.io.objects import ObjectReader
 from fraudgate.records.batch import TIME, FieldSpec, Schema
 from fraudgate_stream.kafka.sending import send_rows
 from fraudgate_stream.operations.files import Steps
-from fraudgate_stream.settings import Settings
+from fraudgate_stream.settings import KafkaSettings
 
 
-@dataclass(frozen=True)
-class Replayed:
-    topic: str
-    sent: int
-
-    def __str__(self) -> str:
-        return f"Sent {self.sent:,} transactions to {self.topic}."
-
-
-@dataclass(frozen=True)
-class Imported:
-    topic: str
-    sent: int
-    frauds: int
-    skipped: int
-
-    def __str__(self) -> str:
-        skipped = f" Rows skipped for having no label: {self.skipped:,}." if self.skipped else ""
-        return f"Sent {self.sent:,} labels to {self.topic}, {self.frauds:,} of them fraud.{skipped}"
-
-
-def replay_rows(
-    rows: pl.DataFrame, settings: Settings, rate: float | None, step: Steps
-) -> Replayed:
+def send(
+    kafka: KafkaSettings,
+    topic: str,
+    rows: pl.DataFrame,
+    step: Steps,
+    key: str = "id",
+    rate: float | None = None,
+) -> None:
     if rate is not None and not 0 < rate < math.inf:
         raise FraudgateError("--rate must be a number of transactions a second, above 0")
     step("Sending")
-    topic = settings.topics.transactions
-    asyncio.run(send_rows(settings.kafka, topic, rows, settings.fields.id, rate, step.advance))
-    return Replayed(topic, rows.height)
-
-
-def import_labels(rows: pl.DataFrame, skipped: int, settings: Settings, step: Steps) -> Imported:
-    step("Sending")
-    topic = settings.topics.labels
-    asyncio.run(send_rows(settings.kafka, topic, rows, on_progress=step.advance))
-    return Imported(topic, rows.height, int(rows["is_fraud"].sum()), skipped)
+    asyncio.run(send_rows(kafka, topic, rows, key, rate, step.advance))
 
 
 def transaction_rows(file: InputFile) -> pl.DataFrame:
