@@ -143,7 +143,7 @@ def test_screening_collecting_and_a_change_work_and_log_no_secret(
             assert store.staged() == store.current()
         deployment.read("dead_letters", at_least=1)
         assert DeadLetterQueue(settings).resend().sent == 1
-        wait_until(lambda: system_status(settings, store, archive).ok)
+        wait_until(lambda: system_status(store, archive).ok)
         for process in processes:
             assert process.stop() == 0
             assert PASSWORD not in process.log() and CARD not in process.log()

@@ -11,7 +11,7 @@ from confluent_kafka.admin import AdminClient
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.errors import Conflict, CorruptPolicy, NeedsRestore, Unavailable
-from fraudgate_stream.kafka.lag import Lag, group_lag
+from fraudgate_stream.kafka.lag import group_positions
 from fraudgate_stream.policy_store import live
 from fraudgate_stream.policy_store.journal import Journal, latest_journalled
 from fraudgate_stream.policy_store.policies import PolicyStore
@@ -195,7 +195,12 @@ def test_thousands_of_segments_fit_and_redis_keeps_one_version(store):
 def test_lag_counts_what_waits_and_what_retention_took(deployment):
     kafka, topic = deployment.settings.kafka, deployment.topic("transactions")
     deployment.send("transactions", [{}] * 10, partition=0)
-    assert group_lag(kafka, "screen", [topic]) == {topic: Lag(10, 0, has_started=False)}
+
+    def lag():
+        positions = group_positions(kafka, "screen", [topic])
+        return {where: (at.committed, len(at.waiting), at.lost) for where, at in positions.items()}
+
+    assert lag() == {(topic, 0): (None, 10, 0), (topic, 1): (None, 0, 0)}
 
     member = Consumer({"bootstrap.servers": kafka.brokers, "group.id": kafka.group("screen")})
     member.commit(offsets=[TopicPartition(topic, 0, 3)], asynchronous=False)
@@ -204,4 +209,4 @@ def test_lag_counts_what_waits_and_what_retention_took(deployment):
     for deletion in admin.delete_records([TopicPartition(topic, 0, 8)]).values():
         deletion.result(30)
 
-    assert group_lag(kafka, "screen", [topic]) == {topic: Lag(waiting=2, lost=5)}
+    assert lag() == {(topic, 0): (3, 2, 5), (topic, 1): (None, 0, 0)}

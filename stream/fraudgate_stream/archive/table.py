@@ -158,9 +158,7 @@ class Table:
     def _write(self, rows: pl.DataFrame, batch: uuid.UUID, data_change: bool) -> AddAction:
         content = io.BytesIO()
         rows.match_to_schema(self._schema).sort(pl.first()).write_parquet(
-            content,
-            compression_level=1,
-            row_group_size=ROW_GROUP_ROWS,
+            content, compression_level=1, row_group_size=ROW_GROUP_ROWS
         )
         path = f"{batch}.parquet"
         self._storage.put(f"{self._name}/{path}", content.getvalue())

@@ -42,11 +42,11 @@ app.add_typer(tokens, name="tokens")
 IdArgument = Annotated[str, typer.Argument(help="As `proposals show` gives it.")]
 
 
-def _open(settings: "Settings") -> tuple["Settings", "PolicyStore", "Archive"]:
+def _open(settings: "Settings") -> tuple["PolicyStore", "Archive"]:
     from fraudgate_stream.archive.archive import Archive
     from fraudgate_stream.policy_store.policies import PolicyStore
 
-    return settings, PolicyStore(settings), Archive(settings.archive)
+    return PolicyStore(settings), Archive(settings.archive)
 
 
 @command(model, given=editor_from)

@@ -36,9 +36,9 @@ def init(settings: "Settings") -> Reply:
 def screen(settings: "Settings") -> None:
     """Decide each transaction under the live policy, until stopped."""
     from fraudgate_stream.kafka.transport.runtime import serve
-    from fraudgate_stream.screen.process import ScreenProcess
+    from fraudgate_stream.screen.screener import Screener
 
-    serve(ScreenProcess(settings).run())
+    serve(Screener(settings).run())
 
 
 @command(app)

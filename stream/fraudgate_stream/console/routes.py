@@ -40,11 +40,11 @@ class Installation:
         self.tokens = Tokens(settings)
         self.analysis = Analysis(settings)
         self.archive = self.analysis.archive
-        self.proposals = Proposals(settings, self.store, self.archive)
+        self.proposals = Proposals(self.store, self.archive)
         self.monitor = Monitor(self.status, settings.telemetry.stall_seconds)
 
     def status(self) -> Status:
-        return system_status(self.settings, self.store, self.archive)
+        return system_status(self.store, self.archive)
 
 
 async def _installation(request: Request) -> Installation:
@@ -168,7 +168,7 @@ def list_decisions(system: System, limit: Limit = 30) -> list[dict[str, Any]]:
 @system_router.get("/explain")
 def explain_decision(system: System, id: str) -> Explanation:
     """One transaction's decision, and why it was made."""
-    return explain(system.settings, system.store, system.archive, id)
+    return explain(system.store, system.archive, id)
 
 
 @system_router.get("/dead-letters")

@@ -9,6 +9,7 @@ import msgspec
 import polars as pl
 from aiokafka import AIOKafkaConsumer
 
+from fraudgate.io.frames import frame_schema
 from fraudgate.io.writing import to_messages
 from fraudgate.records.decisions import Decision
 from fraudgate_stream.demo.payments import Payments
@@ -24,14 +25,7 @@ from fraudgate_stream.settings import Settings
 ROWS_UNDER_WAY = 500
 BYTES_UNDER_WAY = 2_000_000
 TIMEOUT_SECONDS = 120
-DECIDED = {
-    "id": pl.String,
-    "amount": pl.Float64,
-    "segment": pl.String,
-    "fraud_probability": pl.Float64,
-    "is_fraud": pl.Boolean,
-    "policy_version": pl.Int64,
-}
+DECIDED = pl.DataFrame(schema=frame_schema(Decision)).drop("time", "decided_at").schema
 
 
 class Feed:

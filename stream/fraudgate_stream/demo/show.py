@@ -16,22 +16,14 @@ from fraudgate.policy.segments import ANY, join_segment, split_segment
 from fraudgate_stream.demo import payments
 from fraudgate_stream.demo.feed import Feed, open_feed
 from fraudgate_stream.demo.narrator import Narrator
-from fraudgate_stream.demo.payments import (
-    CLEAR_STEP,
-    OVERRIDE_STEP,
-    Payments,
-    Script,
-    generated_script,
-    script_from,
-)
+from fraudgate_stream.demo.payments import CLEAR_STEP, OVERRIDE_STEP, Payments, Script
 from fraudgate_stream.demo.scoreboard import Scoreboard
 from fraudgate_stream.demo.services import Services, embedded_services
 from fraudgate_stream.demo.traffic import train_and_publish
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.operations.tokens import WORKER_NAME, Tokens, sign_in_link
-from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.registry import ProcessRegistry, Role
+from fraudgate_stream.telemetry.registry import Role
 
 STEP_SECONDS, ENDLESS_STEP_SECONDS = 0.75, 5
 STEPS_A_ROW = 3
@@ -43,7 +35,7 @@ TIGHTENING = 5
 
 def run_demo(users: Settings, data: Path | None, keep_running: bool) -> None:
     narrator = Narrator()
-    script = script_from(data, users) if data else generated_script()
+    script = payments.script_from(data, users) if data else payments.generated_script()
     delay = users.recalibrate.report_delay_days if data else payments.REPORT_DELAY_DAYS
     users = users if data else users.model_copy(update={"fields": payments.FIELDS})
     narrator.say("Starting a Kafka-compatible broker and Redis on this machine.")
@@ -66,9 +58,8 @@ class Demo:
         self._services = services
         self._script = script
         self._narrator = say
-        self._store = PolicyStore(services.settings)
-        self._registry = ProcessRegistry(self._store.client, services.settings.redis)
         self._operator = Thresholds(services.settings, "demo")
+        self._store = self._operator.store
         self._versions = {first.version: first}
         self._board = Scoreboard(first)
         self._watched = ""  # the segment whose threshold the output follows
@@ -88,7 +79,8 @@ class Demo:
 
     async def _wait_until_ready(self) -> None:
         deadline = time.monotonic() + START_SECONDS
-        while set(get_args(Role)) - {m.role for m in self._registry.processes() if not m.problems}:
+        processes = self._store.registry.processes
+        while set(get_args(Role)) - {each.role for each in processes() if not each.problems}:
             self._services.require_running()
             if time.monotonic() > deadline:
                 raise FraudgateError(f"the processes were not ready after {START_SECONDS} s")
@@ -117,7 +109,7 @@ class Demo:
     async def _wait_for_collector(self) -> None:
         while True:
             self._services.require_running()
-            collected = sum(process.processed for process in self._registry.processes("collect"))
+            collected = sum(each.processed for each in self._store.registry.processes("collect"))
             if self._board.screened - collected <= MAX_UNCOLLECTED:
                 return
             await asyncio.sleep(0.1)

@@ -12,7 +12,7 @@ from fraudgate_stream.settings import KafkaSettings
 class Position(NamedTuple):
     """A group's place in one partition."""
 
-    committed: int | None
+    committed: int | None  # None until the group first commits
     start: int
     end: int
 
@@ -22,13 +22,8 @@ class Position(NamedTuple):
 
     @property
     def lost(self) -> int:
+        """How many offsets lie between the commit and the start of the log."""
         return 0 if self.committed is None else max(0, self.start - self.committed)
-
-
-class Lag(NamedTuple):
-    waiting: int  # offsets still to be read
-    lost: int  # offsets between the group's commit and the start of the log
-    has_started: bool = True  # whether the group has ever committed
 
 
 def group_positions(
@@ -48,16 +43,3 @@ def group_positions(
 
     # With no subscription the reader can ask for the group's offsets, and never joins it.
     return with_reader(kafka, read, group_id=kafka.group(role))
-
-
-def group_lag(kafka: KafkaSettings, role: str, topics: Sequence[str]) -> dict[str, Lag]:
-    positions = group_positions(kafka, role, topics)
-    lags = {}
-    for topic in topics:
-        own = [position for partition, position in positions.items() if partition.topic == topic]
-        lags[topic] = Lag(
-            waiting=sum(len(position.waiting) for position in own),
-            lost=sum(position.lost for position in own),
-            has_started=any(position.committed is not None for position in own),
-        )
-    return lags

@@ -30,6 +30,8 @@ from fraudgate_stream.redis_client import connect_redis, redis_errors
 from fraudgate_stream.settings import Settings
 
 State: TypeAlias = Literal["waiting", "sent", "truncated", "empty", "foreign"]
+Ranges: TypeAlias = dict[TopicPartition, tuple[int, int, int]]  # start, first unsent, end
+Source: TypeAlias = tuple[str, int, int]  # topic, partition, offset
 EXCERPT_BYTES = 2000
 BATCH = 500
 _decode = msgspec.json.Decoder(DeadLetter).decode
@@ -78,10 +80,7 @@ class DeadLetterQueue:
                 self._lock.release()
 
     @asynccontextmanager
-    async def _opened(
-        self,
-    ) -> AsyncIterator[tuple[AIOKafkaConsumer, dict[TopicPartition, tuple[int, int, int]]]]:
-        """A reader, and each partition's start, first unsent offset and end."""
+    async def _opened(self) -> AsyncIterator[tuple[AIOKafkaConsumer, Ranges]]:
         kafka = self._settings.kafka
         async with connected(new_reader(kafka, group_id=kafka.group("resend"))) as reader:
             ranges = {}
@@ -127,7 +126,7 @@ class DeadLetterQueue:
 
     async def _resend(self) -> Resent:
         outcomes: Counter[str] = Counter()
-        sources: set[tuple[str, int, int]] = set()
+        sources: set[Source] = set()
         writer = new_producer(self._settings.kafka)
         async with self._opened() as (reader, ranges), connected(writer):
             for partition, (_, unsent, end) in ranges.items():
@@ -142,10 +141,7 @@ class DeadLetterQueue:
         return Resent(sent=outcomes.pop("sent", 0), skipped=outcomes)
 
     def _sendable(
-        self,
-        records: list[ConsumerRecord],
-        sources: set[tuple[str, int, int]],
-        outcomes: Counter[str],
+        self, records: list[ConsumerRecord], sources: set[Source], outcomes: Counter[str]
     ) -> list[DeadLetter]:
         letters = []
         for letter in map(_letter_in, records):

@@ -4,6 +4,7 @@ import random
 import time
 from collections.abc import Callable
 from contextlib import nullcontext
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TypeAlias
 
@@ -57,6 +58,7 @@ class Change(BaseModel):
     after: Policy = Field(exclude=True)
 
 
+@dataclass
 class Editor:
     """Makes changes in one person's name.
 
@@ -64,14 +66,13 @@ class Editor:
     change is made to whatever is in force. With `dry_run`, nothing is published.
     """
 
-    def __init__(
-        self, settings: Settings, author: str, based_on: int | None = None, dry_run: bool = False
-    ) -> None:
-        self.settings = settings
-        self.store = PolicyStore(settings)
-        self.author = author
-        self.based_on = based_on
-        self.dry_run = dry_run
+    settings: Settings
+    author: str
+    based_on: int | None = None
+    dry_run: bool = False
+
+    def __post_init__(self) -> None:
+        self.store = PolicyStore(self.settings)
 
     def apply(self, edit: Edit, reason: str, based_on: int | None = None) -> Change:
         if not (reason.strip() or self.dry_run):
@@ -109,11 +110,10 @@ class Editor:
         if self.dry_run:
             return change
         swaps = live and (live.model, live.model_schema) != (after.model, after.model_schema)
-        with loaded_everywhere(self.settings, self.store, after) if swaps else nullcontext():
+        with loaded_everywhere(self.store, after) if swaps else nullcontext():
             change.after = self.store.commit(after, version)
         change.version = change.after.version
-        registry = ProcessRegistry(self.store.client, self.settings.redis)
-        change.screeners = adoptions(registry, change.version)
+        change.screeners = adoptions(self.store.registry, change.version)
         return change
 
     def _explained(self, conflict: Conflict) -> Conflict:

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import msgspec
 from msgspec.structs import asdict
 from pydantic import BaseModel, Field
 
@@ -16,7 +15,6 @@ from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations.difference import describe_override
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.policy_store.policies import PolicyStore
-from fraudgate_stream.settings import Settings
 
 UNARCHIVED_DECISIONS = 5000
 
@@ -38,14 +36,14 @@ class Explanation(BaseModel):
     notes: list[str]
 
 
-def explain(settings: Settings, store: PolicyStore, archive: Archive, id: str) -> Explanation:
+def explain(store: PolicyStore, archive: Archive, id: str) -> Explanation:
     notes, outage = [], None
     try:
         decisions, labels = archive.lookup(id)
     except Unavailable as error:
         decisions, labels, outage = [], [], error
     if not decisions:
-        latest = latest_decisions(settings, UNARCHIVED_DECISIONS)
+        latest = latest_decisions(store.settings, UNARCHIVED_DECISIONS)
         decisions = [decision for decision in reversed(latest) if decision.id == id]
         notes.append(f"This comes from Kafka: {outage or 'the archive does not have it yet'}.")
     if not decisions:
@@ -59,24 +57,12 @@ def explain(settings: Settings, store: PolicyStore, archive: Archive, id: str) -
             policies[version] = store.get(version)
         except FraudgateError as error:
             notes.append(f"Policy version {version} cannot be shown: {error}")
-    return Explanation(
-        id=id,
-        decisions=[
-            msgspec.structs.asdict(decision)
-            | {"policy": _policy_applied(decision, policies.get(decision.policy_version))}
-            for decision in decisions
-        ],
-        labels=[asdict(label) for label in labels],
-        notes=notes,
-    )
-
-
-def _policy_applied(decision: Decision, policy: Policy | None) -> PolicyApplied | None:
-    return (
-        PolicyApplied(**dict(PolicyHeader.of(policy)), rule=_rule(decision, policy))
-        if policy
-        else None
-    )
+    explained = []
+    for decision in decisions:
+        policy = policies.get(decision.policy_version)
+        applied = PolicyApplied.of(policy, rule=_rule(decision, policy)) if policy else None
+        explained.append(asdict(decision) | {"policy": applied})
+    return Explanation(id=id, decisions=explained, labels=list(map(asdict, labels)), notes=notes)
 
 
 def _rule(decision: Decision, policy: Policy) -> str:

@@ -1,6 +1,7 @@
 """The policy as operators read it: the thresholds in force, and what each version changed."""
 
 from datetime import UTC, datetime
+from typing import Self
 
 from pydantic import BaseModel, Field
 
@@ -22,9 +23,10 @@ class PolicyHeader(BaseModel):
     model: str | None
     paused: bool
 
-    @staticmethod
-    def of(policy: Policy) -> "PolicyHeader":
-        return PolicyHeader.model_validate(policy, from_attributes=True)
+    @classmethod
+    def of(cls, policy: Policy, **details: object) -> Self:
+        header = {name: getattr(policy, name) for name in PolicyHeader.model_fields}
+        return cls(**header, **details)
 
 
 class Version(PolicyHeader):
@@ -41,14 +43,9 @@ def history(store: PolicyStore, limit: int = 20, before: int | None = None) -> l
     for policy, previous in zip(policies[:limit], earlier, strict=False):
         changed = difference(previous, policy, policy.created_at or datetime.now(UTC))
         tightened = sum(move.tightens for move in changed.moves)
-        versions.append(
-            Version(
-                **dict(PolicyHeader.of(policy)),
-                amendments=changed.amendments if previous else [],
-                tightened=tightened,
-                loosened=len(changed.moves) - tightened,
-            )
-        )
+        moves = {"tightened": tightened, "loosened": len(changed.moves) - tightened}
+        amendments = changed.amendments if previous else []
+        versions.append(Version.of(policy, amendments=amendments, **moves))
     return versions
 
 
@@ -81,8 +78,8 @@ def thresholds_in_force(policy: Policy, now: datetime) -> ThresholdsInForce:
         )
 
     bands = policy.segmentation.bands
-    return ThresholdsInForce(
-        **dict(PolicyHeader.of(policy)),
+    return ThresholdsInForce.of(
+        policy,
         costs=policy.costs,
         bands=bands,
         rows={v: [cell(join_segment(v, b)) for b in bands] for v in (ANY, *policy.segment_values)},

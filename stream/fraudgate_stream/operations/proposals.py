@@ -10,7 +10,6 @@ from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.operations.editor import Change, Editor
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.redis_client import redis_errors
-from fraudgate_stream.settings import Settings
 
 SHORT_ID = 8
 REJECTION_SECONDS = 90 * 86400
@@ -19,8 +18,7 @@ WITHOUT_POLICIES = {"move": {"policy"}, "proposal": {"policy"}}
 
 
 class Proposals:
-    def __init__(self, settings: Settings, store: PolicyStore, archive: Archive) -> None:
-        self._redis = settings.redis
+    def __init__(self, store: PolicyStore, archive: Archive) -> None:
         self._store = store
         self._archive = archive
 
@@ -57,7 +55,7 @@ class Proposals:
         raise FraudgateError(f"there is no recent proposal {id!r}; see `fraudgate proposals show`")
 
     def _rejection_key(self, run: RecordedRun) -> str:
-        return self._redis.key(f"rejected:{run.id}")
+        return self._store.settings.redis.key(f"rejected:{run.id}")
 
     def _require_open(self, run: RecordedRun, live: Policy) -> None:
         if cause := self._why_closed(run, live):

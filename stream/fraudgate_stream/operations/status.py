@@ -1,22 +1,23 @@
 """The health of the whole system."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
 
+from aiokafka import TopicPartition
 from pydantic import BaseModel, Field, computed_field
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import NeedsRestore
-from fraudgate_stream.kafka.lag import Lag, group_lag
+from fraudgate_stream.kafka.lag import Position, group_positions
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
 from fraudgate_stream.policy_store.policies import PolicyStore, existing
-from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.registry import Process, ProcessRegistry, Role
+from fraudgate_stream.telemetry.registry import Process, Role
 
 ADOPTION_GRACE = timedelta(seconds=5)
 # A group is behind when its backlog exceeds both the floor and this many seconds of its work.
@@ -47,12 +48,12 @@ class Status(BaseModel):
         return [process for process in self.members if process.role == role]
 
 
-def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> Status:
+def system_status(store: PolicyStore, archive: Archive) -> Status:
     """Look at each part in turn. One that cannot be reached is a problem, not an error."""
-    status = Status(at=datetime.now(UTC))
+    status, settings = Status(at=datetime.now(UTC)), store.settings
     has_redis = has_kafka = False
     with _errors_as_problems(status):
-        status.members = ProcessRegistry(store.client, settings.redis).processes()
+        status.members = store.registry.processes()
         has_redis = True
         _check_processes(status)
     with _errors_as_problems(status):
@@ -62,7 +63,7 @@ def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> S
             "collect": [topics.decisions, topics.labels],
         }
         for role, names in groups.items():
-            _check_lag(status, role, group_lag(settings.kafka, role, names), has_redis)
+            _check_lag(status, role, group_positions(settings.kafka, role, names), has_redis)
         has_kafka = True
     if has_redis:
         with _errors_as_problems(status):
@@ -70,11 +71,8 @@ def system_status(settings: Settings, store: PolicyStore, archive: Archive) -> S
     with _errors_as_problems(status):
         for run in archive.runs(1):
             status.problems += [f"the worker warns: {alert.message}" for alert in run.alerts]
-        if (
-            status.policy
-            and has_kafka
-            and (waiting := Proposals(settings, store, archive).waiting())
-        ):
+        proposals = Proposals(store, archive)
+        if status.policy and has_kafka and (waiting := proposals.waiting()):
             status.proposal = waiting.id
             status.problems.append(f"proposal {waiting.id[:SHORT_ID]} waits for an operator")
     return status
@@ -109,16 +107,21 @@ def _check_processes(status: Status) -> None:
         status.notes.append(f"dead letters since the running processes started: {dead:,}")
 
 
-def _check_lag(status: Status, role: Role, lags: dict[str, Lag], knows_processes: bool) -> None:
-    waiting = status.lag[role] = sum(lag.waiting for lag in lags.values())
-    for topic, lag in lags.items():
-        if lag.lost:
-            status.problems.append(
-                f"{lag.lost:,} messages of {topic} were lost to retention before {role} read them"
-            )
+def _check_lag(
+    status: Status, role: Role, positions: dict[TopicPartition, Position], knows_processes: bool
+) -> None:
+    waiting = status.lag[role] = sum(len(position.waiting) for position in positions.values())
+    lost: Counter[str] = Counter()
+    for partition, position in positions.items():
+        lost[partition.topic] += position.lost
+    status.problems += [
+        f"{count:,} messages of {topic} were lost to retention before {role} read them"
+        for topic, count in lost.items()
+        if count
+    ]
     processes = status.running(role)
     # A missing collector is no problem for an installation that has never run one.
-    is_expected = bool(processes) or any(lag.has_started for lag in lags.values())
+    is_expected = bool(processes) or any(p.committed is not None for p in positions.values())
     pace = sum(process.per_second for process in processes)
     allowance = max(BACKLOG_FLOOR, BACKLOG_SECONDS[role] * pace) if processes else 0
     if knows_processes and is_expected and waiting > allowance:
@@ -127,10 +130,8 @@ def _check_lag(status: Status, role: Role, lags: dict[str, Lag], knows_processes
 
 
 def _check_policy(status: Status, policy: Policy) -> None:
-    status.policy = PolicyInForce(
-        **dict(PolicyHeader.of(policy)),
-        active_overrides=len(active_overrides(policy, status.at)),
-    )
+    overrides = active_overrides(policy, status.at)
+    status.policy = PolicyInForce.of(policy, active_overrides=len(overrides))
     if policy.paused:
         status.notes.append("the worker is paused after a rollback, until it is resumed")
     if policy.created_at and status.at - policy.created_at > ADOPTION_GRACE:

@@ -47,9 +47,9 @@ def stored_model(settings: Settings, file: Path) -> Iterator[None]:
 
 
 @contextmanager
-def loaded_everywhere(settings: Settings, store: PolicyStore, policy: Policy) -> Iterator[None]:
+def loaded_everywhere(store: PolicyStore, policy: Policy) -> Iterator[None]:
     """Enter once every live screener has loaded the model and built an engine for the policy."""
-    registry = ProcessRegistry(store.client, settings.redis)
+    settings, registry = store.settings, store.registry
     screeners = registry.processes("screen")
     if settings.model.path is None and not any(s.loaded_models for s in screeners):
         yield  # the events carry their scores

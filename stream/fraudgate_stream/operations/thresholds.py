@@ -88,9 +88,8 @@ class Thresholds(Editor):
         """Replace the learned thresholds. Overrides, costs and a pause stay as they are."""
         model = _model_in_use(offered, self.settings, live := self.store.in_force())
         # Thresholds for this model must not be applied to one that was swapped in meanwhile.
-        return self._publish(
-            offered.replace(model=model), reason or "Publish thresholds", None, live
-        )
+        offered = offered.replace(model=model)
+        return self._publish(offered, reason or "Publish thresholds", None, live)
 
     def publish_model(
         self, offered: Policy, reason: str = "", choice: OverrideChoice | None = None

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any, NamedTuple, cast
+from typing import Any, cast
 
 import redis
 from pydantic import ValidationError
@@ -27,11 +27,6 @@ return 1
 """
 
 
-class Snapshot(NamedTuple):
-    policy: Policy | None
-    staged: Policy | None
-
-
 class LiveState:
     """Every method raises `Unavailable` while Redis is down or hung."""
 
@@ -52,10 +47,11 @@ class LiveState:
             return Policy.model_validate_json(self._get(self._staged_key))
         return None
 
-    def wait_for_change(self) -> Snapshot:
-        """The state now on the first call; later, at the next change or after a second.
+    def wait_for_change(self) -> tuple[Policy | None, Policy | None]:
+        """The current and the staged policy, at the next change or after a second.
 
-        One thread may watch. Redis can come back stale, so adopt only a higher version.
+        The first call does not wait. One thread may watch. Redis can come back stale, so adopt
+        only a higher version.
         """
         with redis_errors():
             # Forgotten until read again, so that the call after a failure does not wait.
@@ -64,7 +60,7 @@ class LiveState:
                 self.client.xread({self._changes_key: since}, block=int(REREAD_SECONDS * 1000))
             last = cast(Any, self.client.xrevrange(self._changes_key, count=1))
             self._last_change = last[0][0] if last else b"0"
-        return Snapshot(self.current(), self.staged())
+        return self.current(), self.staged()
 
     @contextmanager
     def staging(self, policy: Policy, seconds: int) -> Iterator[None]:

@@ -12,6 +12,7 @@ from fraudgate_stream.errors import Conflict, CorruptPolicy, NeedsRestore, NoPol
 from fraudgate_stream.policy_store.journal import Entry, Journal, with_journal
 from fraudgate_stream.policy_store.live import LiveState
 from fraudgate_stream.settings import Settings
+from fraudgate_stream.telemetry.registry import ProcessRegistry
 
 
 def as_stored(policy: Policy) -> Policy:
@@ -33,7 +34,8 @@ class PolicyStore(LiveState):
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings.redis)
-        self._settings = settings
+        self.settings = settings
+        self.registry = ProcessRegistry(self.client, settings.redis)
 
     def commit(self, policy: Policy, based_on: int) -> Policy:
         """Publish the version after `based_on` (0 for the first), or raise `Conflict`."""
@@ -54,7 +56,7 @@ class PolicyStore(LiveState):
             return self._put_in_force(mine, winner.policy())
 
         try:
-            return with_journal(self._settings, write)
+            return with_journal(self.settings, write)
         except Unavailable as error:
             if not in_doubt:
                 raise
@@ -103,7 +105,7 @@ class PolicyStore(LiveState):
     def verified(self) -> Policy | None:
         """Like `current`, but raises `NeedsRestore` unless the journal agrees."""
         earlier = self.current()
-        head = with_journal(self._settings, Journal.head)
+        head = with_journal(self.settings, Journal.head)
         if earlier and earlier.version > (head.version if head else 0):
             raise NeedsRestore(f"the journal lacks version {earlier.version}")
         return self._reconcile(head)
@@ -120,7 +122,7 @@ class PolicyStore(LiveState):
                 return await journal.append(live, head)
             return head
 
-        head = with_journal(self._settings, newest)
+        head = with_journal(self.settings, newest)
         if head is None:
             raise FraudgateError(
                 "the journal holds no policy to restore; run `fraudgate thresholds publish FILE`"
@@ -130,7 +132,7 @@ class PolicyStore(LiveState):
 
     def get(self, version: int) -> Policy:
         """Any version, from the journal."""
-        entry = with_journal(self._settings, lambda journal: journal.find(version))
+        entry = with_journal(self.settings, lambda journal: journal.find(version))
         if entry is None:
             raise FraudgateError(
                 f"there is no version {version}; `fraudgate thresholds history` lists them"
@@ -145,4 +147,4 @@ class PolicyStore(LiveState):
                 return await journal.newest(limit, entry.offset)
             return [e for e in await journal.newest(limit) if before is None or e.version < before]
 
-        return [entry.policy() for entry in with_journal(self._settings, read)]
+        return [entry.policy() for entry in with_journal(self.settings, read)]

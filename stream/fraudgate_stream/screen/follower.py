@@ -20,6 +20,7 @@ from fraudgate_stream.settings import Settings
 log = logging.getLogger(__name__)
 RETRY_SECONDS = 1
 NO_POLICY = "no policy is published; run `fraudgate thresholds publish FILE`"
+REDIS_BEHIND = "Redis is behind the journal; run `fraudgate thresholds restore`"
 
 
 class Follower:
@@ -72,7 +73,8 @@ class Follower:
             try:
                 policy, self._staged = self._store.wait_for_change()
                 self._consider(policy)
-                self._note_problem(self._how_behind(policy))
+                behind = self._newest and self._newest.version > (policy.version if policy else 0)
+                self._note_problem(REDIS_BEHIND if behind else None)
             except FraudgateError as error:
                 self._note_problem(str(error))
                 time.sleep(RETRY_SECONDS)
@@ -80,11 +82,6 @@ class Follower:
                 # Others may still reach Redis, or have journalled a change that it then lost.
                 with suppress(FraudgateError):
                     self._consider(latest_journalled(self._settings))
-
-    def _how_behind(self, in_redis: Policy | None) -> str | None:
-        if self._newest and self._newest.version > (in_redis.version if in_redis else 0):
-            return "Redis is behind the journal; run `fraudgate thresholds restore`"
-        return None
 
     def _note_problem(self, problem: str | None) -> None:
         if problem and not self._store_problem:

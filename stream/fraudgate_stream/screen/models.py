@@ -27,18 +27,6 @@ class ModelKey(NamedTuple):
         return cls(policy.model, policy.model_schema)
 
 
-def load_engine(policy: Policy, settings: Settings) -> MessageEngine:
-    """Load a policy's model and build all that a screener needs, so that any fault shows now."""
-    # scikit-learn takes a second to import, which a screener of ready scores never pays.
-    from fraudgate.models.load import load_model
-
-    if settings.model.path is None:
-        raise FraudgateError("this screener has no [model] path")
-    file = find_model(settings.model.path, policy.model)
-    model = load_model(file, settings.model.optional_inputs, policy.model_schema)
-    return MessageEngine(policy, model, settings)
-
-
 class Models:
     def __init__(self, settings: Settings, on_change: Callable[[], None]) -> None:
         self._settings = settings
@@ -62,9 +50,17 @@ class Models:
                 ).start()
 
     def load(self, policy: Policy) -> None:
-        if model := load_engine(policy, self._settings).model:
-            log.info("model loaded", extra={"model": model.hash, "slow": model.why_not_compiled})
-            self.loaded[ModelKey.of(policy)] = model
+        """Load a policy's model and build all that a screener needs, so that faults show now."""
+        # scikit-learn takes a second to import, which a screener of ready scores never pays.
+        from fraudgate.models.load import load_model
+
+        path, optional_inputs = self._settings.model.path, self._settings.model.optional_inputs
+        if path is None:
+            raise FraudgateError("this screener has no [model] path")
+        model = load_model(find_model(path, policy.model), optional_inputs, policy.model_schema)
+        MessageEngine(policy, model, self._settings)
+        log.info("model loaded", extra={"model": model.hash, "slow": model.why_not_compiled})
+        self.loaded[ModelKey.of(policy)] = model
 
     def _load_or_refuse(self, policy: Policy) -> None:
         key = ModelKey.of(policy)
