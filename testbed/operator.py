@@ -13,6 +13,7 @@ import uvicorn
 from typer.testing import CliRunner
 
 from fraudgate.policy.decider import Decider
+from fraudgate.policy.segments import join_segment
 from fraudgate.synthetic import START
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.cli.main import app
@@ -87,14 +88,14 @@ def fill_archive(settings, policy, values, rows=20_000, days=20, seed=0):
     scores = 1 / (1 + np.exp(-random.normal(-4.5, 1.7, rows)))
     amounts = random.lognormal(4, 1.3, rows).round(2)
     times = [START + timedelta(days=day) for day in np.sort(random.uniform(0, days, rows))]
-    decider = Decider(policy)
-    decided = decider.decide(scores, amounts, segments, START)
+    decided = Decider(policy).decide(scores, amounts, segments, START)
+    bands = [policy.segmentation.bands[band] for band in decided.band]
     decisions = pl.DataFrame(
         {
             "id": [f"past-{row}" for row in range(rows)],
             "time": times,
             "amount": amounts,
-            "segment": decider.segment_names(decided.band, segments),
+            "segment": list(map(join_segment, segments, bands)),
             "fraud_probability": scores,
             "threshold": decided.threshold,
             "is_fraud": decided.blocked,
