@@ -5,7 +5,7 @@ import polars as pl
 import pytest
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.kafka.sending import send_rows
+from fraudgate_stream.operations.sending import send_rows
 
 
 def test_replay_delivers_every_row_under_its_id(deployment):

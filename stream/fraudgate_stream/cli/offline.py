@@ -165,9 +165,11 @@ def replay(
     dry_run: DryRunOption = False,
 ) -> Reply:
     """Send a file's rows to the transactions topic, without their labels."""
+    import asyncio
+
     from fraudgate.io.input_file import read_file
     from fraudgate_stream.cli.terminal import progress
-    from fraudgate_stream.operations.sending import send, transaction_rows
+    from fraudgate_stream.operations.sending import send_rows, transaction_rows
 
     topic = settings.topics.transactions
     with progress() as step:
@@ -175,7 +177,8 @@ def replay(
         rows = transaction_rows(read_file(file, settings.fields))
         if dry_run:
             _print_and_exit(rows, settings.fields.id)
-        send(settings.kafka, topic, rows, step, settings.fields.id, rate)
+        step("Sending")
+        asyncio.run(send_rows(settings.kafka, topic, rows, settings.fields.id, rate, step.advance))
     return Reply(
         {"topic": topic, "sent": len(rows)}, f"Sent {len(rows):,} transactions to {topic}."
     )
@@ -221,9 +224,11 @@ def import_labels(
     dry_run: DryRunOption = False,
 ) -> Reply:
     """Send a file's labels to the labels topic. Sending them twice does no harm."""
+    import asyncio
+
     from fraudgate.io.input_file import parse_time, read_file
     from fraudgate_stream.cli.terminal import progress
-    from fraudgate_stream.operations.sending import label_rows, send
+    from fraudgate_stream.operations.sending import label_rows, send_rows
 
     topic, fields = settings.topics.labels, settings.fields
     known_at = None if label_time is None else parse_time("--label-time", label_time, fields)
@@ -232,7 +237,8 @@ def import_labels(
         rows = label_rows(read := read_file(file, fields), source, final, known_at)
         if dry_run:
             _print_and_exit(rows, "id")
-        send(settings.kafka, topic, rows, step)
+        step("Sending")
+        asyncio.run(send_rows(settings.kafka, topic, rows, on_progress=step.advance))
     sent, frauds, skipped = len(rows), int(rows["is_fraud"].sum()), len(read) - len(rows)
     text = f"Sent {sent:,} labels to {topic}, {frauds:,} of them fraud."
     text += f" Rows skipped for having no label: {skipped:,}." if skipped else ""

@@ -47,14 +47,10 @@ def progress() -> Iterator[Steps]:
     console = plain_console(stderr=True)
     description = TextColumn("{task.description}", markup=False)
     columns = (description, BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
-    display = Progress(
-        *columns,
-        console=console,
-        transient=True,
-        redirect_stdout=False,
-        disable=not console.is_terminal,
-    )
-    with display:
+    quiet = not console.is_terminal
+    with Progress(
+        *columns, console=console, transient=True, redirect_stdout=False, disable=quiet
+    ) as display:
         yield Steps(display)
 
 

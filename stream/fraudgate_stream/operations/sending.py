@@ -2,6 +2,8 @@
 
 import asyncio
 import math
+import time
+from collections.abc import Callable
 from datetime import datetime
 
 import polars as pl
@@ -10,24 +12,15 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import time_series
 from fraudgate.io.input_file import InputFile
 from fraudgate.io.objects import ObjectReader
+from fraudgate.io.writing import Messages, to_messages
 from fraudgate.records.batch import TIME, FieldSpec, Schema
-from fraudgate_stream.kafka.sending import send_rows
-from fraudgate_stream.operations.files import Steps
+from fraudgate_stream.kafka.packed import Packed
+from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.settings import KafkaSettings
 
-
-def send(
-    kafka: KafkaSettings,
-    topic: str,
-    rows: pl.DataFrame,
-    step: Steps,
-    key: str = "id",
-    rate: float | None = None,
-) -> None:
-    if rate is not None and not 0 < rate < math.inf:
-        raise FraudgateError("--rate must be a number of transactions a second, above 0")
-    step("Sending")
-    asyncio.run(send_rows(kafka, topic, rows, key, rate, step.advance))
+ROWS_ENCODED_AT_ONCE = 20_000
+ROWS_A_SEND = 1_000
+TICKS_PER_SECOND = 100
 
 
 def transaction_rows(file: InputFile) -> pl.DataFrame:
@@ -81,3 +74,47 @@ def label_rows(
         pl.col(name).fill_null(pl.lit(value, rows.schema[name])) for name, value in defaults.items()
     )
     return rows.drop(name for name in defaults if rows[name].null_count() == rows.height)
+
+
+async def send_rows(
+    kafka: KafkaSettings,
+    topic: str,
+    rows: pl.DataFrame,
+    key: str = "id",
+    rate: float | None = None,
+    on_progress: Callable[[int, int], None] = lambda done, total: None,
+) -> None:
+    """Send each row as a message, and return once Kafka has confirmed them all."""
+    if rate is not None and not 0 < rate < math.inf:
+        raise FraudgateError("--rate must be a number of transactions a second, above 0")
+    step = min(ROWS_A_SEND, max(1, int(rate / TICKS_PER_SECOND))) if rate else ROWS_A_SEND
+    confirmed = 0
+    async with open_sender(kafka, [topic]) as sender:
+        began = time.monotonic()
+        try:
+            for chunk in rows.iter_slices(ROWS_ENCODED_AT_ONCE):
+                keys, values = _fitting(to_messages(chunk, key), sender.room(topic))
+                for at in range(0, len(values), step):
+                    if rate:
+                        await asyncio.sleep(began + (confirmed + at) / rate - time.monotonic())
+                    part = slice(at, at + step)
+                    await sender.send(topic, Packed.of(keys[part]), Packed.of(values[part]))
+                    on_progress(confirmed + at, rows.height)
+                await sender.confirmation()
+                confirmed += len(values)
+        except FraudgateError as error:
+            raise type(error)(
+                f"{error}; the first {confirmed:,} of {rows.height:,} messages are confirmed, "
+                "and sending them again does no harm"
+            ) from error
+
+
+def _fitting(messages: Messages, room: int) -> Messages:
+    if max(map(len, messages.keys)) + max(map(len, messages.values)) > room:
+        for key, value in zip(*messages, strict=True):
+            if len(key) + len(value) > room:
+                raise FraudgateError(
+                    f"the message for id {key.decode()[:60]!r} has {len(value):,} bytes, "
+                    f"and the topic takes {room:,}"
+                )
+    return messages
