@@ -1,11 +1,11 @@
 """The page that every report shares: its style, its charts and its ways of writing numbers."""
 
-from functools import cache
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 from markupsafe import Markup
 from pydantic_core import to_json
 
@@ -24,6 +24,14 @@ _LAYOUT = {
     "xaxis": _AXIS,
     "yaxis": _AXIS,
 }
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("fraudgate.offline.reports"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.filters.update(money=money, percent=percent, score=score, count="{:,.0f}".format)
 
 
 def chart(traces: list[dict[str, Any]], **layout: Any) -> Markup:
@@ -32,29 +40,12 @@ def chart(traces: list[dict[str, Any]], **layout: Any) -> Markup:
     Plotly reads some tags in its labels, so pass users' text through `html.escape` first.
     """
     figure = {"data": traces, "layout": {"template": {"layout": _LAYOUT}, **layout}}
-    encoded = to_json(figure, inf_nan_mode="null", fallback=_as_list).decode()
-    return Markup('<div class="chart" data-figure="{}"></div>').format(encoded)
-
-
-def _as_list(values: Any) -> Any:
-    return values.tolist() if hasattr(values, "tolist") else values.to_list()
+    encoded = to_json(figure, inf_nan_mode="null", fallback=lambda x: np.asarray(x).tolist())
+    return Markup('<div class="chart" data-figure="{}"></div>').format(encoded.decode())
 
 
 def write_page(path: str | Path, template: str, **context: Any) -> None:
     """Render a template from `templates/`. It extends `page.html`, which needs a `title`."""
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
-    page = _environment().get_template(template).render(plotly=Markup(plotly), **context)
+    page = _TEMPLATES.get_template(template).render(plotly=Markup(plotly), **context)
     Path(path).write_text(page, encoding="utf-8")
-
-
-@cache
-def _environment() -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("fraudgate.offline.reports"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters.update(money=money, percent=percent, score=score, count="{:,.0f}".format)
-    return environment
