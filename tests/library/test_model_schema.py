@@ -198,9 +198,32 @@ def test_lightgbm_integer_categories_are_not_taken_for_an_ordered_one(
         return pd.DataFrame({"code": np.take(codes, frame["zone"] // 100 - 1), "grade": grade})
 
     estimator = lgbm().fit(rows(HISTORY), LABELS, categorical_feature=["code"])
-    with pytest.raises(FraudgateError, match=r"which were pandas categories.*fraudgate tune"):
-        load_model(file := saved(estimator, tmp_path))
+    (short_form := tmp_path / "short.json").write_text('{"threshold": 0.5}')
+    cause = "grade must be a number" if grades[0] == "s" else "pandas categories.*fraudgate tune"
+    with pytest.raises(FraudgateError, match=cause):
+        predict_fraud(rows(LIVE), file := saved(estimator, tmp_path), short_form)
     assert_own_scores(estimator, file, tune(file, rows(TUNING), suffix), rows(LIVE))
+
+
+def test_lightgbm_with_words_as_categories_needs_no_rows(tmp_path):
+    dtypes = {"web": None, "size": "category"}
+    estimator = lgbm().fit(typed(HISTORY, dtypes), LABELS)
+    (short_form := tmp_path / "short.json").write_text('{"threshold": 0.5}')
+    assert_own_scores(estimator, saved(estimator, tmp_path), short_form, typed(LIVE, dtypes))
+
+
+def spelled_out(frame):
+    return frame.assign(region=frame["region"].map({"NA": 3, "True": 2, "7.0": 1}).fillna(0))
+
+
+def test_custom_code_with_an_example_is_given_text_as_it_was_written(tmp_path):
+    estimator = make_pipeline(FunctionTransformer(spelled_out), LogisticRegression())
+    estimator.fit(HISTORY[["region"]], LABELS)
+    estimator.fraudgate_ = {"format": 1, "example": {"region": "EU"}}
+    (short_form := tmp_path / "short.json").write_text('{"threshold": 0.5}')
+    file = saved(estimator, tmp_path)
+    for thresholds in (short_form, tune(file, TUNING[["region"]])):
+        assert_own_scores(estimator, file, thresholds, LIVE[["region"]])
 
 
 @pytest.mark.parametrize("grades", [("s", "m", "l"), (1, 2, 3), (0, 1, 2)], ids=str)

@@ -106,7 +106,7 @@ class InputFile:
             return self.numbers(name, booleans=kind is NUMBER)
         if kind.type == "id":
             return self.ids()
-        return self._read(name, partial(cells.as_text, rule=text_rule(spec.known, kind.high)))
+        return self._read(name, partial(cells.as_text, rule=spec.rule()))
 
     def check(self, spec: FieldSpec) -> None:
         for batch in self.batches(Schema({spec.name: spec})):

@@ -69,6 +69,10 @@ def pandas_categories(
     return {at: known.to_pylist() for at, (_, known) in enumerate(stored) if known}
 
 
+def _is_word(category: object) -> bool:
+    return isinstance(category, str) and any(map(str.isalpha, category))
+
+
 def _lightgbm_categories(
     booster: Any, names: Sequence[str], is_categorical: IsCategorical, prefer_declared: bool
 ) -> dict[int, list[Any]] | None:
@@ -76,7 +80,8 @@ def _lightgbm_categories(
 
     By default they belong to its categorical features. But an ordered category is not one of
     those, and a column of small integers may be. So `prefer_declared` is safe only where real
-    rows stand behind `is_categorical`.
+    rows stand behind `is_categorical`, or where the categories are words: a column of words that
+    is taken for numbers gets its transactions refused, not scored wrongly.
     """
     lists, ranges = booster.pandas_categorical, booster.dump_model(1)["feature_infos"]
     features, params = booster.feature_name(), booster.params
@@ -95,6 +100,8 @@ def _lightgbm_categories(
         return [next((at for at in remaining if fits(at, each)), -1) for each in wanted]
 
     declared = params.get("categorical_column") or params.get("categorical_feature") or []
+    are_words = all(each and all(map(_is_word, each)) for each in lists)
+    prefer_declared |= are_words and len(declared) == len(lists)
     for positions in (declared if prefer_declared else [], range(len(features))):
         if -1 not in (found := earliest(positions, lists)):
             is_only_match = found == earliest(reversed(positions), lists[::-1])[::-1]

@@ -106,7 +106,8 @@ def admit(
         columns.append(each.model_copy(update={"presence": presence, "spellings": seen.spellings}))
     # The setting outlives any one model, so it may name inputs that this one lacks or needs.
     may_be_absent = {loosely(name) for name in (*optional, *notes.optional)}
-    inputs = tuple(_input(x, description, may_be_absent) for x in columns if x.dtype)
+    as_written = bool(description.why_unclear and not stored)
+    inputs = tuple(_input(x, description, may_be_absent, as_written) for x in columns if x.dtype)
     schema = schema.model_copy(update={"columns": tuple(columns)})
     try:
         return Model(content_hash, inputs, compile_model(plain, inputs), None, schema)
@@ -150,7 +151,9 @@ def describe_failure(error: Exception) -> str:
     )
 
 
-def _input(column: ColumnSchema, description: Description, optional: set[str]) -> Input:
+def _input(
+    column: ColumnSchema, description: Description, optional: set[str], as_written: bool
+) -> Input:
     # An encoder behind custom code may spell a value otherwise than that code must be given it.
     respelled = {word.strip().lower() for word in column.spellings}
     learned = description.categories.get(column.name, ()) if column.kind == "text" else ()
@@ -163,6 +166,7 @@ def _input(column: ColumnSchema, description: Description, optional: set[str]) -
         column.takes_infinity,
         column.presence,
         (*words, *column.spellings),
+        as_written,
     )
 
 

@@ -34,11 +34,14 @@ class Input(NamedTuple):
     takes_infinity: bool = False
     presence: float | None = None  # the share of training or tuning rows that had a value
     categories: tuple[str, ...] = ()  # text that the model is known to take, as it spells it
+    as_written: bool = False  # nothing tells which other spellings its own code expects
 
     @property
     def spec(self) -> FieldSpec:
         kind = NUMBER if self.kind == "number" else TEXT
-        return FieldSpec(self.name, kind, self.nullable, self.optional, tuple(self.categories))
+        return FieldSpec(
+            self.name, kind, self.nullable, self.optional, self.categories, self.as_written
+        )
 
 
 class Scores(NamedTuple):

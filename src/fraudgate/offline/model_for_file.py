@@ -133,6 +133,11 @@ def _in_stated_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
     """Rows that an integer or boolean column cannot hold are left out."""
     frame = pd.DataFrame({x.name: _stated_column(x, plain, file) for x in plain.columns})
     exact = {x.name: x.dtype for x in plain.numbers if x.dtype != "float64"}
+    for each in plain.columns if plain.description.why_unclear else ():
+        if each.kind == "text" and file.has(each.name):
+            frame[each.name] = _with_learned_gap_words(
+                plain, frame, file.texts(each.name, GAP_WORDS)
+            )
     return frame[(frame[list(exact)] % 1 == 0).all(axis=1)].astype(exact)
 
 

@@ -60,14 +60,15 @@ class FieldSpec(NamedTuple):
     nullable: bool = False
     optional: bool = False  # an absent key counts as null
     known: tuple[str, ...] = ()  # the text values that a model or a policy names
+    as_written: bool = False  # other text is not tidied
 
-    def rule(self, microseconds_per_unit: float) -> Callable[[Any], Any]:
+    def rule(self, microseconds_per_unit: float = 1e6) -> Callable[[Any], Any]:
         kind = self.kind
         match kind.type:
             case "id":
                 return partial(values.to_id, longest=int(kind.high))
             case "text":
-                return values.text_rule(self.known, kind.high)
+                return values.text_rule(self.known, kind.high, self.as_written)
             case "number" | "integer":
                 return partial(values.to_number, booleans=kind is NUMBER)
             case "time":

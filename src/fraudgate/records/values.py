@@ -90,11 +90,14 @@ def to_id(value: Any, longest: int = MAX_NAME_LENGTH) -> str | None:
     return _limited(value if isinstance(value, str) else _spelled(value), longest) or None
 
 
-def text_rule(known: Iterable[str] = (), longest: float = math.inf) -> Callable[[Any], str | None]:
+def text_rule(
+    known: Iterable[str] = (), longest: float = math.inf, as_written: bool = False
+) -> Callable[[Any], str | None]:
     """The rule for a category, whose `known` values are those that a model or a policy names.
 
     `5411`, `5411.0` and `" 5411"` are one value, as are `true` and `"True"`. The result is spelled
-    as the known value is. A word such as `NULL` is a gap, unless it is known.
+    as the known value is. A word such as `NULL` is a gap, unless it is known. With `as_written`,
+    text that matches no known value is left alone.
     """
     exact = set(known)
     spelling_of = {_plainly(word): word for word in sorted(exact, reverse=True)}
@@ -108,6 +111,8 @@ def text_rule(known: Iterable[str] = (), longest: float = math.inf) -> Callable[
         if isinstance(value, str) and value in exact:
             return value
         text = _limited(_plainly(value) if isinstance(value, str) else _spelled(value), longest)
+        if as_written and text and isinstance(value, str):
+            return spelling_of.get(text, value)
         return spelling_of.get(text, None if text in GAP_WORDS else text) if text else None
 
     return to_text
