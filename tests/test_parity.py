@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import OneHotEncoder
+from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
+from sklearn.tree import DecisionTreeClassifier
 from typer.testing import CliRunner
 
 from benchmarks.scenarios import TIME, generated
@@ -358,6 +359,33 @@ def test_null_in_a_segment_column_is_a_gap(tmp_path):
     decisions = doors.agree_on([PAYMENT | {"shop": "NULL"}, PAYMENT | {"shop": "NA"}])
 
     assert [each["segment"] for each in decisions] == ["*/50-100", "NA/50-100"]
+
+
+def hour_and_day(frame):
+    times = frame["time"].map(datetime.fromisoformat)
+    return np.array([[time.hour, time.day] for time in times])
+
+
+def test_a_model_that_reads_the_time_gets_iso_text_with_its_offset(tmp_path):
+    times = pd.date_range("2026-01-01", periods=400, freq="125min").to_series(index=range(400))
+    rows = pd.DataFrame({"id": range(400), "time": times.dt.strftime("%FT%T-05:00"), "amount": 5})
+    rows["is_fraud"] = (times.dt.hour + times.dt.day > 40) ^ (rows["id"] % 9 == 0)
+    model = make_pipeline(FunctionTransformer(hour_and_day), DecisionTreeClassifier(max_depth=4))
+    joblib.dump(model.fit(rows[["time"]], rows["is_fraud"]), model_path := tmp_path / "m.joblib")
+    european = rows.assign(time=times.dt.strftime("%d.%m.%Y %H:%M"))
+    european.to_csv(file := tmp_path / "european.csv", index=False)
+    run("tune", file, "--model", model_path, "--out", tmp_path / "threshold.json")
+    doors, expected = (
+        Doors(tmp_path / "threshold.json", model_path),
+        model.predict_proba(rows)[:, 1],
+    )
+
+    from_file, from_events = doors.predict(file), doors.agree_on(rows[:20].to_dict("records"))
+
+    assert doors.replay(file) == from_file
+    assert [each["fraud_probability"] for each in from_file] == pytest.approx(expected)
+    assert [each["fraud_probability"] for each in from_events] == pytest.approx(expected[:20])
+    assert doors.screener(european[200:210].to_dict("records")) == from_file[200:210]
 
 
 def test_commands_and_a_screener_on_kafka_agree(tuned, deployment):

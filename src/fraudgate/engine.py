@@ -38,7 +38,7 @@ class Engine:
         self.enforced = enforced
         self.fields = fields = fields_for(policy, fields)
         _require_match(policy, model, fields)
-        inputs = [each.spec for each in model.inputs] if model else []
+        inputs = [each.spec(fields) for each in model.inputs] if model else []
         columns = _transaction_specs(policy, fields, needs, has_model=model is not None)
         self.schema = Schema(columns, inputs, fields.microseconds_per_time_unit)
         self._decider = Decider(policy)

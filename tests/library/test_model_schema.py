@@ -222,7 +222,9 @@ def test_custom_code_with_an_example_is_given_text_as_it_was_written(tmp_path):
     estimator.fraudgate_ = {"format": 1, "example": {"region": "EU"}}
     (short_form := tmp_path / "short.json").write_text('{"threshold": 0.5}')
     file = saved(estimator, tmp_path)
-    for thresholds in (short_form, tune(file, TUNING[["region"]])):
+    without_the_word = TUNING[["region"]].replace("NA", "EU")
+    for rows in (None, TUNING[["region"]], without_the_word):
+        thresholds = short_form if rows is None else tune(file, rows)
         assert_own_scores(estimator, file, thresholds, LIVE[["region"]])
 
 

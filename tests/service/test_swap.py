@@ -8,7 +8,9 @@ import joblib
 import numpy as np
 import pandas as pd
 import pytest
+from category_encoders import WOEEncoder
 from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from xgboost import XGBClassifier
 
 from fraudgate.errors import FraudgateError
@@ -224,3 +226,21 @@ def test_a_dead_thread_ends_the_process(deployment):
 
     assert screener.wait(30) == 1
     assert "a thread failed" in screener.log()
+
+
+def test_a_screener_that_refused_a_model_takes_it_once_tune_has_settled_its_types(deployment, cli):
+    rows = pd.DataFrame({"id": range(400), "amount": 20, "mcc": [5411, 7995] * 200})
+    rows["is_fraud"] = (rows["mcc"] == 7995) ^ (rows["id"] % 7 == 0)
+    model = make_pipeline(WOEEncoder(cols=["mcc"]), LogisticRegression())
+    joblib.dump(model.fit(rows[["mcc"]], rows["is_fraud"]), file := deployment.folder / "m.joblib")
+    deployment.publish(default=0.5, model=store_model(deployment.settings.model.path, file))
+    deployment.start("screen")
+    wait_until(lambda: "fraudgate tune" in str(deployment.heartbeats("screen")))
+    rows.to_csv(deployment.folder / "rows.csv", index=False)
+
+    deployment.run("tune", "rows.csv")
+    deployment.run("thresholds", "publish", "threshold.json")
+    deployment.send("transactions", rows[:2].to_dict("records"), partition=0)
+
+    scores = [each["fraud_probability"] for each in deployment.read("decisions", at_least=2)]
+    assert scores == pytest.approx(model.predict_proba(rows[["mcc"]][:2])[:, 1])

@@ -13,9 +13,18 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io import cells
 from fraudgate.io.delimited import FORMULA
 from fraudgate.io.formats import Contents, read_contents
-from fraudgate.io.frames import frame_schema
+from fraudgate.io.frames import as_iso, frame_schema
 from fraudgate.records import values
-from fraudgate.records.batch import AMOUNT, NUMBER, SCORE, Batch, FieldSpec, Rejection, Schema
+from fraudgate.records.batch import (
+    AMOUNT,
+    NUMBER,
+    SCORE,
+    TIME_TEXT,
+    Batch,
+    FieldSpec,
+    Rejection,
+    Schema,
+)
 from fraudgate.records.decisions import Label
 from fraudgate.records.fields import Fields
 from fraudgate.records.values import NO_TIME, REAL_WORDS, text_rule
@@ -106,6 +115,8 @@ class InputFile:
             return self.numbers(name, booleans=kind is NUMBER)
         if kind.type == "id":
             return self.ids()
+        if kind is TIME_TEXT and self.optional_times() is not None:
+            return cells.as_text(self.event_times(), spec.rule())
         return self._read(name, partial(cells.as_text, rule=spec.rule()))
 
     def check(self, spec: FieldSpec) -> None:
@@ -151,6 +162,19 @@ class InputFile:
             return None
         times = self.datetimes(name)
         return None if times.null_count() == len(times) else times
+
+    def event_times(self) -> pl.Series:
+        """The times as events carry them. A model may read them, so ISO text and numbers stay."""
+        times, written = self.datetimes(self.fields.time), self.typed(self.fields.time)
+        if written.dtype == pl.String:
+            iso = pl.select(as_iso(pl.lit(times))).to_series().alias(written.name)
+            return written.zip_with(written.str.contains(values.ISO_TIME).fill_null(False), iso)
+        if not written.dtype.is_numeric():
+            return times
+        # Seconds that count from 0 may spell a date, which is how an event would be read.
+        doubtful = written.is_between(*values.COMPACT_DATES)
+        pairs = zip(written.filter(doubtful), times.filter(doubtful), strict=True)
+        return written if all(values.compact_date(x) in (None, t) for x, t in pairs) else times
 
     def label_times(self) -> pl.Series:
         """When each label became known; null where blank."""

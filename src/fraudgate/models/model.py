@@ -9,7 +9,9 @@ import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.model_schema import ModelSchema
-from fraudgate.records.batch import NUMBER, TEXT, FieldSpec
+from fraudgate.records.batch import NUMBER, TEXT, TIME_TEXT, FieldSpec
+from fraudgate.records.fields import Fields
+from fraudgate.records.values import loosely
 from fraudgate.types import Floats
 
 Texts: TypeAlias = Sequence[Sequence[str | None]]
@@ -36,9 +38,9 @@ class Input(NamedTuple):
     categories: tuple[str, ...] = ()  # text that the model is known to take, as it spells it
     as_written: bool = False  # nothing tells which other spellings its own code expects
 
-    @property
-    def spec(self) -> FieldSpec:
-        kind = NUMBER if self.kind == "number" else TEXT
+    def spec(self, fields: Fields) -> FieldSpec:
+        text = TIME_TEXT if loosely(self.name) == loosely(fields.time) else TEXT
+        kind = NUMBER if self.kind == "number" else text
         return FieldSpec(
             self.name, kind, self.nullable, self.optional, self.categories, self.as_written
         )

@@ -29,7 +29,7 @@ from fraudgate.models.plain import PlainScorer, as_objects
 from fraudgate.models.structure import wrapped
 from fraudgate.policy.model_schema import ColumnSchema, Dtype, ModelSchema
 from fraudgate.records.batch import Schema
-from fraudgate.records.values import GAP_WORDS
+from fraudgate.records.values import GAP_WORDS, REAL_WORDS
 from fraudgate.types import Bools, Floats
 
 SAMPLE_ROWS = 3000
@@ -60,7 +60,7 @@ def model_for_file(path: str | Path, file: InputFile, optional: Collection[str] 
         else:
             rows, reference = sample, _in_stated_types(plain, sample)
         # 3. Load it as a screener will, and compare the scores.
-        columns = [_with_statistics(x, reference, rows, sample) for x in plain.columns]
+        columns = [_with_statistics(x, plain, reference, rows, sample) for x in plain.columns]
         schema = ModelSchema(
             model=content_hash, columns=tuple(columns), check_score=check_score(plain)
         )
@@ -74,6 +74,9 @@ def _read(file: InputFile, name: str, as_text: bool = False) -> pd.Series:
     if not file.has(name):
         return pd.Series(np.nan, range(len(file)))
     cells, kind = file.column(name), format_of(file.path)
+    is_time = cells.name == file.fields.time and file.optional_times() is not None
+    if is_time and cells.dtype == pl.String:  # however it is spelled, a model gets it as events do
+        cells = file.event_times()
     if kind == "csv":
         options = {"skip_blank_lines": False, "low_memory": False, "float_precision": "round_trip"}
         text = io.StringIO(cells.alias("cell").to_frame().write_csv())
@@ -133,11 +136,6 @@ def _in_stated_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
     """Rows that an integer or boolean column cannot hold are left out."""
     frame = pd.DataFrame({x.name: _stated_column(x, plain, file) for x in plain.columns})
     exact = {x.name: x.dtype for x in plain.numbers if x.dtype != "float64"}
-    for each in plain.columns if plain.description.why_unclear else ():
-        if each.kind == "text" and file.has(each.name):
-            frame[each.name] = _with_learned_gap_words(
-                plain, frame, file.texts(each.name, GAP_WORDS)
-            )
     return frame[(frame[list(exact)] % 1 == 0).all(axis=1)].astype(exact)
 
 
@@ -176,8 +174,6 @@ def _in_found_types(plain: PlainScorer, file: InputFile) -> pd.DataFrame:
                 break
             if lost_zeros and not _is_unknown(plain, frame, name, changed, differ):
                 raise FraudgateError(f"{name!r} may have been text or numbers in fitting. {ADVICE}")
-        if frame[name].dtype.kind == "O" and file.has(name):
-            frame[name] = _with_learned_gap_words(plain, frame, file.texts(name, GAP_WORDS))
     return frame
 
 
@@ -196,14 +192,17 @@ def _with_types_of(frame: pd.DataFrame, plain: PlainScorer) -> PlainScorer:
     return checked(plain)
 
 
-def _with_learned_gap_words(plain: PlainScorer, frame: pd.DataFrame, text: pl.Series) -> pd.Series:
+def _restore_gap_words(
+    plain: PlainScorer, frame: pd.DataFrame, name: str, file: InputFile
+) -> list[str]:
     """pandas reads "NA" as a gap, but a model that tells it from a new word has learned it."""
-    column = frame[text.name]
-    for word in GAP_WORDS.intersection(text.filter(column.isna().to_numpy())):
-        known, unseen = (_scores_with(plain, frame, text.name, x) for x in (word, UNSEEN_WORD))
-        if known is not None and unseen is not None and (known != unseen).any():
-            column = column.mask(text.eq_missing(word).to_numpy(), word)
-    return column
+    text, unseen = file.texts(name, GAP_WORDS), _scores_with(plain, frame, name, UNSEEN_WORD)
+    learned = []
+    for word in GAP_WORDS.intersection(text).union(REAL_WORDS) if unseen is not None else ():
+        if (known := _scores_with(plain, frame, name, word)) is not None and any(known != unseen):
+            learned.append(word)
+            frame[name] = frame[name].mask(text.eq_missing(word).to_numpy()[frame.index], word)
+    return learned
 
 
 def _other_readings(file: InputFile, column: pd.Series) -> list[pd.Series]:
@@ -271,7 +270,11 @@ def _typed(stated: ColumnSchema, column: pd.Series) -> ColumnSchema:
 
 
 def _with_statistics(
-    column: ColumnSchema, reference: pd.DataFrame, rows: InputFile, sample: InputFile
+    column: ColumnSchema,
+    plain: PlainScorer,
+    reference: pd.DataFrame,
+    rows: InputFile,
+    sample: InputFile,
 ) -> ColumnSchema:
     """Add how often it has a value, and the spellings that fraudgate's reading would alter."""
     if not (column.dtype and rows.has(column.name)):
@@ -280,8 +283,10 @@ def _with_statistics(
     if column.kind == "number":
         read = sample.numbers(column.name)
     else:
+        if plain.description.why_unclear and not column.categorical:
+            spellings.update(_restore_gap_words(plain, reference, column.name, rows))
         given, ours = reference[column.name], rows.texts(column.name).to_list()
-        spellings = {x for at, x in given.items() if isinstance(x, str) and x != ours[at]}
+        spellings |= {x for at, x in given.items() if isinstance(x, str) and x != ours[at]}
         if given.nunique() > min(MAX_CATEGORIES, len(given) / 10):  # may be personal data
             spellings = {x for x in spellings if x in GAP_WORDS or x.lower() in ("true", "false")}
         read = sample.texts(column.name, spellings)
@@ -292,7 +297,7 @@ def _with_statistics(
 def _prove(model: Model, plain: PlainScorer, reference: pd.DataFrame, file: InputFile) -> None:
     """Refuse the model unless the engine's reading of each row scores as pandas' does."""
     ours, failures = np.full(len(file), np.nan), dict[int, str]()
-    for batch in file.batches(Schema({}, [each.spec for each in model.inputs])):
+    for batch in file.batches(Schema({}, [each.spec(file.fields) for each in model.inputs])):
         ours[list(batch.rows)], refused = model.score(batch.numbers, batch.texts)
         failures |= {row: rejection.reason for row, rejection in batch.rejected.items()}
         failures |= {batch.rows[at]: reason for at, reason in refused.items()}

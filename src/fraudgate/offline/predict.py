@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
 from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError
-from fraudgate.io.objects import ObjectReader
 from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
 from fraudgate.policy.file import read_policy
@@ -20,6 +19,8 @@ from fraudgate.records.fields import Fields
 if TYPE_CHECKING:
     import pandas as pd
     import polars as pl
+
+    from fraudgate.io.objects import ObjectReader
 
 Frame = TypeVar("Frame", "pl.DataFrame", "pd.DataFrame")
 DEFAULT_FIELDS = Fields()
@@ -112,7 +113,9 @@ def load_policy_and_model(
 @lru_cache(maxsize=8)
 def _loaded(
     thresholds: str | Path, model_path: str | Path | None, fields: Fields, *_identities: object
-) -> tuple[Engine, ObjectReader]:
+) -> tuple[Engine, "ObjectReader"]:
+    from fraudgate.io.objects import ObjectReader  # brings numba, which `predict` may not need
+
     segmentation = Segmentation(field=fields.segment, amount_field=fields.amount)
     blank = Policy(default=None, segmentation=segmentation)
     engine = Engine(*load_policy_and_model(thresholds, model_path, blank), fields, needs=())

@@ -45,6 +45,7 @@ class Kind(NamedTuple):
 ID = Kind("id", f"an integer or a string, of 1 to {MAX_NAME_LENGTH} characters", 1, MAX_NAME_LENGTH)
 NAME = Kind("text", f"a string of up to {MAX_NAME_LENGTH} characters", high=MAX_NAME_LENGTH)
 TEXT = Kind("text", "a string")
+TIME_TEXT = Kind("text", "a time, as text")
 NUMBER = Kind("number", "a number")
 AMOUNT = Kind(
     "number", "a finite number, 0 or more", 0, sys.float_info.max, "is negative or infinite"
@@ -67,6 +68,8 @@ class FieldSpec(NamedTuple):
         match kind.type:
             case "id":
                 return partial(values.to_id, longest=int(kind.high))
+            case "text" if kind is TIME_TEXT:
+                return values.to_time_text
             case "text":
                 return values.text_rule(self.known, kind.high, self.as_written)
             case "number" | "integer":

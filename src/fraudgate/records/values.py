@@ -31,6 +31,7 @@ _GAP_WORDS_IN_ANY_CASE = {word.lower() for word in GAP_WORDS}
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 NO_TIME = -(2**63)  # numpy's NaT
 EARLIEST_TIME, LATEST_TIME = -2_208_988_800 * 10**6, 7_258_118_400 * 10**6  # 1900 and 2200
+ISO_TIME = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-][\d:]+)?)?$"
 COMPACT_DATES = (19_000_101, 20_991_231)
 
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
@@ -207,6 +208,17 @@ def to_time(value: Any, microseconds_per_unit: float, first: str | None = None) 
     if not EARLIEST_TIME <= time < LATEST_TIME:
         raise BadValue("is not between 1900 and 2200")
     return time
+
+
+def to_time_text(value: Any) -> str | None:
+    """A time as a model's text input. ISO text and epochs stay, and other spellings become ISO."""
+    if (text := _spelled(value)) in GAP_WORDS:
+        return None
+    if not (re.search(ISO_TIME, text) or _EPOCH_NUMBER.fullmatch(text)):
+        with suppress(BadValue):
+            text = (EPOCH + to_time(text, 1) * timedelta.resolution).isoformat()
+            return text.replace("+00:00", "Z")
+    return text
 
 
 def compact_date(number: float) -> datetime | None:

@@ -9,11 +9,8 @@ from datetime import datetime
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.io.frames import time_series
 from fraudgate.io.input_file import InputFile
-from fraudgate.io.objects import ObjectReader
 from fraudgate.io.writing import Messages, to_messages
-from fraudgate.records.batch import TIME, FieldSpec, Schema
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.settings import KafkaSettings
@@ -34,7 +31,7 @@ def transaction_rows(file: InputFile) -> pl.DataFrame:
         if name in (fields.id, fields.label, fields.label_time):
             continue
         if name == fields.time:
-            column = _event_times(file)
+            column = file.event_times()
         elif name in (fields.amount, fields.score):
             column = file.numbers(name)
         elif (column := file.typed(name)).dtype == pl.Binary:
@@ -43,17 +40,6 @@ def transaction_rows(file: InputFile) -> pl.DataFrame:
             file.refuse(name, column.is_infinite(), "is infinite, which JSON cannot hold")
         columns.append(column)
     return pl.DataFrame(columns)
-
-
-def _event_times(file: InputFile) -> pl.Series:
-    """Numbers stay, since a model may read them, if events read them alike. The rest become ISO."""
-    name, unit = file.fields.time, file.fields.microseconds_per_time_unit
-    times, written = file.datetimes(name), file.typed(name)
-    if not written.dtype.is_numeric():
-        return times
-    as_events = ObjectReader(Schema({name: FieldSpec(name, TIME, True)}, (), unit))
-    live = as_events.from_columns(range(len(file)), [written.to_list()], {}).columns[name]
-    return written if time_series(live).equals(times) else times
 
 
 def label_rows(

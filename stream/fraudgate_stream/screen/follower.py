@@ -68,6 +68,19 @@ class Follower:
                 problems.append("loading the model")
         return problems
 
+    def swap_state(self) -> tuple[list[str], dict[str, str]]:
+        """The hashes of the loaded models, and why the staged one is refused, if it is.
+
+        A model may be staged with a new schema, so how it fared with another does not count.
+        """
+        loaded = {key.hash for key in list(self.models.loaded) if key.hash}
+        if (staged := self._staged) and staged.model:
+            key = ModelKey.of(staged)
+            if key not in self.models.loaded:
+                refusal = self.models.refused.get(key)
+                return sorted(loaded - {staged.model}), {staged.model: refusal} if refusal else {}
+        return sorted(loaded), {}
+
     def _follow(self) -> None:
         while True:
             try:

@@ -122,10 +122,7 @@ class Screener:
         self._dead_letters.add_to(state)
         state.blocked, state.latency_p99_ms = metrics.blocked, metrics.latency_p99_ms()
         state.adoption_ms = follower.adoption_ms
-        state.loaded_models = [model.hash for model in list(follower.models.loaded.values())]
-        state.refused_models = {
-            key.hash: why for key, why in dict(follower.models.refused).items() if key.hash
-        }
+        state.loaded_models, state.refused_models = follower.swap_state()
         return state
 
 
