@@ -9,6 +9,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from msgspec.structs import asdict
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.costs import CostMatrix
@@ -83,7 +84,7 @@ def test_a_transaction_sent_again_on_another_day_counts_on_the_first(archive):
 def test_which_label_counts(archive, winner, loser):
     add(archive, [decision(1)], [loser, winner, loser])
 
-    assert [each._asdict() for each in archive.lookup("1").labels] == [winner, loser]
+    assert list(map(asdict, archive.lookup("1").labels)) == [winner, loser]
     assert archive.summary().counts == Counts(1, labelled=1, frauds=winner["is_fraud"])
 
 
