@@ -1,4 +1,4 @@
-"""A single-node Apache Kafka broker, fetched through Maven and cached."""
+"""An Apache Kafka broker, fetched through Maven and cached."""
 
 import os
 import re
@@ -75,24 +75,35 @@ class KafkaBroker:
     """Keeps its port and its data across restarts.
 
     `listeners` maps further listener names to security protocols; `ports` holds their ports.
+    A property of None keeps Kafka's own default. `launcher` goes before the command line.
     """
 
     def __init__(
-        self, folder, properties=None, listeners=None, format_options=(), quick_start=True
+        self,
+        folder,
+        properties=None,
+        listeners=None,
+        format_options=(),
+        quick_start=True,
+        host="127.0.0.1",
+        launcher=(),
     ):
         protocols = {"PLAINTEXT": "PLAINTEXT", "CONTROLLER": "PLAINTEXT", **(listeners or {})}
         self.ports = {name: free_port() for name in protocols}
-        self.address = f"127.0.0.1:{self.ports['PLAINTEXT']}"
+        self.host = host
+        self.address = f"{host}:{self.ports['PLAINTEXT']}"
+        self.process = None
+        self._launcher = launcher
         self._folder = Path(folder)
         self._format_options = format_options
         self._jvm_options = ["-Xmx1g", *([QUICK_START] if quick_start else [])]
-        self._properties = {
+        self.properties = {
             "process.roles": "broker,controller",
             "node.id": 1,
-            "controller.quorum.voters": f"1@127.0.0.1:{self.ports['CONTROLLER']}",
+            "controller.quorum.voters": f"1@{host}:{self.ports['CONTROLLER']}",
             "controller.listener.names": "CONTROLLER",
             "inter.broker.listener.name": "PLAINTEXT",
-            "listeners": ",".join(f"{n}://127.0.0.1:{port}" for n, port in self.ports.items()),
+            "listeners": ",".join(f"{n}://{host}:{port}" for n, port in self.ports.items()),
             "listener.security.protocol.map": ",".join(f"{n}:{p}" for n, p in protocols.items()),
             "log.dirs": self._folder / "data",
             "auto.create.topics.enable": "false",
@@ -111,16 +122,17 @@ class KafkaBroker:
         command = [*kafka_command(), *self._jvm_options]
         if not config.exists():
             self._folder.mkdir(parents=True, exist_ok=True)
-            config.write_text("".join(f"{k}={v}\n" for k, v in self._properties.items()))
+            lines = (f"{k}={v}\n" for k, v in self.properties.items() if v is not None)
+            config.write_text("".join(lines))
             formatting = ["kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", config]
             subprocess.run(
                 [*command, *formatting, *self._format_options], check=True, capture_output=True
             )
         with log.open("ab") as output:
             self.process = subprocess.Popen(
-                [*command, "kafka.Kafka", config], stdout=output, stderr=output
+                [*self._launcher, *command, "kafka.Kafka", config], stdout=output, stderr=output
             )
-        wait_for_port(self.ports["PLAINTEXT"], self.process, log)
+        wait_for_port(self.ports["PLAINTEXT"], self.process, log, self.host)
 
     def stop(self, how=signal.SIGKILL):
         self.process.send_signal(how)

@@ -4,6 +4,7 @@ import hypothesis
 import pytest
 
 from fraudgate_stream.demo.redis_server import RedisServer
+from testbed.acls import AuthorizingBroker
 from testbed.deployment import Deployment
 from testbed.kafka import KafkaBroker, KafkaUnavailable, kafka_command
 
@@ -24,6 +25,12 @@ def kafka_installed():
 @pytest.fixture(scope="session")
 def kafka(kafka_installed, tmp_path_factory):
     with KafkaBroker(tmp_path_factory.mktemp("kafka")) as broker:
+        yield broker
+
+
+@pytest.fixture(scope="session")
+def authorizing_kafka(kafka_installed, tmp_path_factory):
+    with AuthorizingBroker(tmp_path_factory.mktemp("authorizing-kafka")) as broker:
         yield broker
 
 

@@ -16,11 +16,13 @@ def free_port() -> int:
         return int(listener.getsockname()[1])
 
 
-def wait_for_port(port: int, process: subprocess.Popen[bytes], log: Path) -> None:
+def wait_for_port(
+    port: int, process: subprocess.Popen[bytes], log: Path, host: str = "127.0.0.1"
+) -> None:
     deadline = time.monotonic() + 120
     while process.poll() is None and time.monotonic() < deadline:
         with socket.socket() as probe:
-            if probe.connect_ex(("127.0.0.1", port)) == 0:
+            if probe.connect_ex((host, port)) == 0:
                 return
         time.sleep(0.02)
     process.kill()
@@ -30,17 +32,20 @@ def wait_for_port(port: int, process: subprocess.Popen[bytes], log: Path) -> Non
 class RedisServer:
     """Keeps nothing on disk unless `options` say so, and keeps its port across restarts."""
 
-    def __init__(self, folder: Path, options: Sequence[str] = ()) -> None:
+    def __init__(
+        self, folder: Path, options: Sequence[str] = (), config: Path | None = None
+    ) -> None:
         self.port = free_port()
         self.url = f"redis://127.0.0.1:{self.port}/0"
         self._folder = folder
         self._options = options
+        self._config = [str(config)] if config else []
 
     def start(self) -> None:
         self._folder.mkdir(parents=True, exist_ok=True)
         log = self._folder / "redis.log"
-        command = [str(find_program("redis-server", "redis-server")), "--bind", "127.0.0.1"]
-        command += ["--port", str(self.port), "--save", "", *self._options]
+        command = [str(find_program("redis-server", "redis-server")), *self._config]
+        command += ["--bind", "127.0.0.1", "--port", str(self.port), "--save", "", *self._options]
         with log.open("ab") as output:
             self.process = subprocess.Popen(
                 command, cwd=self._folder, stdout=output, stderr=output, process_group=0
