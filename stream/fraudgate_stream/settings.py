@@ -119,7 +119,9 @@ class CostSettings(Document):
     cost_fn: Cost = Field(
         "amount", description='A missed fraud: a number, or a formula such as "0.9 * amount + 15"'
     )
-    cost_fp: Cost = Field(5.0, description="A good payment flagged")
+    cost_fp: Cost = Field(
+        "0.1 * amount + 5", description="A good payment flagged: the lost margin, and the upset"
+    )
     cost_tn: Cost = Field(0.0, description="A good payment allowed")
     cost_tp: Cost = Field(0.0, description="A fraud flagged")
     segments: dict[str, dict[str, Cost]] = Field(

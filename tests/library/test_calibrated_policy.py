@@ -68,9 +68,28 @@ def test_a_threshold_sits_where_a_flag_breaks_even(costs, break_even):
     assert at_threshold[0] == pytest.approx(break_even, rel=1e-3)
 
 
-def test_flags_that_are_free_or_useless_go_on_everything_or_nothing():
-    assert len(flagged(tuned(costs=CostMatrix(120, 0)))) == len(ROWS)
-    assert set(tuned(costs=CostMatrix(0, 5)).thresholds.values()) == {None}
+@pytest.mark.parametrize(
+    ("costs", "cause"),
+    [
+        (CostMatrix(120, 0), "would be blocked"),
+        (CostMatrix(120, -1), "would be blocked"),
+        (CostMatrix(120, "amount - 5"), r"\*/0-10 would be blocked"),
+        (CostMatrix(120, 5, cost_tn="0.01 * amount"), r"\*/250-500 would be blocked"),
+        (CostMatrix(segments={"travel": {"cost_tn": 5}}), "travel/0-10 would be blocked"),
+        (CostMatrix(0, 5), "would be allowed"),
+        (CostMatrix("amount", segments={"1000+": {"cost_fn": 0}}), "would be allowed"),
+    ],
+)
+def test_costs_that_reward_a_wrong_decision_are_refused(costs, cause):
+    with pytest.raises(FraudgateError, match=cause):
+        tuned(costs=costs)
+
+
+def test_payments_smaller_than_the_fee_for_stopping_them_are_allowed():
+    policy = tuned(costs=CostMatrix("amount", "0.1 * amount", cost_tp=15))
+
+    assert policy.thresholds["*/0-10"] is None
+    assert policy.thresholds["*/100-250"] < 1
 
 
 def test_the_calibrated_policy_beats_the_best_single_threshold_on_new_rows():

@@ -66,7 +66,9 @@ def test_predict_makes_the_decisions_that_tune_reported(history, monkeypatch):
 
     decisions = pl.read_parquet("out.parquet")
     flagged, is_fraud = decisions["is_fraud"], history["is_fraud"]
-    cost = (history["amount"] * (is_fraud & ~flagged)).sum() + 5 * (flagged & ~is_fraud).sum()
+    missed, declined = map(history["amount"].filter, (is_fraud & ~flagged, flagged & ~is_fraud))
+    cost = missed.sum() + (0.1 * declined + 5).sum()
+    assert declined.sum() == pytest.approx(reported["tuned"]["good_amount_declined"])
     assert tuple(decisions.columns) == Decision.__struct_fields__
     assert decisions["id"].equals(history["id"])
     assert flagged.equals((history["score"] >= decisions["threshold"]).fill_null(False))
@@ -85,6 +87,23 @@ def test_the_sweep_is_selectable_and_options_replace_configured_costs(history):
     assert (policy.default, policy.thresholds, policy.model) == (best.threshold, {}, None)
     assert policy.costs == CostMatrix(80, 2)
     assert f"flag {(history['score'] >= best.threshold).mean():.1%} of transactions" in output
+
+
+@pytest.mark.parametrize("command", [["tune"], ["backtest", "--start", "2023-11-22"]])
+def test_a_report_gives_both_kinds_of_money_and_its_costs_and_limits(command, monkeypatch):
+    monkeypatch.setenv("FRAUDGATE_LIMITS__MAX_FLAG_RATE", "0.2")
+
+    output = run(*command, "history.csv", "--report", "page.html")
+
+    for text in (output, Path("page.html").read_text()):
+        assert "Fraud money stopped" in text and "Good money declined" in text
+        assert "a false alarm 0.1 * amount + 5" in text and "max_flag_rate is 0.2" in text
+
+
+@pytest.mark.parametrize("method", ["calibrated", "sweep"])
+def test_a_free_false_alarm_is_refused(method):
+    with pytest.raises(FraudgateError, match=r"a false alarm \(0\) must cost more"):
+        run("tune", "history.csv", "--method", method, "--cost-fp", "0")
 
 
 @pytest.mark.parametrize("method", ["calibrated", "sweep"])

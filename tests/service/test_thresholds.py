@@ -8,6 +8,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from fraudgate.errors import FraudgateError
+from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import Segmentation
@@ -163,6 +164,35 @@ def test_only_the_costs_command_changes_the_costs_in_force(cli, publish, deploym
     assert cli.json("thresholds", "costs")["segments"] == {}
     with pytest.raises(FraudgateError, match="finite number"):
         cli.run("thresholds", "costs", "--cost-fp", "nan")
+
+
+def test_the_default_costs_seed_a_first_policy_and_leave_an_older_one_alone(
+    cli, publish, deployment
+):
+    publish(THRESHOLDS)
+    assert cli.json("thresholds", "costs")["cost_fp"] == "0.1 * amount + 5"
+    deployment.publish(costs=CostMatrix("amount", 5))
+
+    for offered in (THRESHOLDS, deployment.settings.blank_policy()):
+        publish(offered)
+        assert cli.json("thresholds", "costs")["cost_fp"] == 5
+
+
+def test_costs_that_reward_a_wrong_decision_enter_no_policy(cli, publish, deployment):
+    free = CostMatrix("amount", 0, segments={"travel": {"cost_fp": -1}})
+    stored = deployment.publish(default=0.5, costs=free)
+    cli.text("thresholds", "set", "travel", "0.1", "--reason", "a stored policy still works")
+    cli.text("thresholds", "costs", "--cost-fp", "5")
+    cli.text("thresholds", "costs", "--clear", "--segment", "travel")
+
+    for change in (["--cost-fp=-1"], ["--cost-fp", "0", "--segment", "1000+"], ["--cost-fn", "0"]):
+        with pytest.raises(FraudgateError, match="must cost more"):
+            cli.run("thresholds", "costs", *change)
+    with pytest.raises(FraudgateError, match="must cost more"):
+        cli.run("thresholds", "rollback", stored.version)
+    with pytest.raises(FraudgateError, match="must cost more"):
+        publish(stored)
+    assert cli.json("thresholds", "show")["version"] == 4
 
 
 def test_thresholds_of_another_model_or_other_segments_are_refused(cli, publish, deployment):

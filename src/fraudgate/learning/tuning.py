@@ -29,6 +29,7 @@ def calibrated_policy(
     limits: Limits | None = None,
 ) -> Policy:
     """`blank` with the cheapest thresholds for its costs that meet the limits on these rows."""
+    blank.require_sound_costs()
     rows = _rows(blank, scores, amounts, values, binary("labels", labels), weights)
     traffic = Traffic.of(rows.filter(pl.col("count") > 0), blank.segmentation, blank.costs.segments)
     _refuse_unusable(traffic)

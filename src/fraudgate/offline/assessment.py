@@ -12,6 +12,7 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.offline.tune import Scored, best_single_threshold
 from fraudgate.optimise.rows import price
+from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.decider import Decider
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy, Threshold, infinity_as_none
@@ -32,6 +33,9 @@ class Effect(Document):
     recall: float | None
     false_positives_per_day: float | None
     fraud_amount_stopped: float
+    good_amount_declined: float
+    share_of_fraud_amount_stopped: float | None
+    share_of_good_amount_declined: float | None
     cost: float
 
 
@@ -44,6 +48,8 @@ class SegmentEffect(Effect):
 class Assessment(Document):
     held_out: bool  # the thresholds were chosen on other rows than these
     days: float | None
+    costs: CostMatrix
+    limits: Limits
     tuned: Effect
     at_half: Effect
     single_threshold: Threshold
@@ -88,6 +94,9 @@ def assess(
                 "flagged": flagged,
                 "caught": caught,
                 "fraud_amount_stopped": rows.amounts * caught,
+                "good_amount_declined": rows.amounts * (flagged & ~caught),
+                "fraud_amount": rows.amounts * rows.is_fraud,
+                "good_amount": rows.amounts * ~rows.is_fraud,
                 "cost": priced.costs(flagged),
             }
         ).with_columns(transactions=1)
@@ -119,6 +128,8 @@ def assess(
     return Assessment(
         held_out=tuned_on is not None,
         days=rows.days,
+        costs=policy.costs,
+        limits=limits or Limits(),
         tuned=effect(tuned),
         at_half=effect(at_half),
         single_threshold=infinity_as_none(single),
@@ -130,6 +141,10 @@ def assess(
 
 def _figures(sums: Mapping[str, float], days: float | None) -> dict[str, Any]:
     # Money is rounded, or its last digits would depend on the order of the additions.
+    stopped, declined, fraud, good = (
+        round(sums[name], 6)
+        for name in ("fraud_amount_stopped", "good_amount_declined", "fraud_amount", "good_amount")
+    )
     return {
         "transactions": sums["transactions"],
         "frauds": sums["frauds"],
@@ -138,7 +153,10 @@ def _figures(sums: Mapping[str, float], days: float | None) -> dict[str, Any]:
         "precision": _ratio(sums["caught"], sums["flagged"]),
         "recall": _ratio(sums["caught"], sums["frauds"]),
         "false_positives_per_day": _ratio(sums["flagged"] - sums["caught"], days),
-        "fraud_amount_stopped": round(sums["fraud_amount_stopped"], 6),
+        "fraud_amount_stopped": stopped,
+        "good_amount_declined": declined,
+        "share_of_fraud_amount_stopped": _ratio(stopped, fraud),
+        "share_of_good_amount_declined": _ratio(declined, good),
         "cost": round(sums["cost"], 6),
     }
 

@@ -19,6 +19,7 @@ from fraudgate.learning.run import Run, Status
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.offline.tune import Scored, tune
 from fraudgate.optimise.rows import price
+from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
 from fraudgate.records.batch import Batch
@@ -81,7 +82,9 @@ class Total(Document):
     cost: float
     flag_rate: float
     false_positives: int
-    fraud_missed: float  # money
+    fraud_missed: float  # money, as are the next two
+    fraud_stopped: float
+    good_declined: float
 
 
 class Backtest(NamedTuple):
@@ -90,6 +93,8 @@ class Backtest(NamedTuple):
     daily: dict[str, pl.DataFrame]  # day, cost and flag_rate
     runs: list[Run]
     history_rows: int
+    costs: CostMatrix
+    limits: Limits
 
     @property
     def statuses(self) -> dict[Status, int]:
@@ -140,10 +145,12 @@ def backtest(
             flag_rate=flagged.mean(),
             false_positives=(flagged & ~truth.is_fraud).sum(),
             fraud_missed=truth.amounts[truth.is_fraud & ~flagged].sum(),
+            fraud_stopped=truth.amounts[truth.is_fraud & flagged].sum(),
+            good_declined=truth.amounts[~truth.is_fraud & flagged].sum(),
         )
         days = later.select(day=pl.col("time").dt.date(), cost=costs, flag=flagged).group_by("day")
         daily[name] = days.agg(pl.sum("cost"), flag_rate=pl.mean("flag")).sort("day")
-    return Backtest(decisions, totals, daily, runs, len(history))
+    return Backtest(decisions, totals, daily, runs, len(history), blank.costs, limits)
 
 
 def _split(rows: pl.DataFrame, start: datetime) -> tuple[pl.DataFrame, pl.DataFrame]:

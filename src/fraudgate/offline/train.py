@@ -84,6 +84,7 @@ def train(
     step: Callable[[str], None] = lambda _: None,
 ) -> Training:
     """`blank` gives the costs and segments. `keep` overrules the judgement of some columns."""
+    blank.require_sound_costs()
     step("Checking the columns")
     labels = file.labels()
     is_fraud, parts = labels.fill_null(False).to_numpy(), _split(file, labels, in_file_order)

@@ -61,6 +61,7 @@ def tune(
     rows. Where only a single threshold meets the limits, both give that one.
     """
     limits = limits or Limits()
+    blank.require_sound_costs()
     _refuse_what_teaches_nothing(rows)
     if limits.max_false_positives_per_day is not None and rows.days is None:
         raise FraudgateError("a limit per day needs a time column")

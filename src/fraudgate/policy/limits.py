@@ -17,3 +17,7 @@ class Limits(Document):
     max_false_positives_per_day: float | None = Field(
         None, ge=0, description="The most good payments that may be flagged in a day"
     )
+
+    def __str__(self) -> str:
+        given = (f"{name} is {limit:g}" for name, limit in self if limit is not None)
+        return ", ".join(given) or "none"

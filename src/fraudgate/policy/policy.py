@@ -76,6 +76,16 @@ class Policy(Document):
         except ValidationError as error:
             raise FraudgateError(describe_invalid(error)) from None
 
+    def require_sound_costs(self, live: "Policy | None" = None) -> None:
+        """Refuse costs that reward a wrong decision, unless they are in force already.
+
+        This is no validator, since stored policies with such costs must open and be put right.
+        """
+        known = set(live.costs.faults(live.segmentation)) if live else set()
+        for fault in self.costs.faults(self.segmentation):
+            if fault not in known:
+                raise FraudgateError(fault)
+
     @property
     def segment_values(self) -> list[str]:
         """The values of the segment field that some threshold or override names."""

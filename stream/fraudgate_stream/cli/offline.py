@@ -205,6 +205,7 @@ def backtest(
         result, warnings = backtest_file(file, start, out, report, settings, step)
     print_warnings(warnings)
     summary = {"totals": result.totals, "runs": result.statuses, "warnings": warnings}
+    summary |= {"costs": result.costs, "limits": result.limits}
     return Reply(summary, lambda _: print_backtest(result, f"{out} and {report}"))
 
 

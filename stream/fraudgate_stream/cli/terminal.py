@@ -10,6 +10,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
+from fraudgate.errors import printable
 from fraudgate.formatting import money, percent, score
 
 if TYPE_CHECKING:
@@ -75,10 +76,17 @@ def print_assessment(assessment: "Assessment", written: str) -> None:
         saving = "" if effect is tuned else percent(assessment.saving_against(effect))
         shares = map(percent, (effect.flag_rate, effect.precision, effect.recall))
         table.add_row(name, money(effect.cost), saving, *shares, style="" if saving else "bold")
+    amounts = _table("", "Fraud money stopped", "Good money declined")
+    for name, effect in {"Tuned thresholds": tuned, **assessment.alternatives}.items():
+        stopped = effect.fraud_amount_stopped, effect.share_of_fraud_amount_stopped
+        declined = effect.good_amount_declined, effect.share_of_good_amount_declined
+        cells = (f"{money(amount)} ({percent(share)})" for amount, share in (stopped, declined))
+        amounts.add_row(name, *cells, style="bold" if effect is tuned else "")
     rows = "held-out transactions" if assessment.held_out else "transactions that were tuned on"
     console = plain_console()
     console.print(f"On {tuned.transactions:,} {rows}, {tuned.frauds:,} of them fraud:")
-    console.print(table, soft_wrap=False)
+    console.print(table, amounts, soft_wrap=False)
+    console.print(printable(f"Costs: {assessment.costs}. Limits: {assessment.limits}."))
     console.print(
         f"The tuned thresholds flag {percent(tuned.flag_rate)} of transactions. "
         f"The best global threshold is {score(assessment.single_threshold)}."
@@ -92,10 +100,12 @@ def print_backtest(result: "Backtest", written: str) -> None:
     from fraudgate.offline.backtest import LOOP
 
     totals = _table("", "Cost", "The loop saves", "Flag rate", "Fraud missed")
+    amounts = _table("", "Fraud money stopped", "Good money declined")
     for name, total in result.totals.items():
         saving = "" if name == LOOP else percent(result.saving_against(name))
         figures = money(total.cost), saving, percent(total.flag_rate), money(total.fraud_missed)
         totals.add_row(name, *figures, style="" if saving else "bold")
+        amounts.add_row(name, money(total.fraud_stopped), money(total.good_declined))
 
     over_time = _table("Cost from", *result.daily)
     period = pl.int_range(pl.len()) * PERIODS // pl.len()
@@ -110,7 +120,8 @@ def print_backtest(result: "Backtest", written: str) -> None:
     console.print(
         f"Decided {len(result.decisions):,} transactions after {result.history_rows:,} of history:"
     )
-    console.print(totals, over_time, soft_wrap=False)
+    console.print(totals, amounts, over_time, soft_wrap=False)
+    console.print(printable(f"Costs: {result.costs}. Limits: {result.limits}."))
     runs = (f"{count} {status.replace('_', ' ')}" for status, count in result.statuses.items())
     console.print(f"The worker's daily runs: {', '.join(runs) or 'none'}.")
     print(f"Wrote {written}")

@@ -99,6 +99,7 @@ class Editor:
         if based_on not in (None, version):
             raise Conflict(based_on or 0, existing(self.store.verified()))
         after = as_stored(edit(live, now).replace(author=self.author, reason=reason.strip()))
+        after.require_sound_costs(live)
         change = Change(
             version=None,
             based_on=version,

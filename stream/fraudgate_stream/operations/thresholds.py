@@ -125,6 +125,7 @@ class Thresholds(Editor):
         def edit(live: Policy | None, now: datetime) -> Policy:
             if live and seen and live.model != seen.model:
                 raise FraudgateError(f"the model has just changed to {live.model}; try again")
+            offered.require_sound_costs(live)
             policy = _adapted(offered, self.settings, live)
             if live and live.model == policy.model and not policy.model_schema:
                 policy = policy.replace(model_schema=live.model_schema)

@@ -12,7 +12,6 @@ from fraudgate.offline.reports.page import BLUE, GREEN, GREY, ORANGE, PURPLE, RE
 from fraudgate.offline.tune import Scored
 from fraudgate.optimise.ranking import rank
 from fraudgate.optimise.sweep import Point, Sweep, measure
-from fraudgate.policy.costs import CELLS
 from fraudgate.policy.policy import Policy
 from fraudgate.types import Ints
 
@@ -52,7 +51,6 @@ def write_report(
         warnings=warnings,
         left_out=left_out,
         policy=policy,
-        costs={cell: str(getattr(policy.costs, cell)).removesuffix(".0") for cell in CELLS},
         assessment=assessment,
         segments=[segment for segment in assessment.segments if segment.segment in listed],
         points=points,
