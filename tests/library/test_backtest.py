@@ -110,7 +110,9 @@ def test_the_command_writes_decisions_and_a_report(tmp_path):
     decisions = pl.read_parquet(out)
     assert decisions["id"].equals(later["id"])
     blocked = decisions["action"] == "block"
-    cost = later.filter(~blocked, LABEL)["amount"].sum() + 5 * len(later.filter(blocked, ~LABEL))
+    declined = later.filter(blocked, ~LABEL)["amount"]
+    cost = later.filter(~blocked, LABEL)["amount"].sum() + (0.1 * declined + 5).sum()
+    assert result["totals"][LOOP]["good_declined"] == pytest.approx(declined.sum())
     assert result["totals"][LOOP]["cost"] == pytest.approx(cost)
     assert "simulated" in printed.stderr
     page = out.with_suffix(".html").read_text()

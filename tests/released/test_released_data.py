@@ -12,6 +12,8 @@ from pathlib import Path
 import httpx
 import polars as pl
 import pytest
+from deltalake import DeltaTable
+from polars.testing import assert_frame_equal
 from pydantic_core import to_jsonable_python
 
 from fraudgate import read_policy
@@ -20,6 +22,7 @@ from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.redis_client import connect_redis
 from testbed.deployment import wait_until
 from testbed.operator import CommandLine, served_api
+from testbed.outcomes import add, decision
 
 RELEASE = Path(__file__).with_name("99e2c30")
 EXPECTED = json.loads((RELEASE / "expected.json").read_text())
@@ -109,6 +112,23 @@ def test_the_archive_opens_whole(upgraded, keeps_summary):
     assert_keeps(asdict(archive.summary().counts), EXPECTED["run"]["counts"])
     assert_keeps(archive.runs(), [EXPECTED["run"]])
     assert_keeps(CommandLine(upgraded).json("explain", explained["id"]), explained)
+
+
+def test_the_archive_is_upgraded_with_every_row_kept(upgraded):
+    table = str(upgraded.folder / "archive/decisions")
+    before, archive = pl.read_delta(table), Archive(upgraded.settings.archive)
+
+    add(archive, [decision("new", offset=7)])
+
+    after = pl.read_delta(table)
+    assert DeltaTable(table).metadata().configuration["fraudgate.format"] == "2"
+    assert_frame_equal(
+        after.filter(pl.col("offset").is_null()).select(before.columns),
+        before,
+        check_row_order=False,
+    )
+    assert after.filter(offset=7)["id"].to_list() == ["new"]
+    assert archive.summary().counts.decisions == EXPECTED["run"]["counts"]["decisions"] + 1
 
 
 def test_screening_collecting_and_recalibrating_carry_on(upgraded):

@@ -3,6 +3,7 @@ import zlib
 from collections import Counter
 from datetime import date
 from pathlib import Path
+from random import Random
 
 import polars as pl
 import pytest
@@ -49,7 +50,7 @@ def test_an_archive_that_does_not_exist_reads_as_empty(archive, tmp_path):
     summary = archive.summary()
 
     assert (summary.counts, summary.clock) == (Counts(), None)
-    assert archive.lookup("1") == ([], [])
+    assert archive.lookup("1") == ([], [], [], [], 0)
     assert (archive.runs(), archive.latest_proposal()) == ([], None)
     assert series.daily(summary, CostMatrix()).is_empty()
     assert series.by_segment(summary).is_empty() and series.label_delays(summary).is_empty()
@@ -86,6 +87,57 @@ def test_which_label_counts(archive, winner, loser):
 
     assert list(map(asdict, archive.lookup("1").labels)) == [winner, loser]
     assert archive.summary().counts == Counts(1, labelled=1, frauds=winner["is_fraud"])
+
+
+@pytest.mark.parametrize(
+    ("later", "payments"),
+    [
+        ({"on": 30}, 2),
+        ({"on": 1, "amount": 21.0}, 2),
+        ({"on": 20}, 1),
+        ({"on": 0.01, "amount": 21.0}, 1),
+        ({"decided": 60}, 1),
+        ({"on": 1, "amount": None, "fraud_probability": None, "action": "block"}, 1),
+    ],
+)
+def test_a_reuse_is_told_from_a_redelivery(archive, later, payments):
+    add(archive, [decision(1), decision(1, **later)])
+
+    assert archive.summary().counts == Counts(payments, 2 - payments, reused_ids=payments - 1)
+
+
+def test_each_label_of_a_reused_id_joins_its_own_payment(archive):
+    refund = decision("refunded", on=2, amount=5.0, fraud_probability=None)
+    add(archive, [*map(decision, ["old", "new", "date", "untimed", "refunded"]), refund])
+    add(archive, labels=[label("old", on=9), label("untimed"), label("refunded", on=9)])
+    archive.summary()
+    add(archive, [decision(id, on=30) for id in ("old", "new", "date", "untimed")])
+    add(archive, labels=[label("new", on=35), label("new", False, on=1), label("date", on=29.5)])
+
+    summary = archive.summary()
+
+    first = int(day(0).timestamp() // 86_400)
+    assert totals(summary, "day", figure="fraud") == {first: 2, first + 30: 2}
+    assert summary.counts == Counts(
+        10, 0, 1, labelled=5, frauds=4, unmatched_labels=1, reused_ids=5
+    )
+    record = archive.lookup("new")
+    assert [each.time for each in record.decisions] == [day(30), day(0)]
+    assert [each.is_fraud for each in record.labels] == [True, False]
+    assert record.decision_payments == record.label_payments == [2, 1]
+    assert archive.lookup("untimed").label_payments == [None]
+
+
+def test_a_lookup_is_bounded_and_keeps_the_rows_that_count(archive):
+    add(archive, [decision(1, on=-30 * n) for n in range(50)], [label(1, on=9)])
+    seconds = pl.duration(seconds=pl.int_range(500_000))
+    flood = pl.select(id=pl.lit("1"), is_fraud=False, label_time=day(1) + seconds)
+    archive.add_labels(flood.with_columns(source=pl.lit("bank"), final=False))
+
+    record = archive.lookup("1")
+
+    assert (len(record.decisions), len(record.labels), record.left_out) == (10, 20, 500_021)
+    assert record.decisions[0].time == day(0) and record.labels[0].is_fraud
 
 
 def test_ids_that_share_a_key_stay_apart(archive):
@@ -263,11 +315,11 @@ def test_runs_come_back_newest_first(archive):
 def test_a_newer_format_is_neither_read_nor_written(tmp_path):
     archive = open_archive(tmp_path)
     archive.create()
-    newer = {"fraudgate.format": "2"}
+    newer = {"fraudgate.format": "3"}
     DeltaTable(tmp_path / "decisions").alter.set_table_properties(newer, raise_if_not_exists=False)
 
     for use in (archive.summary, archive.create, lambda: add(archive, [decision(1)])):
-        with pytest.raises(FraudgateError, match=r"format 2.*upgrade fraudgate"):
+        with pytest.raises(FraudgateError, match=r"format 3.*upgrade fraudgate"):
             use()
 
 
@@ -296,3 +348,31 @@ def test_the_manuals_example_finds_the_same_outcomes(tmp_path, monkeypatch):
 
     outcomes = names["outcomes"].sort("id").select("id", "time", "label")
     assert outcomes.rows() == [("1", day(0), False), ("2", day(0), None)]
+
+
+def test_the_manuals_example_agrees_with_the_summary_on_reused_ids(tmp_path, monkeypatch):
+    manual = Path(__file__).parents[2] / "docs" / "archive.md"
+    monkeypatch.chdir(tmp_path)
+    archive, random = Archive(ArchiveSettings()), Random(0)
+    for _ in range(2):
+        decisions = [
+            decision(
+                random.randrange(150),
+                random.choice([0, 0.01, 2, 30]),
+                offset=random.randrange(10**9),
+                amount=random.choice([20.0, 21.0]),
+                fraud_probability=random.choice([0.1, 0.1, 0.1, None]),
+            )
+            for _ in range(200)
+        ]
+        days = [None, -1, 1, 1.5, 29.5, 40]
+        labels = [label(random.randrange(150), n % 2 == 0, random.choice(days)) for n in range(150)]
+        add(archive, decisions, labels)
+        summary = archive.summary(Policy(default=0.5), window_days=40)
+
+    exec(manual.read_text().split("```python")[1].split("```")[0], names := {})
+
+    outcomes = names["outcomes"]
+    frauds = outcomes.drop_nulls("fraud_probability").filter("label")["time"].dt.epoch("d")
+    assert summary.counts.decisions == outcomes.height and summary.counts.reused_ids > 50
+    assert totals(summary, "day", figure="fraud") == Counter(frauds)

@@ -64,8 +64,20 @@ def test_retention_takes_old_days_with_their_labels_across_days_without_traffic(
 
     expected = Counts(decisions=41, labelled=2, frauds=2, unmatched_labels=1)
     assert archive.summary().counts == Archive(settings).summary().counts == expected
-    assert archive.lookup("0-0") == archive.lookup("9-0") == ([], [])
+    assert archive.lookup("0-0") == archive.lookup("9-0") == ([], [], [], [], 0)
     assert archive.lookup("10-0").decisions
+
+
+def test_retention_leaves_a_reused_id_only_the_labels_of_its_newer_payment(tmp_path):
+    archive = Archive(ArchiveSettings(path=str(tmp_path), retention_days=10))
+    reused = [decision(id, on) for id in "abc" for on in (0, 30)]
+    labels = [label("a", on=25), label("b"), label("c", on=5), label("c", False, on=31)]
+    add(archive, [*traffic([0, 30]), *reused], labels)
+
+    maintenance.expire(archive, MUCH_LATER)
+
+    assert archive.summary().counts == Counts(decisions=23, labelled=1)
+    assert [each.label_time for each in archive.lookup("c").labels] == [day(31)]
 
 
 def test_a_write_survives_retention_that_commits_in_the_middle_of_it(tmp_path, monkeypatch):

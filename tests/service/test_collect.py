@@ -114,6 +114,19 @@ def test_collect_archives_both_topics_and_writes_what_it_holds_when_stopped(depl
     ]
 
 
+def test_of_one_id_twice_in_a_batch_the_first_on_the_topic_counts(deployment):
+    scores = {id: (0.2, 0.1) if id % 2 else (0.1, 0.2) for id in range(10)}
+    twice = [decision(id, fraud_probability=scores[id][n]) for n in (0, 1) for id in scores]
+    deployment.send("decisions", [b"[]", *encoded(*twice)], partition=0)
+    deployment.configure(archive={"flush_seconds": 0.1})
+    deployment.start("collect")
+    wait_until(lambda: is_drained(deployment))
+
+    archive = Archive(deployment.settings.archive)
+    for id, (first, _) in scores.items():
+        assert archive.lookup(str(id)).decisions[0].fraud_probability == first
+
+
 def test_an_unwritable_archive_loses_nothing_and_says_why(deployment):
     deployment.configure(archive={"flush_seconds": 0.1})
     deployment.send("decisions", decisions(range(10)))

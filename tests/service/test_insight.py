@@ -13,6 +13,7 @@ from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.redis_client import connect_redis
 from fraudgate_stream.telemetry.registry import Process, ProcessRegistry
 from testbed.operator import CommandLine, fill_archive
+from testbed.outcomes import add, decision, label
 
 
 @pytest.fixture
@@ -101,14 +102,27 @@ def test_explain_gives_the_policy_of_the_time_and_the_label(deployment, policy, 
 
     explanation = cli.json("explain", fraud["id"])
 
-    (decision,) = explanation["decisions"]
-    assert decision["fraud_probability"] == fraud["fraud_probability"]
-    assert (decision["threshold"], decision["segment"]) == (0.3, fraud["segment"])
-    assert decision["policy"]["rule"] == "the learned threshold of travel/*"
+    (decided,) = explanation["decisions"]
+    assert decided["fraud_probability"] == fraud["fraud_probability"]
+    assert (decided["threshold"], decided["segment"]) == (0.3, fraud["segment"])
+    assert decided["policy"]["rule"] == "the learned threshold of travel/*"
     assert explanation["labels"][0]["is_fraud"]
     assert "version 1, risk-team: start" in cli.text("explain", fraud["id"])
     with pytest.raises(FraudgateError, match="no decision"):
         cli.run("explain", "unknown")
+
+
+def test_explain_keeps_the_payments_of_a_reused_id_apart(deployment, policy, cli):
+    decisions = [decision(1), decision(1, decided=1), decision(1, on=30)]
+    labels = [label(1, on=5), label(1), *(label(1, False, on=31 + n) for n in range(30))]
+    add(Archive(deployment.settings.archive), decisions, labels)
+
+    explanation, text = cli.json("explain", "1"), cli.text("explain", "1")
+
+    assert [each["payment"] for each in explanation["decisions"]] == [2, 1, 1]
+    assert [each["payment"] for each in explanation["labels"]] == [2] * 20 + [1, None]
+    assert text.count("redelivered") == 1 and "used for 2 payments" in text
+    assert "10 more decisions and labels" in text
 
 
 def test_an_accepted_proposal_keeps_later_overrides_and_closes(deployment, policy, cli):

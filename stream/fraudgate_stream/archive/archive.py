@@ -14,6 +14,7 @@ from fraudgate_stream.archive.rows import (
     earliest_first,
     latest_first,
     with_keys,
+    with_payments,
 )
 from fraudgate_stream.archive.runs import RUNS, RecordedRun
 from fraudgate_stream.archive.storage import archive_errors, open_storage
@@ -22,12 +23,21 @@ from fraudgate_stream.archive.summary import Layout, Summary
 from fraudgate_stream.archive.table import Table
 from fraudgate_stream.settings import ArchiveSettings
 
+PAYMENTS_SHOWN = 10
+ROWS_SHOWN = 20  # of each payment's decisions, and of its labels
+
 
 class TransactionRecord(NamedTuple):
-    """Every archived decision and label of one id. The first of each list counts."""
+    """The decisions and labels of one id, from its newest payment back.
+
+    Each payment's first decision and first label are those that count.
+    """
 
     decisions: list[Decision]
     labels: list[Label]
+    decision_payments: list[int]  # the payment of each, numbered from 1 in time order
+    label_payments: list[int | None]  # None if it could be for any of them
+    left_out: int = 0  # rows past `PAYMENTS_SHOWN` and `ROWS_SHOWN`
 
 
 class Archive:
@@ -51,6 +61,8 @@ class Archive:
                 table.create()
 
     def add_decisions(self, decisions: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
+        if "offset" not in decisions:  # they did not come through Kafka
+            decisions = decisions.with_columns(offset=pl.lit(None, pl.Int64))
         with self.errors():
             self.decisions.append(with_keys(decisions), batch)
 
@@ -66,12 +78,26 @@ class Archive:
         key = with_keys(pl.DataFrame({"id": [id]}))["key"].item()
         with self.errors():
             decisions, labels = (
-                table.scan(table.files()).filter(key=key, id=id).unique().collect()
+                table.scan(table.files()).filter(key=key, id=id).collect()
                 for table in (self.decisions, self.labels)
             )
+        decisions, labels = with_payments(decisions, labels.unique())
+        fields = Decision.__struct_fields__
+        decisions = earliest_first(decisions).unique(fields, keep="first", maintain_order=True)
+        rows, payment = decisions.height + labels.height, pl.col("payment")
+        is_recent = payment.is_null() | (payment + PAYMENTS_SHOWN > decisions["payment"].n_unique())
+        decisions, labels = (
+            each.filter(is_recent, pl.int_range(pl.len()).over(payment) < ROWS_SHOWN).sort(
+                payment, descending=True, nulls_last=True, maintain_order=True
+            )
+            for each in (decisions, latest_first(labels))
+        )
         return TransactionRecord(
-            [Decision(**row) for row in earliest_first(decisions).drop("key").to_dicts()],
-            [Label(**row) for row in latest_first(labels).drop("key").to_dicts()],
+            [Decision(*row) for row in decisions.select(fields).rows()],
+            [Label(*row) for row in labels.select(Label.__struct_fields__).rows()],
+            decisions["payment"].to_list(),
+            labels["payment"].to_list(),
+            rows - decisions.height - labels.height,
         )
 
     def summary(self, policy: Policy | None = None, window_days: int = 30) -> Summary:

@@ -13,6 +13,7 @@ from deltalake.exceptions import CommitFailedError
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.archive.rows import LONG_AGO, with_payments
 from fraudgate_stream.archive.summary import Layout
 from fraudgate_stream.archive.table import File, Table
 
@@ -22,7 +23,6 @@ EXPIRY_SECONDS = 60
 VACUUM_SECONDS = 3600
 REST_PER_SECOND_OF_WORK = 4
 SHORTEST_REST_SECONDS = 2
-EARLIEST_CUTOFF = datetime.min.replace(tzinfo=UTC)
 FILES_PER_MERGE = 8
 LARGE_FILE_ROWS = 125_000
 LARGE_FILE_BYTES = 8 * 1024 * 1024
@@ -112,7 +112,7 @@ def expire(archive: Archive, now: datetime) -> None:
     with archive.errors(), suppress(CommitFailedError):
         for file in _files_with_rows_before(archive.run_log, now - retention):
             _keep_only(archive.run_log, file, pl.col("at") >= now - retention)
-        if clock is None or clock - EARLIEST_CUTOFF < retention:
+        if clock is None or clock - LONG_AGO < retention:
             return
         cutoff = min(clock, now).replace(hour=0, minute=0, second=0, microsecond=0) - retention
         for file in _files_with_rows_before(archive.decisions, cutoff):
@@ -127,13 +127,34 @@ def _expire_labels(archive: Archive, file: File, cutoff: datetime) -> bool:
     old = decisions.scan([file]).filter(pl.col("time") < cutoff).select("key", "id").collect()
     has_old_key = pl.col("key").is_in(old["key"].implode())
     staying = decisions.scan(decisions.files()).filter(has_old_key, pl.col("time") >= cutoff)
-    leaving = old.join(staying.select("id").collect(), on="id", how="anti")
-    is_leaving = has_old_key & pl.col("id").is_in(leaving["id"].implode())
+    in_use = staying.select("key", "id").collect()
+    leaving = old.join(in_use, on="id", how="anti")
+    is_leaving = has_old_key & (
+        pl.col("id").is_in(leaving["id"].implode())
+        | _is_for_old_payment(archive, in_use["key"], cutoff)
+    )
     return all(
         _keep_only(labels, label_file, ~is_leaving)
         for label_file in labels.files()
         if labels.scan([label_file]).filter(is_leaving).select(pl.len()).collect().item()
     )
+
+
+def _is_for_old_payment(archive: Archive, keys: pl.Series, cutoff: datetime) -> pl.Expr:
+    """Among the labels of ids that stay in use, those that would be left to the wrong payment."""
+    if keys.is_empty():
+        return pl.lit(False)
+    decisions, labels = with_payments(
+        *(
+            table.scan(table.files()).filter(pl.col("key").is_in(keys.implode())).collect()
+            for table in (archive.decisions, archive.labels)
+        )
+    )
+    old = decisions.filter(pl.max("time").over("id", "payment") < cutoff).select("id", "payment")
+    of_any = old.with_columns(payment=pl.lit(None, pl.UInt32))
+    leaving = labels.join(pl.concat([old, of_any]), ["id", "payment"], "semi", nulls_equal=True)
+    label = pl.struct("id", pl.col("label_time").fill_null(LONG_AGO))
+    return label.is_in(leaving.select(label).to_series().implode())
 
 
 def _files_with_rows_before(table: Table, cutoff: datetime) -> list[File]:

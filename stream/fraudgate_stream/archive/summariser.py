@@ -18,7 +18,7 @@ import polars as pl
 
 from fraudgate.learning.outcomes import CELL_KEYS, Outcomes, count_outcomes
 from fraudgate.policy.segments import ANY, split_segment
-from fraudgate_stream.archive.rows import one_per_id
+from fraudgate_stream.archive.rows import one_per_payment, with_payments
 from fraudgate_stream.archive.storage import Storage, archive_errors
 from fraudgate_stream.archive.summary import (
     Counts,
@@ -224,12 +224,13 @@ def _add_segment_values(summary: Summary, decisions: pl.DataFrame) -> Summary:
 def _count(
     summary: Summary, all_decisions: pl.DataFrame, all_labels: pl.DataFrame, weight: float
 ) -> tuple[Counts, Outcomes]:
-    decisions, labels = one_per_id(all_decisions), one_per_id(all_labels)
+    decisions, labels = map(one_per_payment, with_payments(all_decisions, all_labels))
     apart = summary.coverage.values
     segments = decisions["segment"].drop_nulls().unique().to_list()
     values = {name: value for name in segments if (value := split_segment(name)[0]) in apart}
     rows = decisions.select(
         "id",
+        "payment",
         "time",
         "model",
         "enforced",
@@ -238,7 +239,7 @@ def _count(
         value=pl.col("segment").replace_strict(values, default=None, return_dtype=pl.String),
         blocked=pl.col("action") == "block",
         weight=weight,
-    ).join(labels.drop("key").rename({"is_fraud": "label"}), on="id", how="left")
+    ).join(labels.drop("key").rename({"is_fraud": "label"}), on=["id", "payment"], how="left")
     labelled = rows["label"].count()
     counts = Counts(
         decisions=rows.height,
@@ -247,8 +248,9 @@ def _count(
         labelled=labelled,
         frauds=int(rows["label"].sum()),
         unmatched_labels=labels.height - labelled,
+        reused_ids=int((rows["payment"] > 1).sum()),
     )
-    return counts, count_outcomes(rows.drop("id"), summary.segmentation)
+    return counts, count_outcomes(rows.drop("id", "payment"), summary.segmentation)
 
 
 def _add(total: Outcomes, changes: Outcomes) -> Outcomes:

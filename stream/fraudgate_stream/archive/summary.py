@@ -16,17 +16,18 @@ from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive.table import File
 
 # Raise this when rows are counted in a new way. A summary of any other format is rebuilt.
-FORMAT = 1
+FORMAT = 2
 
 
 @dataclass(frozen=True)
 class Counts:
-    decisions: int = 0  # distinct ids
+    decisions: int = 0  # one for each payment
     duplicates: int = 0  # further copies of those
     unscored: int = 0
     labelled: int = 0
     frauds: int = 0
-    unmatched_labels: int = 0  # ids that have a label but no decision
+    unmatched_labels: int = 0  # ids that have a label but no one payment to join it to
+    reused_ids: int = 0  # payments whose id an earlier payment had
 
     def __add__(self, other: "Counts") -> "Counts":
         return Counts(*map(operator.add, astuple(self), astuple(other)))

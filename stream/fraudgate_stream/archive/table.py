@@ -18,7 +18,8 @@ from deltalake.transaction import AddAction, RemoveAction
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.archive.storage import Storage
 
-FORMAT = 1
+FORMAT = 2  # format 1 lacks some columns, which read as null
+READABLE_FORMATS = ("1", "2")
 FORMAT_PROPERTY = "fraudgate.format"
 PROPERTIES = {
     FORMAT_PROPERTY: str(FORMAT),
@@ -65,6 +66,7 @@ class Table:
         return pl.scan_parquet(
             uris,
             schema=self._schema,
+            missing_columns="insert",
             glob=False,
             hive_partitioning=False,
             storage_options=self._storage.polars_options,
@@ -72,14 +74,28 @@ class Table:
         )
 
     def create(self) -> DeltaTable:
-        """Open the table, which is created if need be."""
+        """Open the table for writing. It is created or upgraded if need be."""
         log = self._open()
         if log is None and self._has_existed:
             # Rows written where a volume should be would vanish when it is mounted again.
             raise OSError(f"the {self._name} table has gone; put it back, or restart to begin anew")
         log = log or self._create()
         self._has_existed = True
+        self._upgrade(log)
         return log
+
+    def _upgrade(self, log: DeltaTable) -> None:
+        """Add the columns that a table lacks. Only its log changes, and no row is rewritten."""
+        present = {field.name for field in log.schema().fields}
+        missing = [f for f in Schema.from_arrow(self._schema).fields if f.name not in present]
+        if missing:
+            # The format goes first, so that an older fraudgate refuses the table by name.
+            log.alter.set_table_properties(
+                {FORMAT_PROPERTY: str(FORMAT)}, raise_if_not_exists=False
+            )
+            self._make_durable(log.version())
+            log.alter.add_columns(missing)
+            self._make_durable(log.version())
 
     def _create(self) -> DeltaTable:
         try:
@@ -143,7 +159,7 @@ class Table:
         found = log.metadata().configuration.get(FORMAT_PROPERTY)
         if found is None:
             raise FraudgateError(f"{uri} is not a fraudgate table; choose another [archive] path")
-        if found != str(FORMAT):
+        if found not in READABLE_FORMATS:
             raise FraudgateError(
                 f"{uri} has archive format {found}, but this fraudgate reads format {FORMAT}; "
                 "upgrade fraudgate"

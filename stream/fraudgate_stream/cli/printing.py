@@ -137,9 +137,13 @@ def print_preview(preview: "Preview") -> None:
 
 
 def print_explanation(explanation: "Explanation") -> None:
+    payments = [decision["payment"] for decision in explanation.decisions]
+    is_reused = max(payments) > 1
     for position, decision in enumerate(explanation.decisions):
+        name = explanation.id + f", payment {decision['payment']}" * is_reused
+        is_repeat = decision["payment"] in payments[:position]
         action = decision["action"] + ("" if decision["enforced"] else " (advisory)")
-        say(f"{explanation.id}: {action}" + (" (redelivered; the first counts)" * bool(position)))
+        say(f"{name}: {action}" + " (redelivered; the first counts)" * is_repeat)
         policy = decision["policy"]
         origin = f", {policy.author}: {policy.reason}" if policy else ""
         facts = {
@@ -155,13 +159,14 @@ def print_explanation(explanation: "Explanation") -> None:
         }
         print_rows((), [fact for fact in facts.items() if fact[1] is not None])
     print_rows(
-        ("Label", "Known at", "Source", "Final"),
+        ("Label", "Known at", "Source", "Final", "Payment" * is_reused),
         (
             (
                 "fraud" if x["is_fraud"] else "good",
                 format_time(x["label_time"]),
                 x["source"],
                 x["final"],
+                (x["payment"] or "unknown") if is_reused else None,
             )
             for x in explanation.labels
         ),

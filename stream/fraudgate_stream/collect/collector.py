@@ -68,6 +68,9 @@ class Collector:
         await self._dead_letters.set_aside(self._sender, source, items, rejected)
         if rows.is_empty():
             return set()
+        if is_decisions:  # those of one batch share `decided_at`, and only this orders them
+            offsets = [record.offset for at, record in enumerate(items) if at not in rejected]
+            rows = rows.with_columns(offset=pl.Series(offsets, dtype=pl.Int64))
         return {await self._writer.add("decisions" if is_decisions else "labels", rows)}
 
     def flush(self) -> None:

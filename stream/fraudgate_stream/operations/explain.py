@@ -1,5 +1,6 @@
 """Why one transaction was decided as it was."""
 
+from collections.abc import Iterator
 from typing import Any
 
 from msgspec.structs import asdict
@@ -9,7 +10,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import patterns_matching
 from fraudgate.records.decisions import Decision
-from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.archive.archive import ROWS_SHOWN, Archive, TransactionRecord
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations.difference import describe_override
@@ -30,21 +31,26 @@ class PolicyApplied(PolicyHeader):
 class Explanation(BaseModel):
     id: str
     decisions: list[dict[str, Any]] = Field(
-        description="Earliest first, which is the one that counts; each with its `policy`"
+        description="Earliest first, which is the one that counts; each with its `policy`. If the "
+        "id was reused, its newest `payment` comes first, and each payment's first decision counts"
     )
-    labels: list[dict[str, Any]] = Field(description="Latest first, which is the one that counts")
+    labels: list[dict[str, Any]] = Field(
+        description="Latest first, which is the one that counts; by `payment` in the same way"
+    )
     notes: list[str]
 
 
 def explain(store: PolicyStore, archive: Archive, id: str) -> Explanation:
     notes, outage = [], None
     try:
-        decisions, labels = archive.lookup(id)
+        record = archive.lookup(id)
     except Unavailable as error:
-        decisions, labels, outage = [], [], error
+        record, outage = TransactionRecord([], [], [], []), error
+    decisions, labels, payments = record.decisions, record.labels, record.decision_payments
     if not decisions:
         latest = latest_decisions(store.settings, UNARCHIVED_DECISIONS)
-        decisions = [decision for decision in reversed(latest) if decision.id == id]
+        decisions = [decision for decision in reversed(latest) if decision.id == id][:ROWS_SHOWN]
+        payments = [1] * len(decisions)
         notes.append(f"This comes from Kafka: {outage or 'the archive does not have it yet'}.")
     if not decisions:
         raise outage or NotFound(
@@ -58,11 +64,26 @@ def explain(store: PolicyStore, archive: Archive, id: str) -> Explanation:
         except FraudgateError as error:
             notes.append(f"Policy version {version} cannot be shown: {error}")
     explained = []
-    for decision in decisions:
+    for decision, payment in zip(decisions, payments, strict=True):
         policy = policies.get(decision.policy_version)
         applied = PolicyApplied.of(policy, rule=_rule(decision, policy)) if policy else None
-        explained.append(asdict(decision) | {"policy": applied})
-    return Explanation(id=id, decisions=explained, labels=list(map(asdict, labels)), notes=notes)
+        explained.append(asdict(decision) | {"policy": applied, "payment": payment})
+    joined = zip(labels, record.label_payments, strict=True)
+    return Explanation(
+        id=id,
+        decisions=explained,
+        labels=[asdict(label) | {"payment": payment} for label, payment in joined],
+        notes=[*notes, *_notes_on(record)],
+    )
+
+
+def _notes_on(record: TransactionRecord) -> Iterator[str]:
+    if (payments := max(record.decision_payments, default=1)) > 1:
+        yield f"This id was used for {payments:,} payments, and each of them counts."
+    if None in record.label_payments:
+        yield "A label with no time could be for any of them, so it counts for none."
+    if record.left_out:
+        yield f"{record.left_out:,} more decisions and labels with this id are not shown."
 
 
 def _rule(decision: Decision, policy: Policy) -> str:

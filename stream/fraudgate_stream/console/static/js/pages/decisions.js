@@ -50,17 +50,21 @@ function latest() {
 }
 
 function explanation({ id, decisions, labels, notes }) {
+  const isReused = decisions[0].payment > 1;
+  const title = ({ payment }) => (isReused ? `${id}, payment ${payment}` : id);
+  const isRepeat = (index) => decisions[index].payment === decisions[index - 1]?.payment;
   const labelColumns = [
     ["Label", (label) => (label.is_fraud ? badge("fraud", "bad") : badge("good", "good"))],
     ["Known since", (label) => exactly(label.label_time)],
     ["Source", (label) => label.source, "text"],
     ["Final", (label) => (label.final ? "yes" : "no")],
+    ...(isReused ? [["Payment", (label) => label.payment ?? "unknown"]] : []),
   ];
   return [
     notes.map((note) => notice("", note)),
-    decisions.map((decision, index) => decisionCard(id, decision, index > 0)),
+    decisions.map((decision, index) => decisionCard(title(decision), decision, isRepeat(index))),
     card(
-      { title: "Labels", hint: labels.length > 1 && "The first one counts" },
+      { title: "Labels", hint: labels.length > 1 && "A payment's first label here counts" },
       labels.length
         ? table(labels, labelColumns)
         : empty("No label yet", "fraud reports take days, and most good payments never get one."),
@@ -68,11 +72,11 @@ function explanation({ id, decisions, labels, notes }) {
   ];
 }
 
-function decisionCard(id, decision, isRepeat) {
+function decisionCard(title, decision, isRepeat) {
   const { policy, segment } = decision;
   return card(
     {
-      title: id,
+      title,
       hint: isRepeat && "Decided again after a redelivery. The first decision counts.",
       tools: verdict(decision),
     },
