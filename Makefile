@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: demo test lint bench faults install-check
+.PHONY: demo test lint bench faults install-check image-check
 
 demo: .venv/.demo
 	@$(BIN)/fraudgate demo $(ARGS)
@@ -23,6 +23,9 @@ faults: .venv/.dev
 
 install-check: .venv/.dev
 	$(BIN)/python -m testbed.install $(ARGS)
+
+image-check: .venv/.dev
+	$(BIN)/python -m testbed.image $(ARGS)
 
 .venv/.demo .venv/.dev: .venv/.%: pyproject.toml constraints.txt
 	@echo "Installing fraudgate[$*] into .venv"

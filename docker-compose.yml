@@ -10,7 +10,10 @@ x-service: &service
 
 x-fraudgate: &fraudgate
   <<: *service
-  build: .
+  build:
+    context: .
+    args:
+      PACKAGES: ${PACKAGES:-}  # what your model needs; set it in .env
   init: true
   cap_drop: [ALL]
   security_opt: ["no-new-privileges:true"]

@@ -10,6 +10,7 @@ import pytest
 
 from testbed.compose import ROOT, Stack, compose_config
 from testbed.deployment import wait_until
+from testbed.image import BASE, instructions
 from testbed.kafka import KAFKA_VERSION
 
 PROCESSES = ["screen", "collect", "recalibrate", "console"]
@@ -55,6 +56,24 @@ def test_the_image_is_not_root_and_copies_only_what_the_builder_is_sent():
     assert sorted(copied) == sorted(sent)
     assert all((ROOT / name).exists() for name in copied)
     assert re.findall(r"^USER (.*)", dockerfile, re.MULTILINE) == ["10001"]
+
+
+def test_every_build_gets_the_packages_that_the_environment_names(password):
+    packages = "lightgbm scikit-learn==1.8.0"
+
+    services = json.loads(compose_config(REDIS_PASSWORD=password, PACKAGES=packages).stdout)
+
+    for name in (*PROCESSES, "init", "traffic"):
+        assert services["services"][name]["build"]["args"] == {"PACKAGES": packages}
+
+
+def test_the_image_has_openmp_and_lets_packages_replace_the_pins():
+    steps = [rest for _, rest in instructions()]
+    last_stage = steps[steps.index(BASE) :]
+
+    assert any("libgomp1" in step for step in last_stage)
+    (installing,) = (step for step in steps if "$PACKAGES" in step)
+    assert "constraints" not in installing
 
 
 def test_the_same_commands_and_environment_work_as_plain_processes(
