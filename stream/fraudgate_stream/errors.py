@@ -1,11 +1,22 @@
 """Errors particular to the service."""
 
+from collections.abc import Iterable
+
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
 
 
 class Unavailable(FraudgateError):
     """Kafka, Redis or the archive cannot be used now. The same call may work later."""
+
+
+class Denied(Unavailable):
+    """Kafka's ACLs lack a right."""
+
+    def __init__(self, right: str, kind: str, names: Iterable[str]) -> None:
+        super().__init__(
+            f"Kafka denies this user {right} on {kind} {', '.join(sorted(names))}; add that ACL"
+        )
 
 
 class NoPolicy(FraudgateError):

@@ -95,6 +95,21 @@ class RedisSettings(Document):
     ca_file: FilePath | None = Field(
         None, description="Authorities to trust. Default: the system's", examples=["ca.pem"]
     )
+    sentinels: str | None = Field(
+        None,
+        pattern=r"^\s*[^\s,]+:\d{1,5}\s*(,\s*[^\s,]+:\d{1,5}\s*)*$",
+        description="Addresses, separated by commas. They replace the url's host and port",
+        examples=["redis-1:26379,redis-2:26379,redis-3:26379"],
+    )
+    sentinel_service: str = Field("mymaster", description="The Sentinels' name for the primary")
+    sentinel_username: str | None = Field(None, description="If the Sentinels have ACL users")
+    sentinel_password: SecretStr | None = Field(
+        None, description="Best given as FRAUDGATE_REDIS__SENTINEL_PASSWORD"
+    )
+
+    def sentinel_addresses(self) -> list[tuple[str, int]]:
+        addresses = (each.strip().rpartition(":") for each in (self.sentinels or "").split(","))
+        return [(host.strip("[]"), int(port)) for host, _, port in addresses if host]
 
     def key(self, name: str) -> str:
         # The braces keep every key in one Cluster slot, which scripts require.

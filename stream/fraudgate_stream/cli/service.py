@@ -22,7 +22,7 @@ app = typer.Typer()
 
 @command(app)
 def init(settings: "Settings") -> Reply:
-    """Create the Kafka topics. Existing ones stay as they are."""
+    """Create the Kafka topics. Existing ones stay as they are, and `policies` is checked."""
     import asyncio
 
     from fraudgate_stream.kafka.topics import create_topics

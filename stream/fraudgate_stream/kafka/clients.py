@@ -3,17 +3,22 @@
 import asyncio
 import logging
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from collections.abc import AsyncIterator, Collection, Iterator
+from contextlib import asynccontextmanager, contextmanager
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
-from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
+from aiokafka import AIOKafkaClient, AIOKafkaConsumer, AIOKafkaProducer
 from aiokafka.admin import AIOKafkaAdminClient
-from aiokafka.errors import KafkaError
+from aiokafka.errors import (
+    GroupAuthorizationFailedError,
+    KafkaError,
+    TopicAuthorizationFailedError,
+)
+from aiokafka.protocol.metadata import MetadataRequest
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.errors import Denied, Unavailable
 from fraudgate_stream.settings import KafkaSettings
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
@@ -104,8 +109,37 @@ def _note_attempt(record: logging.LogRecord) -> bool:
 logging.getLogger("aiokafka").addFilter(_note_attempt)
 
 
+async def why_unlisted(client: AIOKafkaClient, topics: Collection[str]) -> FraudgateError:
+    """Kafka's list leaves out the topics that a user may not describe, as if they were missing."""
+    request = MetadataRequest(list(topics), allow_auto_topic_creation=False)
+    answers = (await client.send(client.get_random_node(), request)).topics
+    if denied := [
+        name for code, name, *_ in answers if code == TopicAuthorizationFailedError.errno
+    ]:
+        return Denied("Describe", "topic", denied)
+    return FraudgateError(f"Kafka has no topic {', '.join(sorted(topics))}; run `fraudgate init`")
+
+
+@contextmanager
+def writing() -> Iterator[None]:
+    """Kafka's error for a denied topic does not say which right is missing."""
+    try:
+        yield
+    except TopicAuthorizationFailedError as error:
+        raise Denied("Write", "topic", _names_in(error)) from error
+
+
+def _names_in(error: KafkaError) -> list[str]:
+    named = error.args[0] if error.args else "in use"
+    return [named] if isinstance(named, str) else list(named)
+
+
 def unavailable(error: KafkaError) -> Unavailable:
     """The error with its cause and advice. Call this in the task that tried to connect."""
+    if isinstance(error, TopicAuthorizationFailedError):
+        return Denied("Read", "topic", _names_in(error))
+    if isinstance(error, GroupAuthorizationFailedError):
+        return Denied("Read or Describe", "group", _names_in(error))
     if "Unable to bootstrap" not in str(error) or not _last_attempt.get():
         return Unavailable(f"cannot use Kafka: {error}")
     host, port, cause = _last_attempt.get()

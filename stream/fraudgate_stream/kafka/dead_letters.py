@@ -12,7 +12,8 @@ from fraudgate.records.batch import Cause, Rejection
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.records import MAX_KEY_BYTES, DeadLetter, Record, Records
 from fraudgate_stream.kafka.sender import Sender
-from fraudgate_stream.telemetry.registry import ProcessState
+from fraudgate_stream.telemetry.recent import Recent
+from fraudgate_stream.telemetry.registry import DEAD_LETTER_MINUTES, ProcessState
 
 DEAD_LETTERS = CounterMetric("fraudgate_dead_letters", "Records set aside", ["cause"])
 LAST_DATE_MS = 253_402_300_799_000
@@ -24,6 +25,8 @@ class DeadLetters:
     def __init__(self, topic: str) -> None:
         self._topic = topic
         self._counts: Counter[str] = Counter()
+        self._recent_letters = Recent(0, DEAD_LETTER_MINUTES * 60)
+        self._recent_input = Recent(0, DEAD_LETTER_MINUTES * 60)
         # Per topic, or many good decisions would hide that every label is rejected.
         self._samples: dict[str, tuple[int, int]] = {}
         self._is_mostly_rejected: dict[str, bool] = {}
@@ -41,6 +44,7 @@ class DeadLetters:
         self._sample(source.topic, len(items), len(rejected))
         if not rejected:
             return
+        sender.splitter.shorten[self._topic] = _halved
         room = sender.room(self._topic)
         letters = [_letter(source, items[row], why, room) for row, why in sorted(rejected.items())]
         no_keys = Packed.of([b""] * len(letters))
@@ -60,6 +64,8 @@ class DeadLetters:
     def add_to(self, state: ProcessState) -> None:
         """Safe to call from any thread."""
         state.dead_letters = dict(self._counts)
+        state.recent_dead_letters, _ = self._recent_letters.growth(sum(state.dead_letters.values()))
+        state.recently_processed, _ = self._recent_input.growth(state.processed)
         state.problems += [
             f"most of topic {topic} is becoming dead letters; see `fraudgate dead-letters list`"
             for topic, is_mostly_rejected in dict(self._is_mostly_rejected).items()
@@ -82,4 +88,13 @@ def _letter(source: Records, record: Record, why: Rejection, room: int) -> bytes
     fits = max(0, room - len(msgspec.json.encode(letter))) // 4 * 3
     letter.value = record.value and record.value[:fits]
     letter.truncated = (letter.key, letter.value) != (record.key, record.value)
+    return msgspec.json.encode(letter)
+
+
+def _halved(encoded: bytes) -> bytes | None:
+    """For a topic whose limit is lower than it seemed."""
+    letter = msgspec.json.decode(encoded, type=DeadLetter)
+    if not letter.value:
+        return None
+    letter.value, letter.truncated = letter.value[: len(letter.value) // 2], True
     return msgspec.json.encode(letter)

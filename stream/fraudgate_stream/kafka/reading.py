@@ -9,10 +9,9 @@ from typing import Any, TypeVar
 import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 
-from fraudgate.errors import FraudgateError
 from fraudgate.records.decisions import Decision
 from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.kafka.clients import connected, new_consumer
+from fraudgate_stream.kafka.clients import connected, new_consumer, why_unlisted
 from fraudgate_stream.settings import KafkaSettings, Settings
 
 Result = TypeVar("Result")
@@ -51,7 +50,7 @@ async def partitions_of(reader: AIOKafkaConsumer, topic: str) -> list[TopicParti
     cluster = await reader._client.fetch_all_metadata()
     numbers = cluster.partitions_for_topic(topic)
     if not numbers:
-        raise FraudgateError(f"Kafka has no topic {topic}; run `fraudgate init`")
+        raise await why_unlisted(reader._client, [topic])
     return [TopicPartition(topic, number) for number in sorted(numbers)]
 
 

@@ -10,7 +10,7 @@ from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 
 from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.kafka.clients import connected, new_producer
+from fraudgate_stream.kafka.clients import connected, new_producer, writing
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.record_batch import (
     BATCH_OVERHEAD_BYTES,
@@ -18,6 +18,7 @@ from fraudgate_stream.kafka.record_batch import (
     RecordBatch,
     record_batches,
 )
+from fraudgate_stream.kafka.splitting import Splitter
 from fraudgate_stream.kafka.topics import batch_limits, require_topics
 from fraudgate_stream.settings import KafkaSettings
 
@@ -26,6 +27,7 @@ class Sender:
     def __init__(self, producer: AIOKafkaProducer, limits: dict[str, int], timeout: float) -> None:
         self._producer = producer
         self._limits = limits
+        self.splitter = Splitter(producer, limits)
         self._timeout = timeout
         self._turn = count()
         self._unconfirmed: list[asyncio.Future[object]] = []
@@ -41,7 +43,7 @@ class Sender:
 
         `partition` is taken modulo the topic's count. With none, batches go round robin.
         """
-        for batch in record_batches(keys, values, self._limits[topic]):
+        for batch in record_batches(keys, values, self.splitter.limits[topic]):
             partitions = len(await self._producer.partitions_for(topic))
             number = (next(self._turn) if partition is None else partition) % partitions
             self._unconfirmed.append(await self._queue(batch, topic, number))
@@ -63,7 +65,8 @@ class Sender:
     async def _confirm(self, deliveries: list[asyncio.Future[object]]) -> None:
         try:
             async with asyncio.timeout(self._timeout):
-                await asyncio.gather(*deliveries)
+                with writing():
+                    await asyncio.gather(*deliveries)
         except TimeoutError:
             raise self._timed_out() from None
         except KafkaError as error:

@@ -1,18 +1,27 @@
-"""Creating fraudgate's topics, and checking that they exist."""
+"""Creating fraudgate's topics, and checking that they exist and are fit for their job."""
 
 import asyncio
+import logging
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 
+from aiokafka import AIOKafkaClient
 from aiokafka.admin import NewTopic
-from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import IncompatibleBrokerVersion, TopicAlreadyExistsError, for_code
+from aiokafka.admin.config_resource import ConfigResourceType
+from aiokafka.errors import (
+    IncompatibleBrokerVersion,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
+from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.kafka.clients import connected, new_admin
+from fraudgate_stream.errors import Denied
+from fraudgate_stream.kafka.clients import connected, new_admin, why_unlisted
 from fraudgate_stream.kafka.reading import within_deadline
 from fraudgate_stream.settings import KafkaSettings, Settings
 
+log = logging.getLogger(__name__)
 KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
 PREFERRED_REPLICAS = 3
 USUAL_BATCH_LIMIT = 1_000_000
@@ -27,14 +36,20 @@ async def create_topics(settings: Settings) -> dict[str, bool]:
         replicas = settings.kafka.replicas or min(brokers, PREFERRED_REPLICAS)
         missing = [_describe(name, replicas, settings) for name in names if name not in existing]
         results = (await admin.create_topics(missing)).topic_errors if missing else []
+        if denied := [n for n, code, _ in results if code == TopicAuthorizationFailedError.errno]:
+            raise Denied("Create and Describe", "topic", denied)
         for name, code, message in results:
             if code not in (0, TopicAlreadyExistsError.errno):
                 raise FraudgateError(f"cannot create topic {name!r}: {message or for_code(code)}")
         # Brokers hear of a new topic a moment after the controller has confirmed it.
         async with within_deadline():
-            while set(names) - set(await admin.list_topics()):
+            while unlisted := set(names) - set(await admin.list_topics()):
+                if isinstance(cause := await why_unlisted(admin._client, unlisted), Denied):
+                    raise cause
                 await asyncio.sleep(0.02)
-    created = {name for name, code, _ in results if code == 0}
+        created = {name for name, code, _ in results if code == 0}
+        if settings.topics.policies not in created:
+            await require_kept_for_ever(admin._client, settings.topics.policies)
     return {name: name in created for name in names}
 
 
@@ -49,21 +64,50 @@ def _describe(name: str, replicas: int, settings: Settings) -> NewTopic:
 async def require_topics(kafka: KafkaSettings, names: Iterable[str]) -> None:
     """Fail before a client can make the broker create a topic with unsafe defaults."""
     async with connected(new_admin(kafka)) as admin:
-        missing = sorted(set(names) - set(await admin.list_topics()))
-    if missing:
-        raise FraudgateError(f"Kafka has no topic {', '.join(missing)}; run `fraudgate init`")
+        if unlisted := set(names) - set(await admin.list_topics()):
+            raise await why_unlisted(admin._client, unlisted)
+
+
+async def require_kept_for_ever(client: AIOKafkaClient, topic: str) -> None:
+    """Refuse a journal from which Kafka would remove records."""
+    configs = await _configs(client, topic, KEEP_FOR_EVER)
+    wrong = [
+        key
+        for key, value in configs.items()
+        # Any negative limit means none, and an empty cleanup policy removes nothing.
+        if ("compact" in value if key == "cleanup.policy" else int(value) >= 0)
+    ]
+    if wrong:
+        found = ", ".join(f"{key}={configs[key]}" for key in sorted(wrong))
+        wanted = ",".join(f"{key}={value}" for key, value in KEEP_FOR_EVER.items())
+        raise FraudgateError(
+            f"topic {topic} has {found}, so Kafka may remove versions of the policy; run "
+            f"`kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic} "
+            f"--add-config {wanted}`"
+        )
 
 
 async def batch_limits(kafka: KafkaSettings, names: Sequence[str]) -> dict[str, int]:
     """The largest batch to send to each topic. Unreadable settings give the usual limit."""
-    limits = dict.fromkeys(names, USUAL_BATCH_LIMIT)
-    wanted = [
-        ConfigResource(ConfigResourceType.TOPIC, name, {"max.message.bytes": None})
-        for name in names
-    ]
+    limits = {}
     async with connected(new_admin(kafka)) as admin:
-        with suppress(IncompatibleBrokerVersion):  # the demo's broker has no topic settings
-            for response in await admin.describe_configs(wanted):
-                for *_, name, entries in response.resources:
-                    limits[name] = min([limits[name], *(int(entry[1]) for entry in entries)])
+        for name in names:
+            try:
+                configs = await _configs(admin._client, name, ["max.message.bytes"])
+            except Denied as error:
+                log.warning("batches will be split if too large", extra={"cause": str(error)})
+                configs = {}
+            limits[name] = min([USUAL_BATCH_LIMIT, *map(int, configs.values())])
     return limits
+
+
+async def _configs(client: AIOKafkaClient, topic: str, keys: Iterable[str]) -> dict[str, str]:
+    request = DescribeConfigsRequest([(ConfigResourceType.TOPIC, topic, list(keys))])
+    try:
+        response = await client.send(client.get_random_node(), request)
+    except IncompatibleBrokerVersion:  # the demo's broker has no topic settings
+        return {}
+    ((code, *_, entries),) = response.resources
+    if code == TopicAuthorizationFailedError.errno:
+        raise Denied("DescribeConfigs", "topic", [topic])
+    return {key: value for key, value, *_ in entries}

@@ -8,9 +8,10 @@ from pathlib import Path
 from fraudgate.errors import FraudgateError
 from fraudgate.models.store import SUFFIXES, find_model, hash_of, store_model
 from fraudgate.policy.policy import Policy
+from fraudgate_stream.kafka.members import count_members
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.registry import Process, ProcessRegistry
+from fraudgate_stream.telemetry.registry import ABSENT_AFTER_SECONDS, HEARTBEAT_SECONDS, Process
 
 LOAD_SECONDS = 120
 POLL_SECONDS = 0.05
@@ -50,7 +51,7 @@ def stored_model(settings: Settings, file: Path) -> Iterator[None]:
 def loaded_everywhere(store: PolicyStore, policy: Policy) -> Iterator[None]:
     """Enter once every live screener has loaded the model and built an engine for the policy."""
     settings, registry = store.settings, store.registry
-    screeners = registry.processes("screen")
+    screeners = _all_screeners(store)
     if settings.model.path is None and not any(s.loaded_models for s in screeners):
         yield  # the events carry their scores
         return
@@ -60,7 +61,11 @@ def loaded_everywhere(store: PolicyStore, policy: Policy) -> Iterator[None]:
         if not screeners:
             check_model(settings, policy)
         deadline = time.monotonic() + LOAD_SECONDS
-        while waiting := _still_loading(registry, model, screeners):
+        # The first look is cheap. The second makes sure that nobody dropped out of sight.
+        while waiting := (
+            _still_loading(registry.processes("screen"), model, screeners)
+            or _still_loading(_all_screeners(store), model, screeners)
+        ):
             if store.staged() != policy:
                 raise FraudgateError("another model swap interrupted this one; try again")
             if time.monotonic() > deadline:
@@ -69,9 +74,26 @@ def loaded_everywhere(store: PolicyStore, policy: Policy) -> Iterator[None]:
         yield
 
 
-def _still_loading(registry: ProcessRegistry, model: str, earlier: list[Process]) -> list[str]:
+def _all_screeners(store: PolicyStore) -> list[Process]:
+    """Every screener's heartbeat. A failover can hide some, so Kafka says how many to expect."""
+    kafka = store.settings.kafka
+    # One that has just crashed stays in the group until its session ends.
+    deadline = time.monotonic() + 2 * kafka.session_timeout_seconds + ABSENT_AFTER_SECONDS
+    while True:
+        members, screeners = count_members(kafka, "screen"), store.registry.processes("screen")
+        if len(screeners) >= members:
+            return screeners
+        if time.monotonic() > deadline:
+            raise ModelRefused(
+                f"{members - len(screeners)} of the {members} screeners in Kafka's consumer group "
+                "send no heartbeat to this Redis, so they cannot be asked"
+            )
+        time.sleep(HEARTBEAT_SECONDS / 2)
+
+
+def _still_loading(screeners: list[Process], model: str, earlier: list[Process]) -> list[str]:
     waiting = []
-    for screener in registry.processes("screen"):
+    for screener in screeners:
         is_news = screener not in earlier  # an older heartbeat may speak of an earlier attempt
         if is_news and (reason := screener.refused_models.get(model)):
             raise ModelRefused(f"{screener.name} refused model {model}: {reason}")

@@ -2,8 +2,10 @@
 
 The first record of a version wins, and any later one is ignored. Each record names the offset of
 the winner that it was based on, so a reader can start anywhere and never needs the whole topic.
+No two records share a key, so that compaction cannot put a loser in the place of its winner.
 """
 
+import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
@@ -15,8 +17,9 @@ from pydantic import ValidationError
 from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.policy.file import MAX_FILE_BYTES
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.kafka.clients import connected, new_producer
+from fraudgate_stream.kafka.clients import connected, new_producer, writing
 from fraudgate_stream.kafka.reading import extents, read_range, with_reader
+from fraudgate_stream.kafka.topics import require_kept_for_ever
 from fraudgate_stream.settings import KafkaSettings, Settings
 
 Result = TypeVar("Result")
@@ -47,6 +50,10 @@ class Journal:
     _partition: TopicPartition
     _start: int
     _end: int
+
+    async def check(self) -> None:
+        """Raise if Kafka would remove versions, or `Denied` if it will not say."""
+        await require_kept_for_ever(self._reader._client, self._partition.topic)
 
     async def head(self, end: int | None = None) -> Entry | None:
         """The newest winner below an offset."""
@@ -86,13 +93,14 @@ class Journal:
         writer = new_producer(self._kafka, compression_type="gzip", max_request_size=MAX_FILE_BYTES)
         async with connected(writer):
             try:
-                written = await writer.send_and_wait(
-                    self._partition.topic,
-                    document,
-                    key=b"%d" % policy.version,
-                    partition=0,
-                    headers=[(name, b"%d" % number) for name, number in numbers.items()],
-                )
+                with writing():
+                    written = await writer.send_and_wait(
+                        self._partition.topic,
+                        document,
+                        key=f"{policy.version}-{uuid.uuid4().hex}".encode(),
+                        partition=0,
+                        headers=[(name, b"%d" % number) for name, number in numbers.items()],
+                    )
             except MessageSizeTooLargeError:
                 raise FraudgateError(
                     f"the policy is too large for topic {self._partition.topic!r}; "

@@ -9,7 +9,7 @@ from pydantic import ValidationError
 
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.errors import CorruptPolicy, Unavailable
-from fraudgate_stream.redis_client import connect_redis, redis_errors
+from fraudgate_stream.redis_client import connect_redis, redis_errors, require_primary
 from fraudgate_stream.settings import RedisSettings
 
 REREAD_SECONDS = 1.0
@@ -32,6 +32,7 @@ class LiveState:
 
     def __init__(self, settings: RedisSettings) -> None:
         self.client = connect_redis(settings)
+        self._redis_settings = settings
         self._policy_key = settings.key("policy")
         self._staged_key = settings.key("staged-policy")
         self._changes_key = settings.key("changes")
@@ -56,6 +57,7 @@ class LiveState:
         with redis_errors():
             # Forgotten until read again, so that the call after a failure does not wait.
             since, self._last_change = self._last_change, None
+            require_primary(self.client, self._redis_settings)
             if since:
                 self.client.xread({self._changes_key: since}, block=int(REREAD_SECONDS * 1000))
             last = cast(Any, self.client.xrevrange(self._changes_key, count=1))

@@ -8,7 +8,14 @@ from pydantic_core import PydanticSerializationError
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.errors import Conflict, CorruptPolicy, NeedsRestore, NoPolicy, Unavailable
+from fraudgate_stream.errors import (
+    Conflict,
+    CorruptPolicy,
+    Denied,
+    NeedsRestore,
+    NoPolicy,
+    Unavailable,
+)
 from fraudgate_stream.policy_store.journal import Entry, Journal, with_journal
 from fraudgate_stream.policy_store.live import LiveState
 from fraudgate_stream.settings import Settings
@@ -29,6 +36,11 @@ def existing(policy: Policy | None) -> Policy:
     return policy
 
 
+async def _check_before_writing(journal: Journal) -> None:
+    with suppress(Denied):  # `status` reports that, and it should not hold up an urgent change
+        await journal.check()
+
+
 class PolicyStore(LiveState):
     """Every method blocks, so async code calls them in a thread."""
 
@@ -43,6 +55,7 @@ class PolicyStore(LiveState):
 
         async def write(journal: Journal) -> Policy:
             nonlocal in_doubt
+            await _check_before_writing(journal)
             head = await journal.head()
             live = self._reconcile(head)
             if live and live.version != based_on:
@@ -58,7 +71,7 @@ class PolicyStore(LiveState):
         try:
             return with_journal(self.settings, write)
         except Unavailable as error:
-            if not in_doubt:
+            if not in_doubt or isinstance(error, Denied):
                 raise
             raise Unavailable(
                 f"{error}; `fraudgate thresholds history` will show if the change was recorded"
@@ -119,6 +132,7 @@ class PolicyStore(LiveState):
         async def newest(journal: Journal) -> Entry | None:
             head = await journal.head()
             if live and live.version > (head.version if head else 0):
+                await _check_before_writing(journal)
                 return await journal.append(live, head)
             return head
 

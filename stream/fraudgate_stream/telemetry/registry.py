@@ -5,12 +5,14 @@ from typing import Literal, TypeAlias, cast
 import redis
 from pydantic import AwareDatetime, BaseModel
 
-from fraudgate_stream.redis_client import redis_errors
+from fraudgate_stream.redis_client import redis_errors, require_primary
 from fraudgate_stream.settings import RedisSettings
 
 Role: TypeAlias = Literal["screen", "collect", "recalibrate", "console"]
 HEARTBEAT_SECONDS = 1.0
 ABSENT_AFTER_SECONDS = 6
+MISSED_FOR_SECONDS = 7 * 86_400  # how long a role that has stopped is still expected
+DEAD_LETTER_MINUTES = 5
 
 
 class ProcessState(BaseModel):
@@ -24,6 +26,8 @@ class ProcessState(BaseModel):
     processed: int = 0
     per_second: float = 0
     dead_letters: dict[str, int] = {}  # by cause
+    recent_dead_letters: int = 0  # in the last `DEAD_LETTER_MINUTES`
+    recently_processed: int = 0  # likewise
     lost_to_retention: int = 0
 
     # Screeners
@@ -59,7 +63,13 @@ class ProcessRegistry:
                 self._key(process.name), process.model_dump_json(), ex=ABSENT_AFTER_SECONDS
             )
             pipeline.sadd(self._names, process.name)
+            pipeline.set(self._settings.key(f"ran:{process.role}"), 1, ex=MISSED_FOR_SECONDS)
             pipeline.execute()
+
+    def has_run(self, role: Role) -> bool:
+        """Whether this installation has had such a process lately."""
+        with redis_errors():
+            return bool(self._client.get(self._settings.key(f"ran:{role}")))
 
     def withdraw(self, name: str) -> None:
         with redis_errors():
@@ -68,6 +78,7 @@ class ProcessRegistry:
     def processes(self, role: Role | None = None) -> list[Process]:
         """The processes heard from in the last few seconds."""
         with redis_errors():
+            require_primary(self._client, self._settings)
             names = sorted(n.decode() for n in cast(set[bytes], self._client.smembers(self._names)))
             heartbeats = cast(list[bytes | None], self._client.mget(list(map(self._key, names))))
             if absent := [name for name, beat in zip(names, heartbeats, strict=True) if not beat]:

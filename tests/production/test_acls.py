@@ -1,0 +1,158 @@
+"""The least ACLs, as the manual lists them, and what is said when one is missing."""
+
+import json
+import re
+
+import pytest
+
+from fraudgate_stream.archive.archive import Archive
+from fraudgate_stream.errors import Denied
+from fraudgate_stream.kafka.members import count_members
+from fraudgate_stream.kafka.reading import latest_decisions
+from fraudgate_stream.operations.dead_letters import DeadLetterQueue
+from fraudgate_stream.operations.status import system_status
+from fraudgate_stream.operations.thresholds import Thresholds
+from fraudgate_stream.policy_store.policies import PolicyStore
+from fraudgate_stream.settings import Topics
+from testbed.compose import ROOT
+from testbed.deployment import Deployment, wait_until
+from testbed.operator import CommandLine
+
+TOPIC_KEYS = {name: key for key, name in Topics()}
+
+
+def documented_rights(deployment, user):
+    section = (ROOT / "docs" / "deploy.md").read_text().partition("## Kafka ACLs")[2]
+    header, _, *rows = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()
+    (row,) = (row for row in rows if row.startswith(f"| `{user}`"))
+    rights = set()
+    for column, cell in zip(header.split("|")[2:-1], row.split("|")[2:-1], strict=True):
+        operation, kind = column.split()
+        for name in TOPIC_KEYS if "all six" in cell else re.findall("`(.*?)`", cell):
+            if kind == "topic":
+                rights.add((operation, kind, deployment.topic(TOPIC_KEYS[name])))
+            else:
+                group = deployment.settings.kafka.group(name.removeprefix("fraudgate-"))
+                rights.add((operation, kind, group))
+    return rights
+
+
+@pytest.fixture
+def deployment(authorizing_kafka, redis_server, tmp_path):
+    address, archive = authorizing_kafka.address, {"flush_seconds": 0.2}
+    with Deployment(tmp_path, address, redis_server.url, archive=archive) as deployment:
+        yield deployment
+        for process in deployment.processes:
+            print(f"--- {process.log_path.name}\n{process.log()[-4000:]}")
+
+
+@pytest.fixture
+def become(authorizing_kafka, deployment):
+    """Go on as a user with the manual's rights, less those that `without` picks."""
+
+    def become(user, without=lambda operation, name: False):
+        rights = documented_rights(deployment, user)
+        authorizing_kafka.grant([r for r in rights if not without(r[0], r[2])], user)
+        deployment.config = deployment.config.with_name(f"{user}.toml")
+        deployment.configure(kafka=authorizing_kafka.login(user))
+
+    return become
+
+
+def status_of(deployment):
+    return system_status(PolicyStore(deployment.settings), Archive(deployment.settings.archive))
+
+
+def test_everything_works_with_exactly_the_documented_rights(deployment, become):
+    become("init")
+    deployment.init()
+    deployment.init()
+    for role in ("screen", "collect", "recalibrate"):
+        become(role)
+        deployment.start(role)
+    worker_settings = deployment.settings
+    become("console")
+    settings, cli = deployment.settings, CommandLine(deployment)
+    deployment.publish(default=0.5)
+    (file := deployment.folder / "rows.csv").write_text("id,amount,score,is_fraud\np,20,0.9,1\n")
+
+    cli.text("replay", file)
+    cli.text("labels", "import", file)
+    deployment.send("transactions", [b"junk"])
+    deployment.send("labels", [b"junk"])
+
+    wait_until(lambda: Archive(settings.archive).lookup("p").labels)
+    assert [flag["id"] for flag in deployment.read("flags", at_least=1)] == ["p"]
+    assert [decision.id for decision in latest_decisions(settings, 5)] == ["p"]
+    deployment.read("dead_letters", at_least=2)
+    assert DeadLetterQueue(settings).resend().sent == 2
+    assert Thresholds(worker_settings, "worker").set("*/*", 0.2, "it may publish").version == 2
+    assert count_members(settings.kafka, "screen") == 1
+    wait_until(lambda: (now := status_of(deployment)).ok and len(now.members) == 3, interval=0.5)
+    for process in deployment.processes:
+        assert process.stop() == 0
+        assert "denies" not in process.log()
+
+
+@pytest.mark.parametrize(
+    ("missing", "topic", "named"),
+    [
+        ("Read", "decisions", "Describe"),  # any right on a topic brings Describe with it
+        ("Read", "policies", "Read"),
+        ("DescribeConfigs", "policies", "DescribeConfigs"),
+    ],
+)
+def test_status_names_a_missing_right(deployment, become, missing, topic, named):
+    deployment.init()
+    deployment.publish(default=0.5)
+    become("console", without=lambda *right: right == (missing, deployment.topic(topic)))
+
+    problems = " | ".join(status_of(deployment).problems)
+
+    assert f"denies this user {named} on topic {deployment.topic(topic)}" in problems
+    assert "no topic" not in problems
+
+
+def test_init_and_a_writer_name_a_missing_right(deployment, become):
+    unrestricted = deployment.settings
+    become("console", without=lambda operation, _: operation in ("Write", "DescribeConfigs"))
+    with pytest.raises(Denied, match="Create and Describe on topic"):
+        deployment.init()
+    restricted, deployment.settings = deployment.settings, unrestricted
+    deployment.init()
+    deployment.settings = restricted
+
+    with pytest.raises(Denied, match=f"Write on topic {deployment.topic('policies')}"):
+        deployment.publish(default=0.5)
+
+
+def test_a_screener_that_may_not_see_a_topic_exits_and_names_the_right(deployment, become):
+    deployment.init()
+    become("screen", without=lambda _, name: name == deployment.topic("transactions"))
+
+    screener = deployment.start("screen")
+
+    assert screener.wait(60) == 1
+    assert f"Describe on topic {deployment.topic('transactions')}" in screener.log()
+
+
+def test_a_hidden_limit_on_size_splits_batches_and_keeps_their_order(deployment, become):
+    deployment.init()
+    deployment.publish(default=0.5)
+    for topic in ("decisions", "flags", "dead_letters"):
+        deployment.alter_topic(topic, "max.message.bytes", 256 * 1024)
+    ids = [f"{number:0100}" for number in range(10_000)]
+    deployment.send(
+        "transactions", [{"id": id, "amount": 1, "score": 1} for id in ids], partition=0
+    )
+    deployment.send("transactions", [b"x" * 250_000, b"small"], partition=0)
+    become("screen", without=lambda operation, _: operation == "DescribeConfigs")
+
+    screener = deployment.start("screen")
+
+    for topic in ("decisions", "flags"):
+        assert [message["id"] for message in deployment.read(topic, len(ids))] == ids
+    assert [letter["truncated"] for letter in deployment.read("dead_letters", 2)] == [True, False]
+    assert screener.stop() == 0
+    causes = [json.loads(line).get("cause", "") for line in screener.log().splitlines()]
+    assert any(f"DescribeConfigs on topic {deployment.topic('flags')}" in c for c in causes)
