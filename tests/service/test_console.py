@@ -1,5 +1,6 @@
 """The console in Chromium."""
 
+import json
 import os
 import re
 
@@ -146,3 +147,30 @@ def test_a_slip_and_a_lost_race_are_explained_and_a_viewer_cannot_publish(deploy
         go_to(page, "Thresholds")
         preview("travel")
         expect(dialog.get_by_role("button", name="Publish")).to_be_disabled()
+
+
+def test_the_console_says_when_the_worker_is_gone_or_payments_become_dead_letters(deployment, page):
+    deployment.configure(console={"port": free_port(), "tokens_path": deployment.folder / "tokens"})
+    deployment.publish(default=0.5)
+    roles = ("screen", "collect", "recalibrate", "console")
+    *_, worker, server = (deployment.start(role) for role in roles)
+    cli, port = CommandLine(deployment), deployment.settings.console.port
+    link = cli.json("tokens", "create", "wallboard")["link"]
+    wait_for_port(port, server, server.log_path)
+    healthy, good = page.get_by_text("● Healthy"), {"id": 1, "amount": 20, "score": 0.1}
+    page.goto(link)
+    expect(healthy).to_be_visible()
+
+    deployment.send("transactions", [good] * 199 + [b"junk"])
+    expect(page.locator(".notice.warn")).to_contain_text("1 of 200 payments became dead letters")
+    expect(healthy).to_have_count(0)
+    assert cli.run("status").exit_code == 0
+
+    deployment.send("transactions", ([good] * 4 + [b"junk"]) * 20)
+    expect(page.locator(".notice.bad")).to_contain_text("21 of 300 payments became dead letters")
+
+    worker.stop()
+    expect(page.locator(".notice.bad")).to_contain_text("No worker is running")
+    expect(page.get_by_text("● 2 things to look at")).to_be_visible()
+    status = cli.run("status", "--json")
+    assert status.exit_code == 1 and len(json.loads(status.stdout)["problems"]) == 2

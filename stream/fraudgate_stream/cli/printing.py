@@ -216,6 +216,8 @@ def print_status(status: "Status") -> None:
     )
     if status.lag:
         say("Waiting: " + ", ".join(f"{count:,} for {role}" for role, count in status.lag.items()))
+    for warning in status.warnings:
+        say(f"Warning: {warning}.")
     for note in status.notes:
         say(f"Note: {note}.")
 

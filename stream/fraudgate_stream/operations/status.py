@@ -16,13 +16,16 @@ from fraudgate_stream.kafka.lag import Position, group_positions
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
+from fraudgate_stream.policy_store.journal import Journal, with_journal
 from fraudgate_stream.policy_store.policies import PolicyStore, existing
-from fraudgate_stream.telemetry.registry import Process, Role
+from fraudgate_stream.telemetry.registry import DEAD_LETTER_MINUTES, Process, ProcessRegistry, Role
 
 ADOPTION_GRACE = timedelta(seconds=5)
 # A group is behind when its backlog exceeds both the floor and this many seconds of its work.
 BACKLOG_FLOOR = 1000
 BACKLOG_SECONDS = {"screen": 30, "collect": 300}
+# Dead letters are a problem from this count and share of recent input, and a warning below.
+MANY_DEAD_LETTERS, DEAD_LETTER_SHARE = 10, 0.01
 
 
 class PolicyInForce(PolicyHeader):
@@ -32,6 +35,7 @@ class PolicyInForce(PolicyHeader):
 class Status(BaseModel):
     at: datetime
     problems: list[str] = Field([], description="What needs attention")
+    warnings: list[str] = Field([], description="What is amiss, but leaves `ok` true")
     notes: list[str] = []
     policy: PolicyInForce | None = None
     needs_restore: bool = False
@@ -55,7 +59,8 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
     with _errors_as_problems(status):
         status.members = store.registry.processes()
         has_redis = True
-        _check_processes(status)
+        _check_processes(status, store.registry)
+        _check_dead_letters(status)
     with _errors_as_problems(status):
         topics = settings.topics
         groups: dict[Role, list[str]] = {
@@ -65,6 +70,9 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
         for role, names in groups.items():
             _check_lag(status, role, group_positions(settings.kafka, role, names), has_redis)
         has_kafka = True
+    if has_kafka:
+        with _errors_as_problems(status):
+            with_journal(settings, Journal.check)
     if has_redis:
         with _errors_as_problems(status):
             _check_policy(status, existing(store.verified() if has_kafka else store.current()))
@@ -87,13 +95,18 @@ def _errors_as_problems(status: Status) -> Iterator[None]:
         status.needs_restore |= isinstance(error, NeedsRestore)
 
 
-def _check_processes(status: Status) -> None:
+def _check_processes(status: Status, registry: ProcessRegistry) -> None:
     if not status.running("screen"):
         status.problems.append("no screener is running; start `fraudgate screen`")
     if not status.running("collect"):
-        status.notes.append("no collector is running, so decisions are not being archived")
+        status.warnings.append("no collector is running, so decisions are not being archived")
     if not status.running("recalibrate"):
-        status.notes.append("no worker is running, so thresholds are not being recalibrated")
+        # An installation may do without a worker, but not lose one unnoticed.
+        findings = status.problems if registry.has_run("recalibrate") else status.warnings
+        findings.append(
+            "no worker is running, so thresholds are not being recalibrated; "
+            "start `fraudgate recalibrate`"
+        )
     for process in status.members:
         troubles = [*process.problems, *process.warnings]
         if process.stalled:
@@ -103,6 +116,19 @@ def _check_processes(status: Status) -> None:
                 f"{process.lost_to_retention:,} messages were lost to Kafka's retention"
             )
         status.problems += [f"{process.name}: {trouble}" for trouble in troubles]
+
+
+def _check_dead_letters(status: Status) -> None:
+    inputs: dict[Role, str] = {"screen": "payments", "collect": "labels and decisions"}
+    for role, noun in inputs.items():
+        dead = sum(process.recent_dead_letters for process in status.running(role))
+        read = max(dead, sum(process.recently_processed for process in status.running(role)))
+        if dead:
+            are_many = dead >= max(MANY_DEAD_LETTERS, DEAD_LETTER_SHARE * read)
+            (status.problems if are_many else status.warnings).append(
+                f"{dead:,} of {read:,} {noun} became dead letters in the last "
+                f"{DEAD_LETTER_MINUTES} minutes; see `fraudgate dead-letters list`"
+            )
     if dead := sum(sum(process.dead_letters.values()) for process in status.members):
         status.notes.append(f"dead letters since the running processes started: {dead:,}")
 

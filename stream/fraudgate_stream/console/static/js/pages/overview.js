@@ -12,8 +12,8 @@ const LONGEST_DELAY_DAYS = 60;
 
 export function overview() {
   const problems = async () => {
-    const { problems, needs_restore, proposal } = (await pulse()).status;
-    return { problems, needs_restore, proposal };
+    const { problems, warnings, needs_restore, proposal } = (await pulse()).status;
+    return { problems, warnings, needs_restore, proposal };
   };
   // The problems above say why a part is missing, so the parts need not repeat it.
   const pulseIfAny = () => pulse().catch(() => null);

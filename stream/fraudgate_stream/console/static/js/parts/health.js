@@ -9,24 +9,28 @@ import { confirm } from "./dialog.js";
 
 const STALE_AFTER_SECONDS = 20;
 
+const tone = (problems) => (problems.length ? "bad" : "warn");
+
 export function health() {
   async function load() {
     try {
       const { status, age_seconds } = await pulse();
       const isStale = age_seconds > STALE_AFTER_SECONDS;
-      return { version: status.policy?.version, problems: status.problems.length, isStale };
+      const { policy, problems, warnings } = status;
+      return { version: policy?.version, problems, warnings, isStale };
     } catch {
       return { isStale: true };
     }
   }
-  function draw({ version, problems, isStale }) {
+  function draw({ version, problems = [], warnings = [], isStale }) {
     let state = badge("● Healthy", "good");
-    if (problems) state = badge(`● ${plural(problems, "thing")} to look at`, "bad");
+    const count = problems.length + warnings.length;
+    if (count) state = badge(`● ${plural(count, "thing")} to look at`, tone(problems));
     if (isStale) state = badge("● No recent status", "bad");
     return h(
       ".row",
       version && badge(`Policy v${version}`),
-      h("a.row", { href: "#/overview" }, state),
+      h("a.row", { href: "#/overview", title: [...problems, ...warnings].join("\n") }, state),
     );
   }
   const element = live(load, draw, 2);
@@ -34,15 +38,16 @@ export function health() {
   return element;
 }
 
-export function problemsView({ problems, needs_restore, proposal }) {
-  if (!problems.length) return null;
+export function problemsView({ problems, warnings, needs_restore, proposal }) {
+  const findings = [...problems, ...warnings];
+  if (!findings.length) return null;
   return notice(
-    "bad",
+    tone(problems),
     [
       h("strong", "Needs attention"),
       h(
         "ul",
-        problems.map((problem) => h("li", prose(problem))),
+        findings.map((finding) => h("li", prose(finding))),
       ),
     ],
     proposal && link("proposals", {}, "Review the proposal"),
