@@ -1,4 +1,4 @@
-"""`python -m faults --seed N [--short]`. Exits with 1 if a promise was broken."""
+"""`python -m faults --seed N [--short | --cluster]`. Exits with 1 if a promise was broken."""
 
 import argparse
 import dataclasses
@@ -7,23 +7,44 @@ import signal
 import sys
 import tempfile
 import time
+from contextlib import contextmanager
 from pathlib import Path
 
 from faults import checker
-from faults.injections import FAULTS
-from faults.run import FULL, SABOTAGED, SHORT, run_faults
+from faults.injections import LONG_FAULTS
+from faults.run import CLUSTER, FAULTS, FULL, SABOTAGED, SHORT, run_faults
+from fraudgate_stream.demo.programs import find_program
+from testbed.cluster import KafkaCluster
 from testbed.deployment import FRAUDGATE
-from testbed.kafka import KafkaBroker
+from testbed.kafka import KafkaBroker, kafka_command
+from testbed.network import Network, enter_private_network
 
 
 def parse_arguments():
     parser = argparse.ArgumentParser(prog="python -m faults")
     parser.add_argument("--seed", type=int, default=1)
-    parser.add_argument("--short", action="store_true", help="a few faults and less traffic")
+    size = parser.add_mutually_exclusive_group()
+    size.add_argument("--short", action="store_true", help="a few faults and less traffic")
+    size.add_argument("--cluster", action="store_true", help="three brokers, Sentinel and S3")
     parser.add_argument("--only", action="append", choices=FAULTS, metavar="FAULT")
-    parser.add_argument("--sabotage", action="store_true", help="commit before writing")
+    parser.add_argument("--sabotage", action="store_true", help="commit first, and hide lag")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
-    return parser.parse_args()
+    arguments = parser.parse_args()
+    possible = CLUSTER.faults if arguments.cluster else [*FULL.faults, *LONG_FAULTS]
+    if others := set(arguments.only or ()) - set(possible):
+        relation = "cannot go with" if arguments.cluster else "needs"
+        parser.error(f"{others.pop()!r} {relation} --cluster")
+    return arguments
+
+
+@contextmanager
+def kafka_for(plan, folder):
+    if plan.on_cluster:
+        with Network() as network, KafkaCluster(folder, network=network) as cluster:
+            yield cluster
+    else:
+        with KafkaBroker(folder) as broker:
+            yield broker
 
 
 def print_outcome(outcome):
@@ -56,6 +77,11 @@ def figures(system, evidence):
         "threshold changes refused": sum(operator.refused for operator in system.operators),
         "versions published by the worker": authors.count("recalibrate"),
         "versions named in decisions": evidence.decisions["policy_version"].n_unique(),
+        "answers from status": evidence.statuses.height,
+        "of which all was well": evidence.statuses["ok"].sum(),
+        f"waits over {checker.UNREPORTED_SECONDS} s": (
+            checker.waits(evidence)["seconds"] > checker.UNREPORTED_SECONDS
+        ).sum(),
         **checker.duplicates(evidence),
     }
 
@@ -63,7 +89,13 @@ def figures(system, evidence):
 def main():
     arguments, started = parse_arguments(), time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no server is left behind
-    plan = SHORT if arguments.short else FULL
+    plan = CLUSTER if arguments.cluster else SHORT if arguments.short else FULL
+    if plan.on_cluster:
+        # Nothing can be fetched from inside the private network.
+        kafka_command()
+        find_program("redis-server", "redis-server")
+        find_program("minio", "minio-server")
+        enter_private_network()
     plan = dataclasses.replace(plan, faults=arguments.only or plan.faults)
     program = SABOTAGED if arguments.sabotage else FRAUDGATE
     folder = Path(tempfile.mkdtemp(prefix="fraudgate-faults-"))
@@ -72,11 +104,13 @@ def main():
         print(f"{time.monotonic() - started:4.0f} s  {text}", flush=True)
 
     say(f"seed {arguments.seed}, logs in {folder}")
-    with KafkaBroker(folder / "kafka") as kafka:
+    with kafka_for(plan, folder / "kafka") as kafka:
         outcome = run_faults(folder, kafka, arguments.seed, plan, program, on_fault=say)
     print_outcome(outcome)
-    if outcome.broken_promises or any(recovery.is_late for recovery in outcome.recoveries):
-        sys.exit(f"FAILED; the logs and the data are in {folder}")
+    if outcome.broken_promises:
+        sys.exit(f"FAILED: a promise was broken; the logs and the data are in {folder}")
+    if any(recovery.is_late for recovery in outcome.recoveries):
+        sys.exit(f"FAILED: nothing was lost, but a wait was too long; the logs are in {folder}")
     say("passed: nothing was lost")
     if not arguments.keep:
         shutil.rmtree(folder)

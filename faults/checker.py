@@ -7,11 +7,12 @@ import polars as pl
 from faults.evidence import DECISION
 
 PLACE = ["topic", "partition", "offset"]
+UNREPORTED_SECONDS = 60
 
 
 def broken_promises(evidence):
     """How many cases there are of each thing that must never happen."""
-    checks = (_inputs, _decisions, _flags, _archive, _changes, _logs)
+    checks = (_inputs, _decisions, _flags, _archive, _changes, _status, _logs)
     return {name: count for check in checks for name, count in check(evidence) if count}
 
 
@@ -135,6 +136,24 @@ def _was_kept(change, policies):
     return True
 
 
+def _status(e):
+    """A wait counts if it was overdue before a good status was begun, and outlasted it."""
+    good = e.statuses.filter("ok").sort("begun_ms")
+    unreported = (
+        _first_decisions(e.payments.filter(~pl.col("expired")), e.decisions)
+        .with_columns(due_ms=pl.col("at_ms") + UNREPORTED_SECONDS * 1000)
+        .sort("due_ms")
+        .join_asof(good, left_on="due_ms", right_on="begun_ms", strategy="forward")
+        .filter(pl.col("given_ms") < pl.col("decided_ms").fill_null(2**62))
+    )
+    yield f"waits over {UNREPORTED_SECONDS} s while status said all was well", unreported.height
+
+
+def _first_decisions(payments, decisions):
+    first = decisions.group_by("id").agg(decided_ms=pl.col("at_ms").min())
+    return payments.join(first, on="id", how="left")
+
+
 def _logs(e):
     leaks = [name for name, text in e.logs.items() if any(s in text for s in e.secrets)]
     yield "logs with a payload or a secret", len(leaks)
@@ -156,7 +175,7 @@ def duplicates(e):
 
 def waits(e):
     """For each transaction, when the broker took it and how long until it had its decision."""
-    first = e.decisions.group_by("id").agg(decided_ms=pl.col("at_ms").min())
-    return e.payments.join(first, on="id").select(
+    decided = _first_decisions(e.payments, e.decisions).drop_nulls("decided_ms")
+    return decided.select(
         at=pl.col("at_ms") / 1000, seconds=(pl.col("decided_ms") - pl.col("at_ms")) / 1000
     )

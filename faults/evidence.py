@@ -46,6 +46,7 @@ class Evidence:
     policies: dict  # by version
     acknowledged: list
     # What fraudgate says of itself
+    statuses: pl.DataFrame
     counts: dict
     live_policy: dict
     history: list
@@ -76,8 +77,11 @@ def _decisions(deployment, topic):
     return _decoded(records, DECISION).with_columns(times, records["key"], records["at_ms"])
 
 
-def _archived(folder, like):
-    table = pl.read_delta(folder)
+def _archived(system, name, like):
+    options = system.s3.storage_options() if system.plan.on_cluster else None
+    table = pl.read_delta(
+        f"{system.deployment.settings.archive.path}/{name}", storage_options=options
+    )
     return table.select(name for name in like if name in table.columns)
 
 
@@ -115,10 +119,11 @@ def gather(system):
         decisions=_decisions(deployment, "decisions"),
         flags=_decisions(deployment, "flags"),
         dead_letters=letters.with_columns(pl.col("value").str.decode("base64")),
-        archived_decisions=_archived(system.archive / "decisions", DECISION),
-        archived_labels=_archived(system.archive / "labels", LABEL),
+        archived_decisions=_archived(system, "decisions", DECISION),
+        archived_labels=_archived(system, "labels", LABEL),
         policies=_policies(deployment),
         acknowledged=system.acknowledged(),
+        statuses=system.watcher.statuses(),
         counts=deployment.json("recalibrate", "--once", "--dry-run")["counts"],
         live_policy=deployment.json("thresholds", "show"),
         history=[v["version"] for v in deployment.json("thresholds", "history", "--limit", 10_000)],

@@ -9,6 +9,7 @@ from functools import partial
 from signal import SIGCONT, SIGKILL, SIGSTOP, SIGTERM
 from typing import NamedTuple
 
+from faults.checker import UNREPORTED_SECONDS
 from faults.evidence import read_topic
 from faults.repeating import Repeating
 from fraudgate_stream.redis_client import connect_redis
@@ -49,7 +50,7 @@ def kill_all(system):
 
 
 @contextmanager
-def _frozen(process):
+def frozen(process):
     process.send_signal(SIGSTOP)
     try:
         yield
@@ -59,7 +60,7 @@ def _frozen(process):
 
 def freeze(role, system):
     system.make_busy()
-    with _frozen(_victim(system, role)):
+    with frozen(_victim(system, role)):
         time.sleep(system.deployment.settings.kafka.session_timeout_seconds + 1)
         system.catch_up("screen", "collect")
 
@@ -103,7 +104,7 @@ def stop_redis(system):
 
 
 def hang_redis(system):
-    with _frozen(system.redis.process):
+    with frozen(system.redis.process):
         _restart_screeners_without_redis(system)
 
 
@@ -137,7 +138,7 @@ def corrupt_policy(system):
     _restore_after(system, lambda redis, key: redis.set(key, b'{"format": 1, "vers\xff'))
 
 
-def _outlast_archive_failure(system):
+def outlast_archive_failure(system):
     system.make_busy()
     system.wait(lambda: all("archive" in str(m.problems) for m in system.heartbeats("collect")))
     system.catch_up("screen")
@@ -154,7 +155,7 @@ def block_archive(system):
         draft.replace(system.deployment.folder / "archive")
 
     point_at(system.deployment.config)
-    _outlast_archive_failure(system)
+    outlast_archive_failure(system)
     point_at(system.archive)
 
 
@@ -167,7 +168,7 @@ def fill_archive(system):
                 resource.prlimit(process.pid, resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
     limit_files(system.random.randrange(4000))
-    _outlast_archive_failure(system)
+    outlast_archive_failure(system)
     limit_files(resource.RLIM_INFINITY)
 
 
@@ -183,6 +184,16 @@ def expire_input(system):
     system.require_status_to_say(f"{len(lost):,} messages of ")
     _scale(system, "screen", usual)
     system.require_status_to_say(f"{len(lost):,} messages were lost to Kafka's retention")
+
+
+def hold_up_payments(system):
+    """Too few to make a backlog, behind an upstream transaction that nobody ends."""
+    with system.traffic.paused():
+        system.traffic.flush()
+        system.catch_up("screen")
+        with system.traffic.open_transaction():
+            system.traffic.burst(100)
+            time.sleep(UNREPORTED_SECONDS + 15)
 
 
 # A screener that dies or hangs holds its partitions until its session ends. Nothing else may.
@@ -213,3 +224,4 @@ FAULTS = {
     "archive full": Fault(fill_archive, PROMPT),
     "input lost to retention": Fault(expire_input),
 }
+LONG_FAULTS = {"a few payments held up for 75 s": Fault(hold_up_payments)}

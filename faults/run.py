@@ -2,15 +2,15 @@
 
 import sys
 import time
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import polars as pl
 
-from faults import checker
+from faults import checker, cluster_injections, injections
 from faults.evidence import Evidence, gather
-from faults.injections import FAULTS
 from faults.supervisor import USUAL
 from faults.system import System
 from testbed.deployment import FRAUDGATE
@@ -23,10 +23,19 @@ class Plan:
     per_second: int
     burst: int  # sent just before a fault
     roles: dict = field(default_factory=USUAL.copy)
+    on_cluster: bool = False  # three brokers, Sentinel and S3
 
 
+FAULTS = injections.FAULTS | injections.LONG_FAULTS | cluster_injections.FAULTS
 SABOTAGED = [sys.executable, str(Path(__file__).with_name("sabotage.py"))]
-FULL = Plan(list(FAULTS), transactions=1_000_000, per_second=2000, burst=12_000)
+FULL = Plan(list(injections.FAULTS), transactions=1_000_000, per_second=2000, burst=12_000)
+CLUSTER = Plan(
+    [*cluster_injections.FAULTS, *injections.LONG_FAULTS, "kill -9 a screener"],
+    transactions=200_000,
+    per_second=300,
+    burst=5000,
+    on_cluster=True,
+)
 SHORT = Plan(
     [
         "kill -9 every process",
@@ -64,7 +73,9 @@ class Outcome(NamedTuple):
 
 def run_faults(folder, kafka, seed, plan, program=FRAUDGATE, on_fault=lambda name: None):
     system, spans = System(folder, kafka, seed, plan, program), []
-    with system.redis, system.deployment:
+    with ExitStack() as running:
+        for part in (*system.servers, system.deployment):
+            running.enter_context(part)
         with system.in_use():
             for name in system.random.sample(plan.faults, len(plan.faults)):
                 on_fault(name)

@@ -1,4 +1,4 @@
-"""fraudgate with its commit order broken, to show that the checker notices.
+"""fraudgate with its commit order broken and its `status` blind, to show that the checker notices.
 
 `python faults/sabotage.py ARGUMENTS` stands in for `fraudgate ARGUMENTS`.
 """
@@ -8,6 +8,7 @@ import time
 
 from fraudgate_stream.cli.main import main
 from fraudgate_stream.kafka.transport.agent import BatchAgent
+from fraudgate_stream.operations import status
 
 WRITE_AFTER_SECONDS = 3  # longer than the commit interval
 
@@ -35,4 +36,5 @@ class CommitsFirst:
 if __name__ == "__main__":
     run = BatchAgent.run
     BatchAgent.run = lambda agent, work, **options: run(agent, CommitsFirst(work), **options)
+    status._check_lag = lambda *_, **__: None
     main()

@@ -8,11 +8,14 @@ from datetime import UTC, datetime
 
 from faults.operators import Operator, through_api, through_command_line
 from faults.payments import CARD, REPORT_DELAY_SECONDS
+from faults.statuses import StatusWatcher
 from faults.supervisor import Supervisor
 from faults.traffic import Traffic
 from fraudgate_stream.demo.redis_server import RedisServer, free_port
 from fraudgate_stream.errors import Unavailable
 from testbed.deployment import Deployment, wait_until
+from testbed.s3 import S3Server
+from testbed.sentinel import SentinelGroup
 
 PATIENCE_SECONDS = 150
 INPUTS = {"screen": ["transactions"], "collect": ["decisions", "labels"]}
@@ -27,23 +30,31 @@ class System:
         self.lost_to_retention = range(0)  # those of its offsets that no screener had read
         password, port = secrets.token_hex(16), free_port()
         self.redis_folder = folder / "redis"
-        self.redis = RedisServer(
-            self.redis_folder, ["--appendonly", "yes", "--requirepass", password]
-        )
+        if plan.on_cluster:
+            self.redis = SentinelGroup(self.redis_folder, password)
+            self.s3 = S3Server(folder / "s3")
+            self.servers = [self.redis, self.s3]
+            redis, archive = self.redis.redis_settings(), self.s3.archive_settings("run")
+        else:
+            options = ["--appendonly", "yes", "--requirepass", password]
+            self.redis = RedisServer(self.redis_folder, options)
+            self.servers = [self.redis]
+            redis, archive = {"url": self.redis.url.replace("//", f"//:{password}@")}, {}
+            # The archive is behind a link, which a fault can turn away in one step.
+            self.archive = folder / "disk"
+            self.archive.mkdir()
+            (folder / "archive").symlink_to(self.archive)
         self.deployment = deployment = Deployment(
             folder,
             kafka.address,
-            self.redis.url.replace("//", f"//:{password}@"),
+            redis["url"],
+            redis=redis,
             kafka={"partitions": 4},
             fields={"segment": "category"},
-            archive={"flush_seconds": 1},
+            archive={"flush_seconds": 1, **archive},
             console={"port": port},
             recalibrate={"interval_seconds": 5, "report_delay_days": REPORT_DELAY_SECONDS / 86_400},
         )
-        # The archive is behind a link, which a fault can turn away in one step.
-        self.archive = folder / "disk"
-        self.archive.mkdir()
-        (folder / "archive").symlink_to(self.archive)
         deployment.init()
         for topic in ("transactions", "decisions"):  # so that the broker times the recoveries
             deployment.alter_topic(topic, "message.timestamp.type", "LogAppendTime")
@@ -51,6 +62,7 @@ class System:
         self.secrets = [CARD, password, token]
         self.supervisor = Supervisor(deployment, plan.roles, program)
         self.traffic = Traffic(deployment, seed, plan.transactions, plan.per_second)
+        self.watcher = StatusWatcher(port, token)
         self.operators = [
             Operator("api", through_api(port, token), seed, pause_seconds=2),
             Operator("cli", through_command_line(deployment), seed, pause_seconds=10),
@@ -63,7 +75,7 @@ class System:
         with self.supervisor:
             self.wait(self.is_ready)
             with ExitStack() as users:
-                for user in (self.traffic, *self.operators):
+                for user in (self.traffic, self.watcher, *self.operators):
                     users.enter_context(user)
                 self.await_change()
                 self.settle()

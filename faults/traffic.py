@@ -3,6 +3,7 @@
 import random
 import threading
 from collections import Counter
+from contextlib import contextmanager
 
 from confluent_kafka import Producer
 
@@ -23,6 +24,7 @@ class Traffic(Repeating):
         self._payments = Payments(seed, planned)
         self._per_tick = round(per_second * TICK_SECONDS)
         self._lock = threading.Lock()
+        self._ticking = threading.Lock()
         self._producers = {codec: self._producer({"compression.type": codec}) for codec in CODECS}
         self._transactional = self._producer(
             {
@@ -46,8 +48,25 @@ class Traffic(Repeating):
         for producer in self._producers.values():
             producer.flush(PATIENCE_SECONDS)
 
+    @contextmanager
+    def paused(self):
+        """Meanwhile only bursts are sent."""
+        with self._ticking:
+            yield
+
+    @contextmanager
+    def open_transaction(self):
+        """Hold up all that follows in the input's partitions. Use it while paused."""
+        self._transactional.begin_transaction()
+        self._produce(self._transactional, *self._payments.next(100, "aborted"))
+        self._transactional.flush(PATIENCE_SECONDS)
+        self.sent["aborted"] += 100
+        yield
+        self._transactional.abort_transaction(PATIENCE_SECONDS)
+
     def _tick(self):
-        self._send(self._random.choice(KINDS), self._per_tick)
+        with self._ticking:
+            self._send(self._random.choice(KINDS), self._per_tick)
 
     def _send(self, kind, count):
         with self._lock:

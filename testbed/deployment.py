@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import uuid
+from contextlib import closing
 from functools import cached_property
 from pathlib import Path
 
@@ -176,9 +177,9 @@ class Deployment:
             }
         )
 
-    def _partitions(self, consumer, topic):
+    def _partitions(self, consumer, topic, timeout=30):
         name = self.topic(topic)
-        numbers = consumer.list_topics(name, 30).topics[name].partitions
+        numbers = consumer.list_topics(name, timeout).topics[name].partitions
         return [TopicPartition(name, number, OFFSET_BEGINNING) for number in sorted(numbers)]
 
     def records(self, topic):
@@ -208,23 +209,20 @@ class Deployment:
 
     def offsets(self, role, topic):
         """Each partition's committed offset (0 if none) and its end."""
-        consumer = self._consumer(self.settings.kafka.group(role))
 
-        def commits():
-            try:
-                return consumer.committed(self._partitions(consumer, topic), 30)
-            except KafkaException as error:
-                # A new broker elects its group coordinator on the first request.
-                if error.args[0].code() != KafkaError.NOT_COORDINATOR:
-                    raise
+        def ask():
+            # A leader or coordinator may be dead, or still to be elected, so ask afresh.
+            with closing(self._consumer(self.settings.kafka.group(role))) as consumer:
+                try:
+                    commits = consumer.committed(self._partitions(consumer, topic, 5), 5)
+                    return [
+                        (max(partition.offset, 0), consumer.get_watermark_offsets(partition, 5)[1])
+                        for partition in commits
+                    ]
+                except KafkaException:
+                    return None
 
-        try:
-            return [
-                (max(partition.offset, 0), consumer.get_watermark_offsets(partition, 30)[1])
-                for partition in wait_until(commits)
-            ]
-        finally:
-            consumer.close()
+        return wait_until(ask, timeout=150)
 
     def lag(self, role, topic):
         return sum(end - committed for committed, end in self.offsets(role, topic))

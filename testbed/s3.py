@@ -30,6 +30,16 @@ class S3Server:
             "s3_secret_access_key": SECRET,
         }
 
+    def storage_options(self):
+        """The same, for polars and deltalake."""
+        return {
+            "aws_endpoint_url": f"http://{self._address}",
+            "aws_region": REGION,
+            "aws_access_key_id": KEY_ID,
+            "aws_secret_access_key": SECRET,
+            "aws_allow_http": "true",
+        }
+
     def start(self):
         data, log = self._folder / "data", self._folder / "minio.log"
         (data / BUCKET).mkdir(parents=True, exist_ok=True)

@@ -30,6 +30,7 @@ def test_nothing_is_lost(evidence):
     assert evidence.payments.height + evidence.invalid.height >= SHORT.transactions
     assert evidence.flags.height and evidence.dead_letters.height and evidence.labels.height
     assert evidence.decisions["policy_version"].n_unique() > 1
+    assert set(evidence.statuses["ok"]) == {True, False}
 
 
 def test_committing_before_writing_is_caught(broker, tmp_path):
@@ -88,3 +89,25 @@ def test_spoiled_evidence_is_caught(evidence, part, spoil, finding):
     spoiled = dataclasses.replace(evidence, **{part: spoil(getattr(evidence, part))})
 
     assert finding in broken_promises(spoiled)
+
+
+@pytest.mark.parametrize(
+    ("asked_after", "ok", "decided_after", "count"),
+    [(61, True, 70, 1), (61, False, 70, 0), (59, True, 70, 0), (61, True, 61.5, 0)],
+)
+def test_a_long_wait_is_caught_only_if_status_hid_it(
+    evidence, asked_after, ok, decided_after, count
+):
+    id, at_ms = evidence.payments.select("id", "at_ms").row(0)
+    late = pl.when(id=id).then(at_ms + int(decided_after * 1000)).otherwise("at_ms")
+    begun_ms = at_ms + asked_after * 1000
+    spoiled = dataclasses.replace(
+        evidence,
+        payments=evidence.payments.head(1),
+        decisions=evidence.decisions.with_columns(at_ms=late),
+        statuses=pl.DataFrame({"begun_ms": begun_ms, "given_ms": begun_ms + 1000, "ok": ok}),
+    )
+
+    found = broken_promises(spoiled)
+
+    assert found.get("waits over 60 s while status said all was well", 0) == count
