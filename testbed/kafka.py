@@ -108,7 +108,6 @@ class KafkaBroker:
             "log.dirs": self._folder / "data",
             "auto.create.topics.enable": "false",
             "group.initial.rebalance.delay.ms": 0,
-            "group.min.session.timeout.ms": 1000,
             "offsets.topic.num.partitions": 1,
             "offsets.topic.replication.factor": 1,
             "transaction.state.log.num.partitions": 1,

@@ -216,7 +216,7 @@ class TelemetrySettings(Document):
         9400, ge=0, le=65000, description="Each process takes the first free port from here"
     )
     stall_seconds: float = Field(
-        90, gt=0, description="Work unfinished for this long fails /healthz"
+        90, gt=0, description="A process that is stuck for this long fails /healthz, and exits"
     )
     log_level: Literal["debug", "info", "warning", "error"] = Field(
         "info", description="debug, info, warning or error"

@@ -170,7 +170,7 @@ def test_two_collectors_share_an_archive_on_s3_and_one_is_killed(deployment, tmp
     with S3Server(tmp_path / "s3") as s3:
         deployment.configure(
             archive={**s3.archive_settings("shared"), "flush_seconds": 0.1},
-            kafka={"session_timeout_seconds": 3},
+            kafka={"session_timeout_seconds": 6},
         )
         archive = Archive(deployment.settings.archive)
         collectors = [deployment.start("collect") for _ in range(2)]

@@ -11,7 +11,7 @@ def test_no_offset_counts_while_an_earlier_one_is_unfinished(fetches, random):
     for partition, length in fetches:
         start = ends.get(("t", partition), 0)
         ends["t", partition] = start + length
-        records = Records("t", partition, start, start + length, length, iter(()))
+        records = Records("t", partition, start, start + length, [None] * length)
         unfinished[ledger.open([records], now=0)] = records
 
     for entry in random.sample(list(unfinished), len(unfinished)):
@@ -21,15 +21,15 @@ def test_no_offset_counts_while_an_earlier_one_is_unfinished(fetches, random):
             assert ledger.finished_up_to.get(("t", records.partition), 0) <= records.start
 
     assert ledger.finished_up_to == ends
+    assert ledger.finished_records == sum(ends.values())
 
 
 def test_work_from_before_a_rebalance_commits_nothing():
     ledger = Ledger()
-    before = ledger.open([Records("t", 0, 0, 10, 10, iter(()))], now=0)
+    before = ledger.open([Records("t", 0, 0, 10, [])], now=0)
     ledger.reset({})
-    ledger.open([Records("t", 0, 0, 4, 4, iter(()))], now=1)
+    ledger.open([Records("t", 0, 0, 4, [])], now=1)
 
     ledger.finish(before)
 
-    assert before.abandoned
     assert ledger.finished_up_to == {}

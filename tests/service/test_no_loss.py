@@ -13,8 +13,10 @@ from fraudgate_stream.kafka.clients import connected, new_producer
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.transport.agent import BatchAgent
-from fraudgate_stream.kafka.transport.consumer import BatchConsumer
+from fraudgate_stream.kafka.transport.consumer import BatchConsumer, Pace
 from testbed.deployment import wait_until
+
+PACE = Pace(batch_records=100, max_uncommitted_records=1000)
 
 
 class Boom(Exception):
@@ -30,7 +32,7 @@ class Recorder:
         self.seen = []
 
     async def process(self, fetch):
-        offsets = [item.offset for records in fetch for item in records.unread]
+        offsets = [item.offset for records in fetch for item in records.items]
         self.seen += offsets
         if self.raises_at in offsets:
             raise Boom
@@ -47,7 +49,7 @@ class Recorder:
 
 def run_agent(deployment, processor, script, **options):
     """Run an agent until it fails or `script`, which runs in a thread, returns."""
-    agent = BatchAgent(deployment.settings, "screen", [deployment.topic("transactions")], 1000)
+    agent = BatchAgent(deployment.settings, "screen", [deployment.topic("transactions")], PACE)
 
     async def main():
         running = asyncio.ensure_future(agent.run(processor, **options))
@@ -181,6 +183,7 @@ def test_a_failed_delivery_ends_the_screener_with_its_input_uncommitted(deployme
     assert "Kafka refused a delivery" in screener.log()
     assert "amount" not in screener.log()
     assert committed(deployment) == 4
+    assert decided_ids(deployment) == list(range(4)), "a block went out without its flag"
 
     deployment.alter_topic("flags", "max.message.bytes", 1000)
     deployment.start("screen")

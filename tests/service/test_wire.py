@@ -1,9 +1,12 @@
 """The compiled short cuts agree with the libraries that they stand in for."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from aiokafka import TopicPartition
 from aiokafka.errors import CorruptRecordException
+from aiokafka.record.default_records import DefaultRecordBatchBuilder
 from aiokafka.record.memory_records import MemoryRecords
 from hypothesis import example, given
 from hypothesis import strategies as st
@@ -11,6 +14,8 @@ from hypothesis import strategies as st
 from fraudgate.io.compiled import as_matrix
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.record_batch import record_batches
+from fraudgate_stream.kafka.transport.decompress import CHUNK_BYTES, BatchReader
+from fraudgate_stream.kafka.transport.fetch import Unread, batches
 from fraudgate_stream.kafka.transport.unpack import _checked_batches
 
 # Around the sizes at which a varint takes another byte
@@ -45,9 +50,51 @@ def test_a_cut_batch_waits_and_a_damaged_one_is_refused():
     where = TopicPartition("t", 0)
 
     for cut in range(len(raw)):
-        assert [count for _, count in _checked_batches(raw + raw[:cut], where)] == [3]
+        assert list(_checked_batches(raw + raw[:cut], where)) == [raw]
     with pytest.raises(CorruptRecordException):
         list(_checked_batches(raw[:-2] + b"w\0", where))
+
+
+@pytest.mark.parametrize("codec", range(5), ids=["none", "gzip", "snappy", "lz4", "zstd"])
+@pytest.mark.parametrize("size", [10, 500_000], ids=["small", "larger than a chunk"])
+def test_a_batch_is_read_in_bounded_chunks(codec, size):
+    sent = [(n, 1000 - n, b"k" * n or None, b"v" * size if n != 3 else None) for n in range(30)]
+    builder = DefaultRecordBatchBuilder(2, codec, 0, -1, -1, 0, 10**8)
+    for offset, timestamp, key, value in sent:
+        builder.append(offset, timestamp, key, value, [("name", b"header")])
+
+    chunks = list(BatchReader(longest_field=size + 30).chunks(memoryview(builder.build())))
+
+    assert [(r.offset, r.timestamp, r.key, r.value) for rs, _ in chunks for r in rs] == sent
+    if codec not in (0, 2):  # the broker's limit on a batch bounds those two
+        assert all(len(records) * size < CHUNK_BYTES + 2 * size for records, _ in chunks)
+
+
+@given(
+    st.lists(st.lists(st.lists(st.booleans(), min_size=1), min_size=1), min_size=1, max_size=4),
+    st.integers(1, 6),
+    st.sampled_from([1, CHUNK_BYTES // 2, CHUNK_BYTES]),
+)
+def test_batches_cover_each_offset_once_and_in_order(partitions, most, chunk_bytes):
+    fetch, expected = [], {}
+    for number, layout in enumerate(partitions):
+        chunks, end = [], 0
+        for has_record in layout:
+            offsets = [at for at, is_data in enumerate(has_record, end) if is_data]
+            chunks.append(([SimpleNamespace(offset=at) for at in offsets], chunk_bytes))
+            end += len(has_record)
+        expected[number] = end, [record.offset for records, _ in chunks for record in records]
+        fetch.append(Unread("t", number, 0, end, iter(chunks)))
+
+    read = dict.fromkeys(expected, (0, []))
+    for batch in batches(fetch, most):
+        assert sum(len(records.items) for records in batch) <= most
+        for records in batch:
+            (end, before), offsets = read[records.partition], [r.offset for r in records.items]
+            assert records.start == end and all(end <= at < records.end for at in offsets)
+            read[records.partition] = records.end, before + offsets
+
+    assert read == expected
 
 
 @given(

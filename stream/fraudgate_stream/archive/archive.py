@@ -20,7 +20,7 @@ from fraudgate_stream.archive.runs import RUNS, RecordedRun
 from fraudgate_stream.archive.storage import archive_errors, open_storage
 from fraudgate_stream.archive.summariser import Summariser, Tables
 from fraudgate_stream.archive.summary import Layout, Summary
-from fraudgate_stream.archive.table import Table
+from fraudgate_stream.archive.table import PUT_IT_BACK, Table
 from fraudgate_stream.settings import ArchiveSettings
 
 PAYMENTS_SHOWN = 10
@@ -59,6 +59,12 @@ class Archive:
         with self.errors():
             for table in self.tables:
                 table.create()
+
+    def require_tables(self) -> None:
+        """Call this once collectors have committed offsets, which they do only after writing."""
+        with self.errors():
+            if not (self.decisions.exists() and self.labels.exists()):
+                raise OSError(f"it is missing, though collectors have written to it; {PUT_IT_BACK}")
 
     def add_decisions(self, decisions: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
         if "offset" not in decisions:  # they did not come through Kafka

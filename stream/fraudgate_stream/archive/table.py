@@ -30,6 +30,7 @@ PROPERTIES = {
 }
 COMMIT_ATTEMPTS = 100
 CONFLICT_RETRIES = 10
+PUT_IT_BACK = "put it back, or begin anew with `fraudgate collect --new-archive`"
 ROW_GROUP_ROWS = 8192  # small, so that reading one range of keys reads little else
 
 
@@ -49,6 +50,9 @@ class Table:
         self._schema = schema
         self._time_column = time_column
         self._has_existed = False
+
+    def exists(self) -> bool:
+        return self._open() is not None
 
     def files(self) -> list[File]:
         """The files that now make up the table. They stay readable for hours."""
@@ -78,7 +82,7 @@ class Table:
         log = self._open()
         if log is None and self._has_existed:
             # Rows written where a volume should be would vanish when it is mounted again.
-            raise OSError(f"the {self._name} table has gone; put it back, or restart to begin anew")
+            raise OSError(f"the {self._name} table has gone; {PUT_IT_BACK}")
         log = log or self._create()
         self._has_existed = True
         self._upgrade(log)

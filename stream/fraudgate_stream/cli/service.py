@@ -76,12 +76,18 @@ def traffic(settings: "Settings") -> None:
 
 
 @command(app)
-def collect(settings: "Settings") -> None:
+def collect(
+    settings: "Settings",
+    new_archive: Annotated[
+        bool,
+        typer.Option("--new-archive", help="Begin an empty archive if the old one is missing."),
+    ] = False,
+) -> None:
     """Gather decisions and labels into the archive, until stopped."""
     from fraudgate_stream.collect.process import CollectProcess
     from fraudgate_stream.kafka.transport.runtime import serve
 
-    serve(CollectProcess(settings).run())
+    serve(CollectProcess(settings, new_archive).run())
     _exit_now()
 
 

@@ -1,4 +1,4 @@
-"""What a collector does with each fetch."""
+"""What a collector does with each batch."""
 
 import asyncio
 from collections.abc import Awaitable
@@ -12,12 +12,10 @@ from fraudgate.records.decisions import Decision, Label, field_specs
 from fraudgate.records.fields import Fields
 from fraudgate_stream.collect.writer import Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
-from fraudgate_stream.kafka.records import Record, Records
+from fraudgate_stream.kafka.records import Records
 from fraudgate_stream.kafka.sender import Sender
 from fraudgate_stream.settings import Settings
 
-CHUNK_RECORDS = 3000  # as many as the processor's cache holds while they are parsed
-LONGEST_PAUSE_SECONDS = 0.2
 MAX_MESSAGE_BYTES = 256 * 1024
 
 
@@ -45,31 +43,27 @@ class Collector:
         self, settings: Settings, writer: Writer, sender: Sender, dead_letters: DeadLetters
     ) -> None:
         self._decisions_topic = settings.topics.decisions
-        self._pause_seconds = min(settings.archive.flush_seconds / 5, LONGEST_PAUSE_SECONDS)
         self._parser = Parser(settings.fields)
         self._writer = writer
         self._sender = sender
         self._dead_letters = dead_letters
 
-    async def process(self, fetch: list[Records]) -> Awaitable[object]:
+    async def process(self, batch: list[Records]) -> Awaitable[object]:
         writes = set()
-        for records in fetch:
-            while items := records.take(CHUNK_RECORDS):
-                writes |= await self._take(records, items)
-        if sum(records.count for records in fetch) < CHUNK_RECORDS:
-            # Nothing waits on a collector, and a larger fetch costs far less for each record.
-            await asyncio.sleep(self._pause_seconds)
+        for records in batch:
+            if records.items:
+                writes |= await self._take(records)
         return asyncio.gather(self._sender.confirmation(), *(write.wait() for write in writes))
 
-    async def _take(self, source: Records, items: list[Record]) -> set[asyncio.Event]:
+    async def _take(self, source: Records) -> set[asyncio.Event]:
         is_decisions = source.topic == self._decisions_topic
         parse = self._parser.decisions if is_decisions else self._parser.labels
-        rows, rejected = parse([record.value for record in items])
-        await self._dead_letters.set_aside(self._sender, source, items, rejected)
+        rows, rejected = parse([record.value for record in source.items])
+        await self._dead_letters.set_aside(self._sender, source, rejected)
         if rows.is_empty():
             return set()
         if is_decisions:  # those of one batch share `decided_at`, and only this orders them
-            offsets = [record.offset for at, record in enumerate(items) if at not in rejected]
+            offsets = [each.offset for at, each in enumerate(source.items) if at not in rejected]
             rows = rows.with_columns(offset=pl.Series(offsets, dtype=pl.Int64))
         return {await self._writer.add("decisions" if is_decisions else "labels", rows)}
 

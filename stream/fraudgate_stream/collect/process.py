@@ -1,38 +1,49 @@
 """`fraudgate collect`: builds a collector's parts and runs them."""
 
 import asyncio
+import time
 
 from fraudgate_stream.archive.archive import Archive, layout_for
 from fraudgate_stream.archive.maintenance import ArchiveMaintenance
 from fraudgate_stream.collect.collector import Collector
 from fraudgate_stream.collect.writer import FLUSH_ROWS, Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
+from fraudgate_stream.kafka.lag import has_read_any, read_positions
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
+from fraudgate_stream.kafka.transport.consumer import Pace
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.heartbeat import Heartbeat
 from fraudgate_stream.telemetry.registry import ProcessState
 
+BATCH_RECORDS = 3000  # as many as the processor's cache holds while they are parsed
+LONGEST_PAUSE_SECONDS = 0.2
+
 
 class CollectProcess:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, new_archive: bool = False) -> None:
         self._settings = settings
+        self._new_archive = new_archive
         self._inputs = [settings.topics.decisions, settings.topics.labels]
-        self._agent = BatchAgent(settings, "collect", self._inputs, 2 * FLUSH_ROWS)
         self._dead_letters = DeadLetters(settings.topics.dead_letters)
         archive = Archive(settings.archive)
         layout = layout_for(settings.blank_policy(), settings.recalibrate.window_days)
         self._maintenance = ArchiveMaintenance(archive, layout)
         self._writer = Writer(archive, self._maintenance.wake)
+        # Nothing waits on a collector, and a larger fetch costs far less for each record.
+        pause = min(settings.archive.flush_seconds / 5, LONGEST_PAUSE_SECONDS)
+        pace = Pace(BATCH_RECORDS, 2 * FLUSH_ROWS, pause)
+        self._agent = BatchAgent(settings, "collect", self._inputs, pace, self._writer.held_until)
 
     async def run(self) -> None:
         settings = self._settings
         with Heartbeat(settings, "collect", self._state):
             await require_topics(settings.kafka, self._inputs)
             async with open_sender(settings.kafka, [settings.topics.dead_letters]) as sender:
+                positions = await read_positions(settings.kafka, "collect", self._inputs)
                 # Joining the group first would hold partitions that others could collect.
-                await self._writer.open()
+                await self._writer.open(has_read_any(positions) and not self._new_archive)
                 self._maintenance.start()
                 collector = Collector(settings, self._writer, sender, self._dead_letters)
                 await self._read_and_write(collector)
@@ -51,6 +62,8 @@ class CollectProcess:
 
     def _state(self) -> ProcessState:
         state = self._agent.state()
+        seconds_writing = time.monotonic() - self._writer.held_until()
+        state.stalled |= seconds_writing > self._settings.telemetry.stall_seconds
         if problem := self._writer.problem:
             state.problems.insert(0, problem)
         if warning := self._maintenance.warning:

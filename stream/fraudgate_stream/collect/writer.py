@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 import uuid
 from collections.abc import Callable
 from contextlib import suppress
@@ -17,6 +18,7 @@ from fraudgate_stream.errors import Unavailable
 log = logging.getLogger(__name__)
 TableName: TypeAlias = Literal["decisions", "labels"]
 FLUSH_ROWS = 250_000
+FLUSH_BYTES = 48 * 2**20
 FLUSH_FRAMES = 2000  # slow traffic makes many small frames, and each has its overhead
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 4.0
 
@@ -29,13 +31,14 @@ class Batch:
     def __init__(self) -> None:
         self.id = uuid.uuid4()
         self.frames: dict[TableName, list[pl.DataFrame]] = {}
-        self.rows = 0
+        self.rows = self.bytes = 0
         self.started, self.due, self.taken = asyncio.Event(), asyncio.Event(), asyncio.Event()
         self.written = asyncio.Event()
 
     @property
     def is_full(self) -> bool:
-        return self.rows >= FLUSH_ROWS or sum(map(len, self.frames.values())) >= FLUSH_FRAMES
+        frames = sum(map(len, self.frames.values()))
+        return self.rows >= FLUSH_ROWS or self.bytes >= FLUSH_BYTES or frames >= FLUSH_FRAMES
 
 
 class Writer:
@@ -45,6 +48,7 @@ class Writer:
         self._archive = archive
         self._on_written = on_written
         self._batch = Batch()
+        self._attempted_at: float | None = None  # set while a write is under way
         self.problem: str | None = None
         for table in get_args(TableName):
             ARCHIVED.labels(table)
@@ -56,6 +60,7 @@ class Writer:
         batch = self._batch
         batch.frames.setdefault(table, []).append(rows)
         batch.rows += rows.height
+        batch.bytes += int(rows.estimated_size())
         batch.started.set()
         if batch.is_full:
             batch.due.set()
@@ -65,7 +70,13 @@ class Writer:
         if self._batch.rows:
             self._batch.due.set()
 
-    async def open(self) -> None:
+    def held_until(self) -> float:
+        """Rows wait on purpose for a flush or a retry. Only a write that hangs is a stall."""
+        return self._attempted_at or time.monotonic()
+
+    async def open(self, must_exist: bool) -> None:
+        if must_exist:
+            await self._until_done(self._archive.require_tables)
         await self._until_done(self._archive.create)
 
     async def run(self) -> None:
@@ -88,11 +99,18 @@ class Writer:
             add(rows, batch)
         ARCHIVED.labels(table).inc(rows.height)
 
+    def _attempt(self, write: Callable[[], None]) -> None:
+        self._attempted_at = time.monotonic()
+        try:
+            write()
+        finally:
+            self._attempted_at = None
+
     async def _until_done(self, write: Callable[[], None]) -> None:
         pause = FIRST_RETRY_SECONDS
         while True:
             try:
-                await asyncio.to_thread(write)
+                await asyncio.to_thread(self._attempt, write)
             except Unavailable as error:
                 FAILURES.inc()
                 if self.problem is None:

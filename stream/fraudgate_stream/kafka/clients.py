@@ -55,17 +55,24 @@ def _tls_context(kafka: KafkaSettings) -> ssl.SSLContext:
 
 def new_producer(kafka: KafkaSettings, **options: Any) -> AIOKafkaProducer:
     """An idempotent producer, whose sends complete once every in-sync replica has them."""
-    return AIOKafkaProducer(
+    producer = AIOKafkaProducer(
         **connection_options(kafka), acks="all", enable_idempotence=True, **options
     )
+    sequences = producer._txn_manager._sequence_numbers
+
+    def advance(partition: object, records: int) -> None:
+        """Kafka's sequence numbers wrap to 0, and aiokafka's to a negative number."""
+        sequences[partition] = (sequences[partition] + records) % 2**31
+
+    producer._txn_manager.increment_sequence_number = advance
+    return producer
 
 
 def new_consumer(kafka: KafkaSettings, **options: Any) -> AIOKafkaConsumer:
     """A consumer that skips aborted records and commits nothing by itself."""
     return AIOKafkaConsumer(
-        **{**connection_options(kafka), **options},
+        **{**connection_options(kafka), "isolation_level": "read_committed", **options},
         enable_auto_commit=False,
-        isolation_level="read_committed",
     )
 
 

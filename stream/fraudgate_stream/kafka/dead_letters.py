@@ -1,7 +1,7 @@
 """Sending invalid records to the dead-letter topic."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from typing import get_args
 
@@ -34,13 +34,10 @@ class DeadLetters:
             DEAD_LETTERS.labels(cause)
 
     async def set_aside(
-        self,
-        sender: Sender,
-        source: Records,
-        items: Sequence[Record],
-        rejected: Mapping[int, Rejection],
+        self, sender: Sender, source: Records, rejected: Mapping[int, Rejection]
     ) -> None:
         """Queue a dead letter for each rejected position. Call it even when there is none."""
+        items = source.items
         self._sample(source.topic, len(items), len(rejected))
         if not rejected:
             return

@@ -1,12 +1,25 @@
 """How far a consumer group is behind, and what retention took before the group read it."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from fraudgate_stream.kafka.reading import partitions_of, with_reader
+from fraudgate_stream.kafka.clients import connected
+from fraudgate_stream.kafka.reading import (
+    new_reader,
+    partitions_of,
+    run_blocking,
+    with_reader,
+    within_deadline,
+)
+from fraudgate_stream.kafka.transport.decompress import BatchReader
+from fraudgate_stream.kafka.transport.unpack import unpack_in_bulk
 from fraudgate_stream.settings import KafkaSettings
+
+# Records behind an open transaction wait too, though a reader of committed ones cannot see them.
+_ALL_RECORDS = {"isolation_level": "read_uncommitted"}
 
 
 class Position(NamedTuple):
@@ -14,11 +27,17 @@ class Position(NamedTuple):
 
     committed: int | None  # None until the group first commits
     start: int
-    end: int
+    end: int  # the high watermark
 
     @property
     def waiting(self) -> range:
-        return range(max(self.committed or 0, self.start), self.end)
+        done = 0 if self.is_past_end else self.committed or 0
+        return range(max(done, self.start), self.end)
+
+    @property
+    def is_past_end(self) -> bool:
+        """If so, the group will read the partition again from its start."""
+        return (self.committed or 0) > self.end
 
     @property
     def lost(self) -> int:
@@ -30,16 +49,45 @@ def group_positions(
     kafka: KafkaSettings, role: str, topics: Sequence[str]
 ) -> dict[TopicPartition, Position]:
     """Where the "screen" or "collect" group stands. This blocks."""
+    return run_blocking(read_positions(kafka, role, topics))
 
-    async def read(reader: AIOKafkaConsumer) -> dict[TopicPartition, Position]:
+
+async def read_positions(
+    kafka: KafkaSettings, role: str, topics: Sequence[str]
+) -> dict[TopicPartition, Position]:
+    # With no subscription the reader can ask for the group's offsets, and never joins it.
+    reader = new_reader(kafka, group_id=kafka.group(role), **_ALL_RECORDS)
+    async with within_deadline(), connected(reader):
         partitions = [each for topic in topics for each in await partitions_of(reader, topic)]
         commits = [await reader.committed(partition) for partition in partitions]
         starts = await reader.beginning_offsets(partitions)
         ends = await reader.end_offsets(partitions)
-        return {
-            partition: Position(commit, starts[partition], ends[partition])
-            for partition, commit in zip(partitions, commits, strict=True)
-        }
+    return {
+        partition: Position(commit, starts[partition], ends[partition])
+        for partition, commit in zip(partitions, commits, strict=True)
+    }
 
-    # With no subscription the reader can ask for the group's offsets, and never joins it.
-    return with_reader(kafka, read, group_id=kafka.group(role))
+
+def has_read_any(positions: Mapping[TopicPartition, Position]) -> bool:
+    return any(position.committed for position in positions.values())
+
+
+def seconds_waited(
+    kafka: KafkaSettings, waiting: Mapping[TopicPartition, range]
+) -> dict[TopicPartition, float]:
+    """The age of the first record in each range, by its Kafka timestamp. This blocks."""
+
+    async def age(reader: AIOKafkaConsumer, partition: TopicPartition, offsets: range) -> float:
+        reader.assign([partition])
+        reader.seek(partition, offsets.start)
+        while await reader.position(partition) < offsets.stop:
+            for (unread,) in (await reader.getmany(timeout_ms=200)).values():
+                for record in unread.take(1, 1)[0].items:
+                    return max(0.0, time.time() - float(record.timestamp) / 1000)
+        return 0.0  # only transaction markers wait
+
+    async def read(reader: AIOKafkaConsumer) -> dict[TopicPartition, float]:
+        unpack_in_bulk(reader, BatchReader(longest_field=0))  # reads whatever a screener can
+        return {where: await age(reader, where, offsets) for where, offsets in waiting.items()}
+
+    return with_reader(kafka, read, max_partition_fetch_bytes=1, **_ALL_RECORDS) if waiting else {}

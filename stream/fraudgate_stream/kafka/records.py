@@ -1,9 +1,7 @@
 """Kafka records as they are fetched, and as they are set aside."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import islice
 from typing import Protocol
 
 import msgspec
@@ -26,12 +24,7 @@ class Records:
     partition: int
     start: int
     end: int
-    count: int
-    unread: Iterator[Record]
-
-    def take(self, most: int) -> list[Record]:
-        """Records are decompressed and unpacked only now, so they are in cache when used."""
-        return list(islice(self.unread, most))
+    items: list[Record]
 
 
 class DeadLetter(msgspec.Struct):

@@ -1,6 +1,7 @@
 """Sending many records at once, with every delivery confirmed."""
 
 import asyncio
+import copy
 import time
 from collections.abc import AsyncIterator, Awaitable, Sequence
 from contextlib import asynccontextmanager, suppress
@@ -31,6 +32,12 @@ class Sender:
         self._timeout = timeout
         self._turn = count()
         self._unconfirmed: list[asyncio.Future[object]] = []
+
+    def fork(self) -> "Sender":
+        """A sender on the same connections, whose deliveries are confirmed apart from these."""
+        fork = copy.copy(self)
+        fork._unconfirmed = []
+        return fork
 
     def room(self, topic: str) -> int:
         """The most bytes of key and value that one record of a topic can hold."""
@@ -63,6 +70,8 @@ class Sender:
         return self._confirm(deliveries)
 
     async def _confirm(self, deliveries: list[asyncio.Future[object]]) -> None:
+        if not deliveries:
+            return
         try:
             async with asyncio.timeout(self._timeout):
                 with writing():

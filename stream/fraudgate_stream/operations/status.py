@@ -1,5 +1,6 @@
 """The health of the whole system."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -12,12 +13,13 @@ from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import NeedsRestore
-from fraudgate_stream.kafka.lag import Position, group_positions
+from fraudgate_stream.kafka.lag import Position, group_positions, has_read_any, seconds_waited
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
 from fraudgate_stream.policy_store.journal import Journal, with_journal
 from fraudgate_stream.policy_store.policies import PolicyStore, existing
+from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.registry import DEAD_LETTER_MINUTES, Process, ProcessRegistry, Role
 
 ADOPTION_GRACE = timedelta(seconds=5)
@@ -26,6 +28,7 @@ BACKLOG_FLOOR = 1000
 BACKLOG_SECONDS = {"screen": 30, "collect": 300}
 # Dead letters are a problem from this count and share of recent input, and a warning below.
 MANY_DEAD_LETTERS, DEAD_LETTER_SHARE = 10, 0.01
+SECOND_LOOK_SECONDS = 2
 
 
 class PolicyInForce(PolicyHeader):
@@ -55,7 +58,7 @@ class Status(BaseModel):
 def system_status(store: PolicyStore, archive: Archive) -> Status:
     """Look at each part in turn. One that cannot be reached is a problem, not an error."""
     status, settings = Status(at=datetime.now(UTC)), store.settings
-    has_redis = has_kafka = False
+    has_redis = has_kafka = has_collected = False
     with _errors_as_problems(status):
         status.members = store.registry.processes()
         has_redis = True
@@ -68,7 +71,11 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
             "collect": [topics.decisions, topics.labels],
         }
         for role, names in groups.items():
-            _check_lag(status, role, group_positions(settings.kafka, role, names), has_redis)
+            positions = group_positions(settings.kafka, role, names)
+            _check_lag(status, role, positions, has_redis)
+            if status.running(role):
+                _check_waits(status, role, positions, settings)
+            has_collected |= role == "collect" and has_read_any(positions)
         has_kafka = True
     if has_kafka:
         with _errors_as_problems(status):
@@ -77,6 +84,8 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
         with _errors_as_problems(status):
             _check_policy(status, existing(store.verified() if has_kafka else store.current()))
     with _errors_as_problems(status):
+        if has_collected:
+            archive.require_tables()
         for run in archive.runs(1):
             status.problems += [f"the worker warns: {alert.message}" for alert in run.alerts]
         proposals = Proposals(store, archive)
@@ -145,6 +154,12 @@ def _check_lag(
         for topic, count in lost.items()
         if count
     ]
+    status.problems += [
+        f"{role} committed offset {at.committed:,} in partition {where.partition} of "
+        f"{where.topic}, whose log ends at {at.end:,}; it reads that partition again from the start"
+        for where, at in positions.items()
+        if at.is_past_end
+    ]
     processes = status.running(role)
     # A missing collector is no problem for an installation that has never run one.
     is_expected = bool(processes) or any(p.committed is not None for p in positions.values())
@@ -153,6 +168,29 @@ def _check_lag(
     if knows_processes and is_expected and waiting > allowance:
         state = "behind" if processes else "not running"
         status.problems.append(f"{role} is {state}, with {waiting:,} messages waiting")
+
+
+def _check_waits(
+    status: Status, role: Role, positions: dict[TopicPartition, Position], settings: Settings
+) -> None:
+    """However few they are, messages must not wait for long."""
+    kafka, limit = settings.kafka, float(BACKLOG_SECONDS[role])
+    if role == "collect":
+        limit += settings.archive.flush_seconds
+    waiting = {where: at.waiting for where, at in positions.items() if at.waiting}
+    old = {where: age for where, age in seconds_waited(kafka, waiting).items() if age > limit}
+    if not old:
+        return
+    # A producer may give new records old timestamps, so see whether they are soon done.
+    time.sleep(SECOND_LOOK_SECONDS)
+    later = group_positions(kafka, role, sorted({where.topic for where in old}))
+    if stuck := [where for where in old if later[where].waiting.start < waiting[where].stop]:
+        worst = max(stuck, key=old.__getitem__)
+        status.problems.append(
+            f"messages in partition {worst.partition} of {worst.topic} have waited "
+            f"{old[worst]:,.0f} s for {role}; if its processes are ready and idle, "
+            "a producer has left a Kafka transaction open"
+        )
 
 
 def _check_policy(status: Status, policy: Policy) -> None:

@@ -1,24 +1,25 @@
-"""`fraudgate screen`: each fetch becomes decisions, flags and dead letters."""
+"""`fraudgate screen`: each batch becomes decisions, flags and dead letters."""
 
 import asyncio
 import logging
 import sys
 from bisect import bisect_left
-from collections import deque
-from collections.abc import Awaitable, Iterator, Sequence
+from collections.abc import Awaitable
 from datetime import UTC, datetime
-from itertools import chain
+from itertools import accumulate, chain, pairwise
 from operator import attrgetter
-from typing import NamedTuple, cast
+from typing import cast
 
 import numpy as np
 from prometheus_client import REGISTRY
 
+from fraudgate.types import Ints
 from fraudgate_stream.kafka.dead_letters import DeadLetters
-from fraudgate_stream.kafka.records import Record, Records
-from fraudgate_stream.kafka.sender import open_sender
+from fraudgate_stream.kafka.records import Records
+from fraudgate_stream.kafka.sender import Sender, open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
+from fraudgate_stream.kafka.transport.consumer import Pace
 from fraudgate_stream.screen.follower import Follower
 from fraudgate_stream.screen.message_engine import Encoded, MessageEngine
 from fraudgate_stream.screen.metrics import ScreenMetrics
@@ -27,22 +28,18 @@ from fraudgate_stream.telemetry.heartbeat import Heartbeat
 from fraudgate_stream.telemetry.registry import ProcessState
 
 log = logging.getLogger(__name__)
-MAX_UNCONFIRMED_RECORDS = 50_000
-# Large enough to spread fixed costs; small enough to stay in cache and meet a new policy soon.
-BATCH_RECORDS = 2048
-
-
-class Piece(NamedTuple):
-    source: Records
-    items: Sequence[Record]
+# A batch is large enough to spread fixed costs, and small enough to stay in cache and meet a new
+# policy soon. Several must be under way, since flags, decisions and commit each take a round trip.
+PACE = Pace(batch_records=2048, max_uncommitted_records=16_384)
 
 
 class Screener:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         topics = settings.topics
-        self._agent = BatchAgent(settings, "screen", [topics.transactions], MAX_UNCONFIRMED_RECORDS)
+        self._agent = BatchAgent(settings, "screen", [topics.transactions], PACE)
         self._dead_letters = DeadLetters(topics.dead_letters)
+        self._in_order = asyncio.Lock()
         self._metrics = ScreenMetrics()
         self._heartbeat = Heartbeat(settings, "screen", self._state)
         self._follower = Follower(settings, self._on_policy_change)
@@ -54,6 +51,7 @@ class Screener:
             await require_topics(kafka, [topics.transactions, topics.policies])
             outputs = [topics.decisions, topics.flags, topics.dead_letters]
             async with open_sender(kafka, outputs) as self._sender:
+                self._decision_sender = self._sender.fork()
                 await asyncio.to_thread(self._follower.start)
                 await self._wait_for_engine()
                 # The thread that adopts a policy waits this long for the GIL at each step.
@@ -68,43 +66,47 @@ class Screener:
                 log.warning("waiting", extra={"cause": "; ".join(said := problems)})
             await asyncio.sleep(0.02)
 
-    async def process(self, fetch: list[Records]) -> Awaitable[None]:
-        for number, batch in enumerate(_batches(fetch)):
-            if number:
-                await asyncio.sleep(0)  # lets the last batch leave, and heartbeats through
-            await self._screen(batch)
-        return self._sender.confirmation()
-
     def flush(self) -> None:
         """Nothing is ever held back."""
 
-    async def _screen(self, batch: list[Piece]) -> None:
+    async def process(self, batch: list[Records]) -> Awaitable[None]:
         engine, now = cast(MessageEngine, self._follower.engine), datetime.now(UTC)
         records = list(chain.from_iterable(piece.items for piece in batch))
+        if not records:  # only transaction markers and aborted records
+            return asyncio.sleep(0)
         stamps_ms = np.fromiter(map(attrgetter("timestamp"), records), np.float64, len(records))
         if engine.model is None or engine.model.compiled:
             decided = engine.decide(records, stamps_ms, now)
         else:  # a model that runs as it is may take longer than a heartbeat can wait
             decided = await asyncio.to_thread(engine.decide, records, stamps_ms, now)
 
-        start = 0
-        for source, items in batch:
-            end = start + len(items)
-            await self._send(decided, start, end, source.partition)
+        spans = []
+        bounds = pairwise(accumulate((len(piece.items) for piece in batch), initial=0))
+        for piece, (start, end) in zip(batch, bounds, strict=True):
+            span = slice(bisect_left(decided.rows, start), bisect_left(decided.rows, end))
+            spans.append((piece.partition, span))
+            if len(flagged := span.start + decided.blocked[span].nonzero()[0]):
+                flags = self._settings.topics.flags
+                await _send(self._sender, flags, decided, flagged, piece.partition)
             own = {row - start: why for row, why in decided.rejected.items() if start <= row < end}
-            await self._dead_letters.set_aside(self._sender, source, items, own)
-            start = end
+            await self._dead_letters.set_aside(self._sender, piece, own)
         self._metrics.add(stamps_ms, len(decided.rows), int(decided.blocked.sum()))
+        return self._send_decisions(decided, spans, after=self._sender.confirmation())
 
-    async def _send(self, decided: Encoded, start: int, end: int, partition: int) -> None:
-        """Keeping to the input's partition keeps each key's order, with no hashing."""
-        first, last = bisect_left(decided.rows, start), bisect_left(decided.rows, end)
-        flagged = first + decided.blocked[first:last].nonzero()[0]
-        topics = self._settings.topics
-        # Flags go first, so that a crash between the two sends leaves no block without its flag.
-        for topic, own in ((topics.flags, flagged), (topics.decisions, slice(first, last))):
-            keys, messages = decided.keys.pick(own), decided.messages.pick(own)
-            await self._sender.send(topic, keys, messages, partition)
+    async def _send_decisions(
+        self, decided: Encoded, spans: list[tuple[int, slice]], after: Awaitable[None]
+    ) -> None:
+        """Kafka must have the flags first, or a crash could leave a block with no flag.
+
+        The next batches are decided meanwhile, and their decisions queue behind these.
+        """
+        sender = self._decision_sender
+        async with self._in_order:
+            await after
+            for partition, span in spans:
+                await _send(sender, self._settings.topics.decisions, decided, span, partition)
+            confirmed = sender.confirmation()
+        await confirmed
 
     def _on_policy_change(self) -> None:
         if engine := self._follower.engine:
@@ -117,7 +119,7 @@ class Screener:
         if engine is None:
             state.problems = follower.problems() or state.problems
         else:
-            state.warnings = follower.problems() + engine.input_gaps.warnings
+            state.warnings += follower.problems() + engine.input_gaps.warnings
             state.policy_version, state.model = engine.policy.version, engine.policy.model
         self._dead_letters.add_to(state)
         state.blocked, state.latency_p99_ms = metrics.blocked, metrics.latency_p99_ms()
@@ -126,17 +128,8 @@ class Screener:
         return state
 
 
-def _batches(fetch: list[Records]) -> Iterator[list[Piece]]:
-    """Split large partitions and put small ones together. Partitions take turns."""
-    sources = deque(fetch)
-    while sources:
-        batch, room = [], BATCH_RECORDS
-        while sources and room:
-            source = sources.popleft()
-            if items := source.take(room):
-                batch.append(Piece(source, items))
-                room -= len(items)
-        if not room:
-            sources.append(source)
-        if batch:
-            yield batch
+async def _send(
+    sender: Sender, topic: str, decided: Encoded, which: slice | Ints, partition: int
+) -> None:
+    """Keeping to the input's partition keeps each key's order, with no hashing."""
+    await sender.send(topic, decided.keys.pick(which), decided.messages.pick(which), partition)

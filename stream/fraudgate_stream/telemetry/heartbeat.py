@@ -1,6 +1,7 @@
 """How a long-running process is monitored: a heartbeat, `/metrics`, `/healthz` and `/readyz`."""
 
 import errno
+import faulthandler
 import json
 import logging
 import os
@@ -32,14 +33,21 @@ log = logging.getLogger(__name__)
 READY = Gauge("fraudgate_ready", "1 while the process is doing its job", ["role"])
 WARNINGS = Gauge("fraudgate_warnings", "Conditions that need attention", ["role"])
 PORTS_TO_TRY = 100
+STDERR = 2
+STALLED_BEATS = 3  # a process that was only suspended has recovered by then
+FROZEN_MARGIN_SECONDS = 15  # more than a heartbeat can wait for Redis
 
 
 class Heartbeat:
-    """Sets up logs, serves the endpoints and sends heartbeats. Other threads call `state`."""
+    """Sets up logs, serves the endpoints and sends heartbeats. Other threads call `state`.
+
+    It ends a process that has stalled, since few supervisors act on a failed health check.
+    """
 
     def __init__(self, settings: Settings, role: Role, state: Callable[[], ProcessState]) -> None:
         configure_logs(role, settings.telemetry.log_level)
         self._role = role
+        self._stall_seconds = settings.telemetry.stall_seconds
         self._state = state
         self._name = f"{role}@{socket.gethostname()}:{os.getpid()}"
         self._started_at = datetime.now(UTC)
@@ -63,6 +71,7 @@ class Heartbeat:
         self._stopping = True
         self.announce()
         self._thread.join(HEARTBEAT_SECONDS)
+        faulthandler.cancel_dump_traceback_later()
 
     def announce(self) -> None:
         """Send the next heartbeat now."""
@@ -73,7 +82,11 @@ class Heartbeat:
         return not (state.stalled or state.problems)
 
     def _beat(self) -> None:
+        stalled_beats = 0
         while not self._stopping:
+            # This timer needs no GIL, so it also ends a process that hangs inside an extension.
+            frozen_after = self._stall_seconds + FROZEN_MARGIN_SECONDS
+            faulthandler.dump_traceback_later(frozen_after, exit=True, file=STDERR)
             self._changed.clear()
             process = Process(
                 **dict(self._state()),
@@ -85,6 +98,11 @@ class Heartbeat:
             )
             with suppress(Unavailable):
                 self._registry.announce(process)
+            stalled_beats = stalled_beats + 1 if process.stalled else 0
+            if stalled_beats > STALLED_BEATS:
+                cause = "; ".join(process.problems) or "its work does not finish"
+                log.error("stopping: the process has stalled", extra={"cause": cause})
+                os._exit(1)
             self._changed.wait(HEARTBEAT_SECONDS)
         with suppress(Unavailable):
             self._registry.withdraw(self._name)

@@ -5,7 +5,7 @@ import time
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from aiokafka import AIOKafkaConsumer, TopicPartition
+from aiokafka import TopicPartition
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.recalibrate import recalibrate
@@ -15,8 +15,7 @@ from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.archive.summary import Summary
 from fraudgate_stream.errors import Conflict, Unavailable
-from fraudgate_stream.kafka.lag import group_positions
-from fraudgate_stream.kafka.reading import read_range, with_reader
+from fraudgate_stream.kafka.lag import group_positions, has_read_any, seconds_waited
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 
@@ -44,23 +43,13 @@ class Backlog(NamedTuple):
         )
 
 
-def collector_backlog(settings: Settings) -> Backlog:
+def collector_backlog(settings: Settings, archive: Archive) -> Backlog:
     kafka, topics = settings.kafka, settings.topics
     positions = group_positions(kafka, "collect", [topics.decisions, topics.labels])
+    if has_read_any(positions):
+        archive.require_tables()  # or this run would be recorded in a new, empty archive
     offsets = {where: place.waiting for where, place in positions.items() if place.waiting}
-
-    async def oldest(reader: AIOKafkaConsumer) -> float:
-        return max([await _age(reader, *each) for each in offsets.items()])
-
-    seconds = with_reader(kafka, oldest, max_partition_fetch_bytes=1) if offsets else 0.0
-    return Backlog(offsets, seconds)
-
-
-async def _age(reader: AIOKafkaConsumer, partition: TopicPartition, waiting: range) -> float:
-    reader.assign([partition])
-    async for record in read_range(reader, partition, waiting.start, waiting.stop):
-        return max(0.0, time.time() - float(record.timestamp) / 1000)
-    return 0.0  # only transaction markers wait
+    return Backlog(offsets, max(seconds_waited(kafka, offsets).values(), default=0.0))
 
 
 class RunResult(NamedTuple):
@@ -91,13 +80,14 @@ class Worker:
 
     def _propose(self) -> RunResult:
         settings = self._settings
-        backlog = collector_backlog(settings)  # first, so that no record is missing from both
+        # The backlog comes first, so that no record is missing from both it and the archive.
+        backlog = collector_backlog(settings, self._archive)
         policy, summary = self._read()
         if self._is_too_old(backlog) or self._is_too_large(backlog, summary):
             # A producer may give records old timestamps, so check whether one flush clears them.
             wait = settings.archive.flush_seconds + COMMIT_SECONDS
             time.sleep(min(wait, LONGEST_WAIT_SECONDS))
-            earlier, backlog = backlog, collector_backlog(settings)
+            earlier, backlog = backlog, collector_backlog(settings, self._archive)
             if backlog.has_cleared(earlier):
                 backlog = Backlog({}, min(backlog.seconds, wait))
             policy, summary = self._read()

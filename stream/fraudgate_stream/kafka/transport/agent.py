@@ -1,17 +1,16 @@
-"""A Faust app with one agent, which passes whole fetches to a processor.
+"""A Faust app with one agent, which passes batches of records to a processor.
 
 The order of side effects is what makes delivery at least once:
 
 1. The processor starts its writes and returns something to wait on.
-2. Only when that completes is the fetch finished in the ledger.
-3. Only finished fetches at the head of the ledger are committed.
+2. Only when that completes is the batch finished in the ledger.
+3. Only finished batches at the head of the ledger are committed.
 
-Any failure on the way ends the process, and the next owner reads the unfinished fetches again.
+Any failure on the way ends the process, and the next owner reads the unfinished batches again.
 """
 
 import asyncio
-import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, Protocol, cast
 
@@ -20,12 +19,19 @@ from aiokafka.errors import KafkaError
 from faust.app.base import BootStrategy
 from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
-from fraudgate_stream.kafka.clients import unavailable
+from fraudgate_stream.kafka.lag import read_positions
 from fraudgate_stream.kafka.records import Records
-from fraudgate_stream.kafka.transport.consumer import BatchConsumer, BatchTransport, Fetch, Intake
-from fraudgate_stream.kafka.transport.group import skip_to_latest
+from fraudgate_stream.kafka.transport.consumer import (
+    BatchConsumer,
+    BatchTransport,
+    Fetch,
+    Intake,
+    Pace,
+)
+from fraudgate_stream.kafka.transport.group import group_failure, skip_to_latest
 from fraudgate_stream.kafka.transport.ledger import Entry
 from fraudgate_stream.kafka.transport.runtime import tune_for_batches
+from fraudgate_stream.kafka.transport.watchdog import TICK_SECONDS, Watchdog
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.recent import Recent
 from fraudgate_stream.telemetry.registry import ProcessState, Role
@@ -34,70 +40,85 @@ STOP_SECONDS = 8
 
 
 class Processor(Protocol):
-    async def process(self, fetch: list[Records]) -> Awaitable[object]:
-        """Start a fetch's writes, and return what completes once they are durable.
+    async def process(self, batch: list[Records]) -> Awaitable[object]:
+        """Start a batch's writes, and return what completes once they are durable.
 
         Heartbeats share this event loop, so work that may take a second belongs in a thread.
         """
 
     def flush(self) -> None:
-        """Stop holding work back: a rebalance, a shutdown or the next fetch is waiting on it."""
+        """Stop holding work back: a rebalance, a shutdown or the next batch is waiting on it."""
 
 
 class BatchAgent:
     def __init__(
-        self, settings: Settings, role: Role, topics: Sequence[str], max_unfinished_records: int
+        self,
+        settings: Settings,
+        role: Role,
+        topics: Sequence[str],
+        pace: Pace,
+        held_until: Callable[[], float] = lambda: 0,
     ) -> None:
+        """`held_until` gives the last monotonic time at which work was held back on purpose."""
         self._settings = settings
+        self._role = role
         self._group = settings.kafka.group(role)
         self._topics = topics
-        self._max_unfinished_records = max_unfinished_records
-        self._consumer: BatchConsumer | None = None
-        self._loop_seen_at = 0.0
+        self._pace = pace
+        self._held_until = held_until
+        self._watchdog: Watchdog | None = None
         self._processed = 0
         self._recent = Recent(0)
 
     def state(self) -> ProcessState:
         """The transport's part of a process's state. Safe to call from any thread."""
-        consumer = self._consumer
-        if consumer is None:
+        if (watchdog := self._watchdog) is None:
             return ProcessState(problems=["not reading from Kafka yet"])
-        waited = max(consumer.seconds_unfinished(), time.monotonic() - self._loop_seen_at)
+        consumer, problem = self._consumer, watchdog.problem
         recently, seconds = self._recent.growth(self._processed)
         return ProcessState(
             processed=self._processed,
             per_second=recently / seconds,
-            stalled=waited > self._settings.telemetry.stall_seconds,
-            problems=[] if consumer.is_in_group else ["not in its Kafka consumer group"],
+            stalled=watchdog.is_stalled,
+            problems=[problem] if problem else [],
+            warnings=list(consumer.replays.values()),
             lost_to_retention=consumer.lost_to_retention,
         )
 
     async def run(self, processor: Processor, start_at_latest: bool = False) -> None:
-        """Process fetches until cancelled, or raise the first failure."""
+        """Process batches until cancelled, or raise the first failure."""
         if start_at_latest:
             await skip_to_latest(self._settings.kafka, self._group, self._topics)
         tune_for_batches()
         self._failure: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         app = self._build_app(processor)
-        starting = asyncio.ensure_future(app.start())
-        starting.add_done_callback(self._fail_if_failed)
-        self._loop_seen_at = time.monotonic()
         self._consumer = cast(BatchConsumer, app.consumer)
+        watchdog = self._watchdog = Watchdog(
+            self._consumer,
+            self._settings.telemetry.stall_seconds,
+            partial(read_positions, self._settings.kafka, self._role, self._topics),
+            self._held_until,
+        )
+        starting, timing = map(asyncio.ensure_future, (app.start(), watchdog.time_cut_off()))
+        for task in (starting, timing):
+            task.add_done_callback(self._fail_if_failed)
         try:
-            while not self._failure.done():
-                self._loop_seen_at = time.monotonic()
-                await asyncio.wait([self._failure], timeout=1)
+            while not (await asyncio.wait([self._failure], timeout=TICK_SECONDS))[0]:
                 if app.crashed:
                     self._fail(app.crash_reason or RuntimeError("Faust crashed"))
+                try:
+                    watchdog.tick()
+                except KafkaError as error:
+                    self._fail(error)
             await self._failure
         finally:
+            timing.cancel()
             await asyncio.wait([asyncio.ensure_future(app.stop())], timeout=STOP_SECONDS)
 
     def _build_app(self, processor: Processor) -> faust.App:
         app = _App(
             self._group,
             broker="kafka://unused",  # GroupClient connects with our own settings
-            broker_commit_interval=1.0,
             stream_recovery_delay=0.0,
             topic_allow_declare=False,
             topic_disable_leader=True,
@@ -105,9 +126,9 @@ class BatchAgent:
         )
         transport = app.transport = BatchTransport(app.conf.broker, app)
         transport.intake = Intake(
-            self._settings.kafka,
+            self._settings,
             self._topics,
-            self._max_unfinished_records,
+            self._pace,
             processor.flush,
             self._fail,
         )
@@ -123,22 +144,18 @@ class BatchAgent:
         return app
 
     async def _process(self, processor: Processor, fetch: Fetch) -> None:
-        consumer = cast(BatchConsumer, self._consumer)
-        if fetch.entry.abandoned:
-            consumer.finish(fetch.entry)
-        else:
-            durable = asyncio.ensure_future(await processor.process(fetch.records))
-            durable.add_done_callback(partial(self._settle, consumer, fetch.entry))
-            self._processed += fetch.entry.size
-        consumer.taken()
+        async for entry, batch in self._consumer.open_batches(fetch):
+            durable = asyncio.ensure_future(await processor.process(batch))
+            durable.add_done_callback(partial(self._settle, entry))
+            self._processed += entry.size
 
-    def _settle(self, consumer: BatchConsumer, entry: Entry, durable: asyncio.Future[Any]) -> None:
+    def _settle(self, entry: Entry, durable: asyncio.Future[Any]) -> None:
         if durable.cancelled():
             self._fail(RuntimeError("a write was cancelled"))
         elif error := durable.exception():
             self._fail(error)
         else:
-            consumer.finish(entry)
+            self._consumer.finish(entry)
 
     def _fail_if_failed(self, task: asyncio.Future[None]) -> None:
         if not task.cancelled() and (error := task.exception()):
@@ -146,7 +163,7 @@ class BatchAgent:
 
     def _fail(self, error: BaseException) -> None:
         if isinstance(error, KafkaError):
-            error = unavailable(error)
+            error = group_failure(error, self._settings.kafka)
         if not self._failure.done():
             self._failure.set_exception(error)
 
@@ -166,13 +183,13 @@ class _App(faust.App):
         return _NeverDropping(loop=self.loop)
 
     def FlowControlQueue(self, maxsize: int | None = None, **_: Any) -> ThrowableQueue[Any]:
-        """A queue that a rebalance does not empty, since the ledger still expects its events."""
+        """A queue that a rebalance does not empty, since the consumer waits on its events."""
         return super().FlowControlQueue(maxsize, clear_on_resume=False)
 
 
 class _NeverDropping(FlowControlEvent):
     def is_active(self) -> bool:
-        """Faust would drop events during a rebalance, and the ledger would never finish them."""
+        """Faust would drop events during a rebalance, and the consumer would wait for ever."""
         return True
 
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -12,14 +12,15 @@ from aiokafka import ConsumerRebalanceListener, TopicPartition
 from aiokafka.errors import CommitFailedError, IllegalStateError
 from faust.transport.drivers import aiokafka as driver
 from faust.types import TP, ConsumerMessage, Message
-from mode import ServiceT
+from mode import Service, ServiceT
 from prometheus_client import Counter as CounterMetric
 from prometheus_client import Gauge
 
 from fraudgate_stream.kafka.records import Records
+from fraudgate_stream.kafka.transport.fetch import Unread, batches
 from fraudgate_stream.kafka.transport.group import GroupClient
 from fraudgate_stream.kafka.transport.ledger import Entry, Ledger, Partition
-from fraudgate_stream.settings import KafkaSettings
+from fraudgate_stream.settings import Settings
 
 log = logging.getLogger(__name__)
 LAG = Gauge("fraudgate_lag_records", "Records waiting in this process's partitions", ["topic"])
@@ -28,19 +29,29 @@ LOST = CounterMetric(
 )
 DRAIN_SECONDS = 3
 COMMIT_SECONDS = 1.5
+# A crash repeats what is not committed, but each commit costs as much as a hundred records.
+COMMIT_EVERY_SECONDS = 0.1
+COMMIT_EVERY_RECORDS = 4096
+COMMIT_WHEN_IDLE_RECORDS = 500
 
 
 class Fetch(NamedTuple):
-    entry: Entry
-    records: list[Records]
+    generation: int  # of the assignment under which it was fetched
+    partitions: list[Unread]
+
+
+class Pace(NamedTuple):
+    batch_records: int
+    max_uncommitted_records: int  # no batch starts beyond it, so this bounds what a crash repeats
+    pause_seconds: float = 0  # after a fetch that does not fill a batch, to let the next one grow
 
 
 class Intake(NamedTuple):
     """The agent's settings and callbacks, as its consumer needs them."""
 
-    kafka: KafkaSettings
+    settings: Settings
     topics: Sequence[str]
-    max_unfinished_records: int
+    pace: Pace
     flush: Callable[[], None]
     fail: Callable[[BaseException], None]
 
@@ -50,8 +61,12 @@ class BatchConsumer(driver.Consumer):
         self._intake = transport.intake
         super().__init__(transport, *arguments, **options)
         self.lost_to_retention = 0
+        self.replays: dict[Partition, str] = {}
         self._ledger = Ledger()
         self._committed: dict[Partition, int] = {}
+        self._committed_records = 0  # of the ledger's finished ones
+        self._commit_due, self._committing = asyncio.Event(), asyncio.Lock()
+        self._is_commit_failing = False
         self._unfinished: dict[Entry, None] = {}  # oldest first; outlives a reset of the ledger
         self._unfinished_records = 0
         self._is_agent_busy = False
@@ -62,9 +77,10 @@ class BatchConsumer(driver.Consumer):
 
     def _new_consumer_thread(self) -> Any:
         self.group = GroupClient(
-            self._intake.kafka,
+            self._intake.settings,
             self.app.conf.id,
             _Listener(self),
+            lambda: self._progress.set(),
             loop=self.loop,
             beacon=self.beacon,
         )
@@ -75,36 +91,29 @@ class BatchConsumer(driver.Consumer):
     async def _drain_messages(self, fetcher: ServiceT) -> None:
         try:
             while not (self.should_stop or fetcher.should_stop):
-                await self._until(self._has_room)
-                await self._assigned.wait()
+                # While the agent is busy the next fetch grows at the broker, so batches follow
+                # the load. Poll even with no assignment: only a poll makes aiokafka rejoin.
+                await self._until(lambda: not self._is_agent_busy and self._has_room())
                 if fetch := await self.group.fetch():
                     await self._hand_to_agent(fetch)
         except Exception as error:
             self._intake.fail(error)
 
     def _has_room(self) -> bool:
-        # While the agent is busy the next fetch grows at the broker, so batches follow the load.
-        if self._unfinished_records >= self._intake.max_unfinished_records:
+        uncommitted = self._unfinished_records + self._records_to_commit
+        if uncommitted >= self._intake.pace.max_uncommitted_records:
             self._intake.flush()
             return False
-        return not self._is_agent_busy
+        return True
 
-    async def _hand_to_agent(self, fetch: list[Records]) -> None:
+    async def _hand_to_agent(self, fetch: list[Unread]) -> None:
         # A fetch that waited out a rebalance can return before the ledger knows the new offsets.
         generation = self.app.rebalancing_count
         await self._assigned.wait()
-        if generation != self.app.rebalancing_count:
-            return
-        for records in fetch:
-            self._count_loss(records)
-        entry = self._ledger.open(fetch, time.monotonic())
         self._is_agent_busy = True
-        self._unfinished[entry] = None
-        self._unfinished_records += entry.size
-        first = fetch[0]
         message = ConsumerMessage(
-            *(first.topic, first.partition, first.start, 0.0, 0, None, None),
-            value=Fetch(entry, fetch),  # type: ignore[arg-type]
+            *(fetch[0].topic, fetch[0].partition, fetch[0].start, 0.0, 0, None, None),
+            value=Fetch(generation, fetch),  # type: ignore[arg-type]
             checksum=None,
             serialized_key_size=0,
             serialized_value_size=0,
@@ -112,28 +121,66 @@ class BatchConsumer(driver.Consumer):
         )
         await self.callback(message)
 
-    def _count_loss(self, records: Records) -> None:
-        if lost := self._ledger.skipped_before(records):
-            self.lost_to_retention += lost
-            LOST.labels(records.topic).inc(lost)
-            where = {"topic": records.topic, "partition": records.partition, "records": lost}
-            log.error("Kafka deleted records before they were read", extra=where)
-
     # The agent's side
 
-    def taken(self) -> None:
+    async def open_batches(self, fetch: Fetch) -> AsyncIterator[tuple[Entry, list[Records]]]:
+        """Each batch of a fetch, as soon as it may start. A rebalance drops those that have not."""
+
+        def is_revoked() -> bool:
+            return fetch.generation != self.app.rebalancing_count or not self._assigned.is_set()
+
+        pace = self._intake.pace
+        is_small = sum(unread.offsets for unread in fetch.partitions) < pace.batch_records
+        for number, batch in enumerate(batches(fetch.partitions, pace.batch_records)):
+            if number:
+                is_small = False
+                await asyncio.sleep(0)  # lets the last batch leave, and heartbeats through
+            # A process that was frozen or cut off must not repeat the work of its successor.
+            await self._until(lambda: is_revoked() or (self.group.is_member and self._has_room()))
+            if is_revoked():
+                break
+            yield self._open(batch), batch
+        if is_small and pace.pause_seconds:
+            await asyncio.sleep(pace.pause_seconds)
         self._is_agent_busy = False
         self._progress.set()
+
+    def _open(self, batch: list[Records]) -> Entry:
+        for records in batch:
+            if jump := self._ledger.jump_before(records):
+                self._report_jump(records, jump)
+        entry = self._ledger.open(batch, time.monotonic())
+        self._unfinished[entry] = None
+        self._unfinished_records += entry.size
+        return entry
+
+    def _report_jump(self, records: Records, jump: int) -> None:
+        topic, partition = records.topic, records.partition
+        if jump > 0:
+            self.lost_to_retention += jump
+            LOST.labels(topic).inc(jump)
+            where = {"topic": topic, "partition": partition, "records": jump}
+            log.error("Kafka deleted records before they were read", extra=where)
+        else:
+            # Which records are new cannot be known, and a repeat does less harm than a loss.
+            cause = self.replays[topic, partition] = (
+                f"partition {partition} of {topic} was read again from offset {records.start:,}, "
+                f"because its log ended before the group's offset, {records.start - jump:,}"
+            )
+            log.error("reading a partition again", extra={"cause": cause})
 
     def finish(self, entry: Entry) -> None:
         self._ledger.finish(entry)
         del self._unfinished[entry]
         self._unfinished_records -= entry.size
+        enough = COMMIT_EVERY_RECORDS if self._unfinished else COMMIT_WHEN_IDLE_RECORDS
+        if self._records_to_commit >= enough:
+            self._commit_due.set()
         self._progress.set()
 
     def seconds_unfinished(self) -> float:
-        """The age of the oldest unfinished fetch. Safe to call from any thread."""
-        return next((time.monotonic() - entry.fetched_at for entry in list(self._unfinished)), 0)
+        """The age of the oldest unfinished batch. Safe to call from any thread."""
+        return next((time.monotonic() - entry.opened_at for entry in list(self._unfinished)), 0)
 
     def ack(self, message: Message) -> bool:
         """Faust calls this whether or not the agent succeeded, so it means nothing."""
@@ -146,30 +193,49 @@ class BatchConsumer(driver.Consumer):
 
     # Committing
 
+    @property
+    def _records_to_commit(self) -> int:
+        return self._ledger.finished_records - self._committed_records
+
+    @Service.task
+    async def _commit_handler(self) -> None:
+        while not self.should_stop:
+            timer = self.loop.call_later(COMMIT_EVERY_SECONDS, self._commit_due.set)
+            await self._commit_due.wait()
+            timer.cancel()
+            self._commit_due.clear()
+            await self.force_commit()
+
     async def force_commit(self, *_: Any, **__: Any) -> bool:
-        finished = self._ledger.finished_up_to
-        offsets = {p: end for p, end in finished.items() if end != self._committed.get(p)}
+        async with self._committing:
+            finished, records = self._ledger.finished_up_to, self._ledger.finished_records
+            offsets = {p: end for p, end in finished.items() if end != self._committed.get(p)}
+            if offsets and not await self._try_to_commit(offsets):
+                return False
+            self._committed.update(offsets)
+            self._committed_records, self._is_commit_failing = records, False
+            self._progress.set()
+            return bool(offsets)
+
+    async def _try_to_commit(self, offsets: dict[Partition, int]) -> bool:
         try:
-            if offsets:
-                await asyncio.wait_for(self.group.commit_offsets(offsets), COMMIT_SECONDS)
+            async with asyncio.timeout(COMMIT_SECONDS):
+                await self.group.commit_offsets(offsets)
         except (CommitFailedError, IllegalStateError, TimeoutError) as error:
-            log.warning("offsets were not committed", extra={"cause": type(error).__name__})
+            if not self._is_commit_failing:
+                log.warning("offsets were not committed", extra={"cause": type(error).__name__})
+            self._is_commit_failing = True
             return False
         except Exception as error:
             self._intake.fail(error)
             return False
-        self._committed.update(offsets)
-        self._measure_lag()
-        return bool(offsets)
+        return True
 
-    def _measure_lag(self) -> None:
-        lag = Counter(dict.fromkeys(self._intake.topics, 0))
-        for partition in self.assignment() if self._assigned.is_set() else ():
-            done = self._committed.get(partition)
-            if done is not None and (end := self.group.end_offset(partition)):
-                lag[partition.topic] += max(0, end - done)
-        for topic, records in lag.items():
-            LAG.labels(topic).set(records)
+    async def _start_from(self, committed: dict[Partition, int]) -> None:
+        async with self._committing:
+            self._ledger.reset(committed)
+            self._committed, self._committed_records = committed, 0
+        self._progress.set()
 
     async def wait_empty(self) -> None:
         """Give work in progress a moment to finish, commit what did, and abandon the rest."""
@@ -181,12 +247,12 @@ class BatchConsumer(driver.Consumer):
         with suppress(TimeoutError):
             await asyncio.wait_for(self._until(is_settled), DRAIN_SECONDS)
         await self.force_commit()
-        self._ledger.reset({})
-        self._progress.set()
+        await self._start_from({})
 
     def stop_flow(self) -> None:
         """Faust calls this before it drains, for a rebalance or a shutdown."""
         self._assigned.clear()
+        self._progress.set()
         super().stop_flow()
 
     # Rebalancing
@@ -197,21 +263,38 @@ class BatchConsumer(driver.Consumer):
         await self.on_partitions_revoked(partitions)
 
     async def take_over(self, partitions: set[TP]) -> None:
-        self._committed = await self.group.committed(partitions)
-        self._ledger.reset(self._committed)
+        self.group.note_assignment()
+        await self._start_from(await self.group.committed(partitions))
         await self.on_partitions_assigned(partitions)
         self._assigned.set()
         log.info("partitions assigned", extra={"partitions": len(partitions)})
-
-    @property
-    def is_in_group(self) -> bool:
-        return self._assigned.is_set() and self.group.has_coordinator
 
     async def perform_seek(self) -> None:
         """Each new assignment already starts from the committed offsets."""
 
     async def verify_all_partitions_active(self) -> None:
-        """Liveness is judged from `seconds_unfinished`."""
+        """The `Watchdog` judges liveness."""
+
+    # Health
+
+    @property
+    def is_in_group(self) -> bool:
+        return self._assigned.is_set() and self.group.is_member
+
+    def fetch_problem(self) -> str | None:
+        """What keeps a member of the group from going on, if anything."""
+        if self._is_commit_failing:
+            return "cannot commit its offsets"
+        if self._assigned.is_set() and (silent := self.group.silent_partitions()):
+            return f"gets no answer for partition {silent[0].partition} of {silent[0].topic}"
+        return None
+
+    def measure_lag(self) -> None:
+        lag = Counter(dict.fromkeys(self._intake.topics, 0))
+        for partition in self.assignment() if self._assigned.is_set() else ():
+            lag[partition.topic] += self.group.lag(partition, self._committed.get(partition))
+        for topic, records in lag.items():
+            LAG.labels(topic).set(records)
 
 
 class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]

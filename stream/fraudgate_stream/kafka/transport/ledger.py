@@ -10,39 +10,39 @@ Partition = tuple[str, int]
 
 @dataclass(eq=False)
 class Entry:
-    """One fetch on its way through the agent."""
+    """One batch on its way through the agent."""
 
     ends: dict[Partition, int]
     size: int
-    fetched_at: float
+    opened_at: float
     finished: bool = False
-    abandoned: bool = False  # its partitions were revoked, so their next owner reads it again
 
 
 class Ledger:
-    """Fetches in order of arrival. An offset counts once every fetch up to it has finished."""
+    """Batches in order of arrival. An offset counts once every batch up to it has finished."""
 
     def __init__(self) -> None:
         self._entries: deque[Entry] = deque()
         self._expected: dict[Partition, int] = {}
         self.finished_up_to: dict[Partition, int] = {}
+        self.finished_records = 0  # since the last reset
 
     def reset(self, committed: dict[Partition, int]) -> None:
         """Forget all work, as reading starts again from the committed offsets."""
-        for entry in self._entries:
-            entry.abandoned = True
         self._entries.clear()
         self._expected = dict(committed)
-        self.finished_up_to = {}
+        self.finished_up_to, self.finished_records = {}, 0
 
-    def skipped_before(self, records: Records) -> int:
-        """How many offsets the broker deleted before they could be read."""
-        expected = self._expected.get((records.topic, records.partition), records.start)
-        return max(0, records.start - expected)
+    def jump_before(self, records: Records) -> int:
+        """How far from where reading should have gone on these records start.
 
-    def open(self, fetch: list[Records], now: float) -> Entry:
-        ends = {(records.topic, records.partition): records.end for records in fetch}
-        entry = Entry(ends, sum(records.count for records in fetch), now)
+        Above 0, the broker deleted offsets unread. Below 0, its log no longer reaches that far.
+        """
+        return records.start - self._expected.get((records.topic, records.partition), records.start)
+
+    def open(self, batch: list[Records], now: float) -> Entry:
+        ends = {(records.topic, records.partition): records.end for records in batch}
+        entry = Entry(ends, sum(len(records.items) for records in batch), now)
         self._expected.update(ends)
         self._entries.append(entry)
         return entry
@@ -50,7 +50,9 @@ class Ledger:
     def finish(self, entry: Entry) -> None:
         entry.finished = True
         while self._entries and self._entries[0].finished:
-            self.finished_up_to.update(self._entries.popleft().ends)
+            first = self._entries.popleft()
+            self.finished_up_to.update(first.ends)
+            self.finished_records += first.size
 
     @property
     def is_settled(self) -> bool:

@@ -1,6 +1,7 @@
 """The event loop and interpreter settings under which a streaming process runs."""
 
 import asyncio
+import faulthandler
 import gc
 import logging
 import signal
@@ -14,6 +15,7 @@ from aiokafka.conn import AIOKafkaConnection, CloseReason
 from fraudgate.errors import FraudgateError
 
 log = logging.getLogger(__name__)
+EXIT_SECONDS = 10
 _send = AIOKafkaConnection.send
 
 
@@ -24,8 +26,12 @@ def serve(main: Coroutine[Any, Any, None]) -> None:
         task = asyncio.ensure_future(main)
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        with suppress(asyncio.CancelledError):
-            await task
+        try:
+            with suppress(asyncio.CancelledError):
+                await task
+        finally:
+            # Python waits for its threads at exit, and one may hang on a dead volume.
+            faulthandler.dump_traceback_later(EXIT_SECONDS, exit=True)
 
     AIOKafkaConnection.send = _send_unless_broken
     try:

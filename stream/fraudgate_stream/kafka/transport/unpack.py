@@ -1,24 +1,24 @@
-"""Make an aiokafka consumer return one `Records` per partition instead of an object per record."""
+"""Make an aiokafka consumer return one `Unread` per partition instead of an object per record."""
 
 from collections.abc import Iterator
-from itertools import chain
 from typing import Any
 
 import google_crc32c
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
-from aiokafka.record.default_records import DefaultRecordBatch, _DefaultRecordBatchPy
+from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.memory_records import MemoryRecords
 
-from fraudgate_stream.kafka.record_batch import FORMAT, HEADER, PREFIX, UNCOUNTED_BYTES
-from fraudgate_stream.kafka.records import Record, Records
+from fraudgate_stream.kafka.record_batch import FORMAT, PREFIX, UNCOUNTED_BYTES
+from fraudgate_stream.kafka.transport.decompress import BatchReader, Chunk
+from fraudgate_stream.kafka.transport.fetch import Unread
 
 
-def unpack_in_bulk(consumer: AIOKafkaConsumer) -> None:
+def unpack_in_bulk(consumer: AIOKafkaConsumer, reader: BatchReader) -> None:
     """Call after `start()` and before subscribing."""
     fetcher.MemoryRecords = _FetchedBytes
-    consumer._fetcher._records = _BulkResults()
+    consumer._fetcher._records = _BulkResults(reader)
 
 
 class _FetchedBytes:
@@ -32,28 +32,29 @@ class _FetchedBytes:
 
 
 class _BulkResults(dict[TopicPartition, Any]):
+    def __init__(self, reader: BatchReader) -> None:
+        self._reader = reader
+
     def __setitem__(self, partition: TopicPartition, result: Any) -> None:
         if isinstance(result, fetcher.FetchResult):
             source = result._partition_records
-            source._records_iterator = _unpack(source)
+            source._records_iterator = _unpack(source, self._reader)
         super().__setitem__(partition, result)
 
 
-def _unpack(source: fetcher.PartitionRecords) -> Iterator[Records]:
-    start, total, wanted = source.next_fetch_offset, 0, []
-    for raw, count in _checked_batches(source._records.raw, source._tp):
+def _unpack(source: fetcher.PartitionRecords, reader: BatchReader) -> Iterator[Unread]:
+    start, wanted = source.next_fetch_offset, []
+    for raw in _checked_batches(source._records.raw, source._tp):
         batch = DefaultRecordBatch(raw)
         if _is_committed_data(source, batch):
             wanted.append(raw)
-            total += min(count, batch.next_offset - start)
         source.next_fetch_offset = batch.next_offset
-    unread = chain.from_iterable(_records_in(raw, start) for raw in wanted)
     topic, partition = source._tp
-    yield Records(topic, partition, start, source.next_fetch_offset, total, unread)
+    yield Unread(topic, partition, start, source.next_fetch_offset, _chunks(wanted, start, reader))
 
 
-def _checked_batches(raw: bytes, partition: TopicPartition) -> Iterator[tuple[memoryview, int]]:
-    """Each whole batch and its record count. aiokafka's own checksum is ten times slower."""
+def _checked_batches(raw: bytes, partition: TopicPartition) -> Iterator[memoryview]:
+    """Each whole batch. aiokafka's own checksum is ten times slower."""
     at = 0
     while at + PREFIX.size <= len(raw):
         offset, size, _, format_, checksum = PREFIX.unpack_from(raw, at)
@@ -66,30 +67,17 @@ def _checked_batches(raw: bytes, partition: TopicPartition) -> Iterator[tuple[me
                 f"the batch at offset {offset} of {partition.topic}, partition "
                 f"{partition.partition}, is damaged or was written before Kafka 0.11"
             )
-        yield memoryview(raw)[at:end], HEADER.unpack_from(checked)[-1]
+        yield memoryview(raw)[at:end]
         at = end
 
 
-def _records_in(raw: memoryview, start: int) -> list[Record]:
-    batch = DefaultRecordBatch(raw)
-    try:
-        records = list(batch)
-    except UnicodeDecodeError:  # Kafka lets any bytes be a header's name, and aiokafka does not
-        batch = _DefaultRecordBatchPy(raw)
-        batch._maybe_uncompress()
-        batch._buffer = _AnyText(batch._buffer)
-        records = list(batch)
-    # The broker sends whole batches, so the first may begin before our position.
-    return records if batch.base_offset >= start else [r for r in records if r.offset >= start]
-
-
-class _AnyText(bytearray):
-    def __getitem__(self, where: Any) -> Any:
-        part = super().__getitem__(where)
-        return _AnyText(part) if isinstance(where, slice) else part
-
-    def decode(self, encoding: str = "utf-8", errors: str = "replace") -> str:
-        return super().decode(encoding, errors)
+def _chunks(batches: list[memoryview], start: int, reader: BatchReader) -> Iterator[Chunk]:
+    for raw in batches:
+        for records, size in reader.chunks(raw):
+            # The broker sends whole batches, so the first may begin before our position.
+            if records and records[0].offset < start:
+                records = [record for record in records if record.offset >= start]
+            yield records, size
 
 
 def _is_committed_data(source: fetcher.PartitionRecords, batch: Any) -> bool:
