@@ -7,7 +7,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from benchmarks.scenarios import REPORTED, SCORE, TIME, generated
-from fraudgate.learning.forecast import Forecast
 from fraudgate.learning.outcomes import Outcomes, count_outcomes
 from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import Run, accept_proposal, with_costs
@@ -282,30 +281,6 @@ def test_a_limit_that_cannot_be_met_holds_and_says_what_can():
     rows = LIVE.with_columns(SCORE.clip(upper_bound=0.6))
     run = run_on(archived(rows), limits=Limits(min_precision=0.9))
     assert kinds(run) == ["limits_unmet"] and "set min_precision to" in run.reason
-
-
-def test_the_forecast_is_close_to_what_a_policy_really_does():
-    forecast = Forecast(archived(), TUNED, RecalibrateSettings())
-    policy = TUNED.replace(overrides={"travel/*": Override(threshold=0.9)})
-    effect = forecast.effect(policy, NOW)
-    flagged = flagged_by(policy, LIVE)
-    flags, missed = LIVE.filter(flagged), LIVE.filter(~flagged, "label")
-    alarms = (~flags["label"]).sum()
-    assert effect.flags_per_day == pytest.approx(len(flags) / 40, rel=0.05)
-    assert effect.false_positives_per_day == pytest.approx(alarms / 40, rel=0.05)
-    assert effect.cost_per_day == pytest.approx((missed["amount"].sum() + 5 * alarms) / 40, rel=0.2)
-
-    curve = forecast.cost_curve(SEGMENT)
-    cheapest = curve.thresholds[np.argmin(curve.cost_per_day)]
-    assert cheapest == pytest.approx(TUNED.threshold_for(SEGMENT, NOW), abs=0.1)
-
-
-def test_a_forecast_with_no_labels_counts_flags_and_guesses_nothing():
-    half = Policy(default=0.5)
-    forecast = Forecast(archived(LIVE.with_columns(label=False)), half, RecalibrateSettings())
-    effect = forecast.effect(half, NOW)
-    assert effect.flag_rate == pytest.approx((LIVE["score"] >= 0.5).mean(), rel=0.05)
-    assert effect.cost_per_day is None and forecast.cost_curve(SEGMENT).thresholds == []
 
 
 ANY_ROW = st.fixed_dictionaries(

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 from msgspec.structs import asdict
 
 from fraudgate.errors import FraudgateError
-from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive import maintenance, series, summariser
@@ -52,7 +51,7 @@ def test_an_archive_that_does_not_exist_reads_as_empty(archive, tmp_path):
     assert (summary.counts, summary.clock) == (Counts(), None)
     assert archive.lookup("1") == ([], [], [], [], 0)
     assert (archive.runs(), archive.latest_proposal()) == ([], None)
-    assert series.daily(summary, CostMatrix()).is_empty()
+    assert summary.ledger.is_empty()
     assert series.by_segment(summary).is_empty() and series.label_delays(summary).is_empty()
     assert not list(tmp_path.iterdir())
 
@@ -65,7 +64,7 @@ def test_a_transaction_sent_again_on_another_day_counts_on_the_first(archive):
     summary = archive.summary()
 
     assert summary.counts == Counts(decisions=2, duplicates=2)
-    assert series.daily(summary, CostMatrix()).select("day", "decisions", "flagged").rows() == [
+    assert series.by_segment(summary).select("day", "decisions", "flagged").rows() == [
         (date(2025, 1, 3), 1, 0),
         (date(2025, 1, 4), 1, 0),
     ]
@@ -197,6 +196,9 @@ def test_a_running_summary_equals_a_count_by_hand(steps):
     )
     days = {row["id"]: int(row["time"].timestamp() // 86_400) for row in scored}
     assert totals(summary, "day") == Counter(days.values())
+    assert dict(summary.ledger.group_by("day").agg(pl.sum("count")).rows()) == Counter(
+        days.values()
+    )
     assert totals(summary, "day", figure="fraud") == Counter(days[i] for i in days if truth.get(i))
 
 
@@ -262,7 +264,7 @@ def test_rare_segment_values_are_pooled_unless_the_policy_names_them(archive, mo
     assert totals(summary, "value", figure="fraud") == {"e": 1}
 
 
-def test_the_series_price_each_outcome(archive):
+def test_the_series_and_the_ledger_count_each_outcome(archive):
     travel = {"segment": "travel/100-250", "amount": 200.0}
     unscored = {"fraud_probability": None, "amount": None, "segment": None, "action": "block"}
     add(
@@ -276,23 +278,10 @@ def test_the_series_price_each_outcome(archive):
         ],
         [label("missed", on=3), label("caught", on=3), label("good", False, on=1)],
     )
-    costs = CostMatrix("amount + 15", 5, 0.25, 2, segments={"travel": {"cost_fp": 20}})
 
     summary = archive.summary()
 
-    assert series.daily(summary, costs).to_dicts() == [
-        {
-            "day": date(2025, 1, 1),
-            "decisions": 4,
-            "flagged": 2,
-            "flag_rate": 0.5,
-            "frauds_missed": 1,
-            "fraud_amount_missed": 200,
-            "cost_of_misses": 215,
-            "cost_of_flags": 22,
-            "realised_cost": 237.25,
-        }
-    ]
+    assert summary.ledger.select(pl.sum("count", "amount", "fraud_amount")).row(0) == (4, 440, 220)
     logits = dict(series.by_segment(summary).select("segment", "mean_logit").rows())
     assert logits == pytest.approx({"*/10-25": -2.197, "travel/100-250": 0}, abs=1e-3)
     assert series.label_delays(summary).rows() == [(3, 2)]

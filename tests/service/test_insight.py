@@ -12,7 +12,7 @@ from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.redis_client import connect_redis
 from fraudgate_stream.telemetry.registry import Process, ProcessRegistry
-from testbed.operator import CommandLine, fill_archive
+from testbed.operator import CommandLine, fill_archive, served_api
 from testbed.outcomes import add, decision, label
 
 
@@ -87,6 +87,26 @@ def test_a_preview_does_not_pass_other_costs_off_as_a_saving(deployment, policy,
     assert preview["effect_after"]["cost_per_day"] == preview["effect_before"]["cost_per_day"] > 0
 
 
+def test_a_change_of_costs_is_previewed_by_the_thresholds_that_it_leads_to(deployment, policy, cli):
+    fill_archive(deployment.settings, policy, ["travel"])
+    dearer = ["--cost-fp", "0.5 * amount + 50"]
+
+    cheap, dear = (cli.json("thresholds", "preview", *c) for c in (["--cost-fp", 1], dearer))
+
+    assert cheap["effect_after"]["flag_rate"] > 5 * dear["effect_after"]["flag_rate"]
+    text = cli.text("thresholds", "preview", *dearer)
+    assert "Good money declined" in text and "a false alarm 0.5 * amount + 50. Limits: none" in text
+    with pytest.raises(FraudgateError, match="must cost more"):
+        cli.run("thresholds", "preview", "--cost-fp=-1")
+    with served_api(deployment) as api:
+        answer = api.post("/api/preview", json={"kind": "costs", "costs": {"cost_fp": 1}}).json()
+    assert answer["difference"]["moves"] == cheap["difference"]["moves"] != []
+
+    cli.text("thresholds", "costs", "--cost-fp", 1)
+    cli.text("recalibrate", "--once")
+    assert cli.json("thresholds", "diff")["moves"] == cheap["difference"]["moves"]
+
+
 def test_a_preview_without_an_archive_still_shows_the_difference(policy, cli):
     preview = cli.json("thresholds", "preview", "travel/0-10", "0.1")
 
@@ -128,7 +148,11 @@ def test_explain_keeps_the_payments_of_a_reused_id_apart(deployment, policy, cli
 def test_an_accepted_proposal_keeps_later_overrides_and_closes(deployment, policy, cli):
     run = record_run(deployment, policy)
     cli.text("thresholds", "set", "travel", "0.1", "--reason", "attack")
-    assert "90 (90% interval 10 to 170)" in cli.text("proposals", "show")
+    fill_archive(deployment.settings, policy, ["grocery"])
+    shown = cli.text("proposals", "show")
+    assert "90 (90% interval 10 to 170)" in shown
+    assert "Good money declined" in shown and "Costs: a missed fraud costs amount" in shown
+    assert cli.json("proposals", "show")["preview"]["effect_after"]["fraud_stopped_per_day"] > 0
 
     cli.text("proposals", "accept", run.id[:8])
 

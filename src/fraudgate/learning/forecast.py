@@ -1,6 +1,5 @@
 """What thresholds would do to recent traffic."""
 
-from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -12,32 +11,18 @@ from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.run import Proposal, Saving
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.thresholds import UnitCosts
-from fraudgate.learning.traffic import dot, expit, scores_are_constant, to_logit_thresholds
+from fraudgate.learning.traffic import dot, scores_are_constant
 from fraudgate.learning.window import Window
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.policy import Policy
-from fraudgate.policy.segments import join_segment, patterns_matching
-from fraudgate.types import Document, Floats
+from fraudgate.types import Floats
 
 _NINETY_PERCENT = 1.645
-_CURVE_POINTS = 80
 
 
-class Effect(Document):
-    """Blocked payments have no outcome, so the last three are estimates, or None if unknown."""
-
-    transactions_per_day: float
-    flags_per_day: float
+class Outlook(NamedTuple):
     flag_rate: float
-    fraud_stopped_per_day: float | None = None
-    false_positives_per_day: float | None = None
-    cost_per_day: float | None = None
-
-
-class CostCurve(NamedTuple):
-    thresholds: list[float]
-    cost_per_day: list[float]
-    flag_rate: list[float]
+    cost_per_day: float | None  # None with no calibration
 
 
 class Forecast:
@@ -46,7 +31,7 @@ class Forecast:
     def __init__(self, outcomes: Outcomes, policy: Policy, settings: RecalibrateSettings) -> None:
         self.window = window = Window(outcomes, policy, settings)
         self.costs = policy.costs
-        self._unshifted = window.recent.logit - window.shifts[window.recent.segment]
+        self.calibrated_logits = window.recent.logit - window.shifts[window.recent.segment]
         self.fraud_labels = int(window.observed.fraud.sum())
         self.has_evidence = self.fraud_labels >= settings.min_fraud_labels
 
@@ -63,38 +48,13 @@ class Forecast:
     def curve(self) -> Curve | None:
         return self.fit.curve if self.fit else self.window.prior
 
-    def effect(self, policy: Policy, now: datetime) -> Effect:
-        return self.effect_at(self._in_force(policy, now), policy.costs)
-
-    def effect_at(self, logit_thresholds: Floats, costs: CostMatrix | None = None) -> Effect:
-        recent = self.window.recent
+    def effect_at(self, logit_thresholds: Floats) -> Outlook:
+        recent, cost = self.window.recent, None
         flagged = recent.flagged(logit_thresholds)
-        cells = {"transactions_per_day": recent.count, "flags_per_day": flagged * recent.count}
         if self.curve:
-            fraud, (allowed, flagging) = self.expected_fraud, self._cell_costs(costs or self.costs)
-            cells["fraud_stopped_per_day"] = flagged * fraud * recent.amount / recent.count
-            cells["false_positives_per_day"] = flagged * (recent.count - fraud)
-            cells["cost_per_day"] = allowed + flagged * flagging
-        daily = {name: each.sum() / self.window.recent_days for name, each in cells.items()}
-        return Effect(flag_rate=daily["flags_per_day"] / daily["transactions_per_day"], **daily)
-
-    def cost_curve(self, pattern: str) -> CostCurve:
-        """The estimated cost of each threshold, were it set on the segments that match."""
-        names, recent = self.window.grid.names, self.window.recent
-        chosen = np.array([pattern in patterns_matching(name) for name in names])[recent.segment]
-        if self.curve is None or not chosen.any():
-            return CostCurve([], [], [])
-        traffic = recent.where(chosen)
-        allowed, flagging = (cost[chosen] for cost in self._cell_costs(self.costs))
-        points = np.linspace(*traffic.logit_range, _CURVE_POINTS)
-        shares = (traffic.flagged(np.full(len(names), point)) for point in points)
-        totals = [(dot(share, flagging), dot(share, traffic.count)) for share in shares]
-        extra, flags = np.array(totals).T
-        return CostCurve(
-            expit(points).tolist(),
-            ((allowed.sum() + extra) / self.window.recent_days).tolist(),
-            (flags / traffic.count.sum()).tolist(),
-        )
+            allowed, flagging = self._cell_costs(self.costs)
+            cost = (allowed.sum() + dot(flagged, flagging)) / self.window.recent_days
+        return Outlook(dot(flagged, recent.count) / recent.count.sum(), cost)
 
     def propose(self, logit_thresholds: Floats, **basis_changes: Any) -> Proposal:
         """The current policy with other thresholds, and what the change would save."""
@@ -116,7 +76,7 @@ class Forecast:
             costs = self._unit_costs(self.costs)
             stake = newly_flagged * recent.count * (costs.gain + costs.harm)
             error = self.fit.standard_error(
-                recent.segment[moved], self._unshifted[moved], stake[moved]
+                recent.segment[moved], self.calibrated_logits[moved], stake[moved]
             )
             margin = _NINETY_PERCENT * error
         return Saving(per_day=per_day, low=per_day - margin, high=per_day + margin)
@@ -127,15 +87,7 @@ class Forecast:
         if self.curve is None:
             raise FraudgateError("there are too few fraud labels to estimate from")
         recent = self.window.recent
-        return recent.count * self.curve.probability(recent.segment, self._unshifted)
-
-    def _in_force(self, policy: Policy, now: datetime) -> Floats:
-        """Each segment's logit threshold, with overrides applied."""
-        grid, segmentation = self.window.grid, policy.segmentation
-        # The policy may have other bands than the grid, so place each segment by its mean amount.
-        bands = np.take(segmentation.bands, segmentation.band_of(self.window.recent.mean_amounts))
-        names = map(join_segment, (grid.values[value] for value in grid.value_of), bands)
-        return to_logit_thresholds(np.array([policy.threshold_for(name, now) for name in names]))
+        return recent.count * self.curve.probability(recent.segment, self.calibrated_logits)
 
     def _unit_costs(self, costs: CostMatrix) -> UnitCosts:
         recent = self.window.recent

@@ -18,7 +18,7 @@ from fraudgate_stream.archive.rows import (
 )
 from fraudgate_stream.archive.runs import RUNS, RecordedRun
 from fraudgate_stream.archive.storage import archive_errors, open_storage
-from fraudgate_stream.archive.summariser import Summariser, Tables
+from fraudgate_stream.archive.summariser import Summariser, Tables, count_period
 from fraudgate_stream.archive.summary import Layout, Summary
 from fraudgate_stream.archive.table import PUT_IT_BACK, Table
 from fraudgate_stream.settings import ArchiveSettings
@@ -111,6 +111,11 @@ class Archive:
         layout = layout_for(policy, window_days) if policy else Layout()
         with self.errors():
             return self.summariser.current(layout, any_layout=policy is None)
+
+    def period(self, policy: Policy, days: range) -> Summary:
+        """Like `summary`, for any days since 1970. This reads the whole archive."""
+        with self.errors():
+            return count_period(Tables(self.decisions, self.labels), layout_for(policy, 0), days)
 
     def runs(self, limit: int = 20) -> list[RecordedRun]:
         """The latest runs, newest first."""

@@ -3,7 +3,6 @@
 import polars as pl
 
 from fraudgate.learning.outcomes import MAX_LOGIT
-from fraudgate.policy.costs import CostMatrix, LinearCost
 from fraudgate.policy.segments import ANY
 from fraudgate_stream.archive.summary import Summary
 
@@ -16,48 +15,13 @@ _TRAFFIC = {
 }
 
 
-def daily(summary: Summary, costs: CostMatrix, days: int = 30) -> pl.DataFrame:
-    """Scored traffic and its cost by day, counting a payment with no fraud label as good.
-
-    So `cost_of_misses` grows as fraud reports arrive, and `cost_of_flags` is an upper bound.
-    """
-    sums = pl.col("count", "amount", "fraud", "fraud_amount").sum()
-    cells = _by(summary, days, ["blocked"], sums)
-    formulas = {name: costs.for_segment(name) for name in cells["segment"].unique()}
-
-    def cost(cell: str, count: pl.Expr, amount: pl.Expr) -> pl.Expr:
-        rate, fee = (
-            pl.col("segment").replace_strict(
-                {name: getattr(getattr(each, cell), part) for name, each in formulas.items()},
-                default=None,
-                return_dtype=pl.Float64,
-            )
-            for part in LinearCost._fields
-        )
-        return rate * amount + fee * count
-
-    fraud = pl.col("fraud"), pl.col("fraud_amount")
-    good = _COUNT - fraud[0], pl.col("amount") - fraud[1]
-    misses = cost("fn", *fraud).filter(~_BLOCKED).sum()
-    flags = (cost("tp", *fraud) + cost("fp", *good)).filter(_BLOCKED).sum()
-    by_day = cells.group_by("day").agg(
-        **_TRAFFIC,
-        frauds_missed=fraud[0].filter(~_BLOCKED).sum().cast(pl.Int64),
-        fraud_amount_missed=fraud[1].filter(~_BLOCKED).sum(),
-        cost_of_misses=misses,
-        cost_of_flags=flags,
-        realised_cost=misses + flags + cost("tn", *good).filter(~_BLOCKED).sum(),
-    )
-    return by_day.sort("day")
-
-
 def by_segment(summary: Summary, days: int = 30) -> pl.DataFrame:
     """Flag rate and mean score logit, by day and segment."""
     middle = (pl.col("low") + pl.col("high")) / 2
     logit = (middle / (1 - middle)).log().clip(-MAX_LOGIT, MAX_LOGIT)
     mean_logit = ((logit * _COUNT).sum() / _COUNT.sum()).alias("mean_logit")
     traffic = (figure.alias(name) for name, figure in _TRAFFIC.items())
-    return _by(summary, days, [], *traffic, mean_logit).sort("day", "segment")
+    return _by(summary, days, *traffic, mean_logit).sort("day", "segment")
 
 
 def label_delays(summary: Summary) -> pl.DataFrame:
@@ -67,12 +31,12 @@ def label_delays(summary: Summary) -> pl.DataFrame:
     return reports.group_by(days=delay).agg(reports=_COUNT.sum().cast(pl.Int64)).sort("days")
 
 
-def _by(summary: Summary, days: int, keys: list[str], *figures: pl.Expr) -> pl.DataFrame:
-    """Figures by day, segment and further keys."""
+def _by(summary: Summary, days: int, *figures: pl.Expr) -> pl.DataFrame:
+    """Figures by day and segment."""
     tomorrow = summary.day(-1) or 0
     is_credible = (pl.col("day") <= tomorrow) | (_COUNT.sum().over("day") > MAX_OUTLIER_EVENTS)
     cells = summary.recent(days).cells.filter(is_credible)
-    groups = cells.group_by("day", "value", "band", *keys).agg(*figures)
+    groups = cells.group_by("day", "value", "band").agg(*figures)
     band = pl.lit(pl.Series(summary.segmentation.bands)).gather(pl.col("band"))
     return groups.select(
         pl.col("day").cast(pl.Date),

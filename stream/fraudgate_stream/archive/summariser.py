@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from fraudgate.learning.money import count_ledger, merge_ledgers
 from fraudgate.learning.outcomes import CELL_KEYS, Outcomes, count_outcomes
 from fraudgate.policy.segments import ANY, split_segment
 from fraudgate_stream.archive.rows import one_per_payment, with_payments
@@ -147,6 +148,14 @@ def count_from_scratch(tables: Tables, snapshot: Snapshot, layout: Layout) -> Su
     return summary
 
 
+def count_period(tables: Tables, layout: Layout, days: range) -> Summary:
+    """Counted afresh, with the cells of these days in place of the latest."""
+    coverage = Coverage(
+        layout, first_day=days.start, last_day=days.stop - 1, values=layout.named_values
+    )
+    return _advance(tables, Summary(coverage), tables.snapshot(), trim=False)
+
+
 def count_changes(tables: Tables, summary: Summary, snapshot: Snapshot) -> Summary:
     coverage = summary.coverage
     added = snapshot.differences(coverage.snapshot).rows
@@ -167,11 +176,13 @@ def _advance(tables: Tables, summary: Summary, now: Snapshot, trim: bool) -> Sum
         )
         labels = _rows_before_and_after(tables.labels, then.labels, now.labels, selection)
         summary = _add_segment_values(summary, decisions[1])
-        old_counts, old = _count(summary, decisions[0], labels[0], weight=-1)
-        new_counts, new = _count(summary, decisions[1], labels[1], weight=1)
+        old_counts, old, old_ledger = _count(summary, decisions[0], labels[0], weight=-1)
+        new_counts, new, new_ledger = _count(summary, decisions[1], labels[1], weight=1)
         del decisions, labels
         outcomes = _add(summary.outcomes, Outcomes.concat([old, new]))
-        summary = Summary(summary.coverage, summary.counts + new_counts - old_counts, outcomes)
+        ledger = merge_ledgers(summary.ledger, old_ledger, new_ledger)
+        counts = summary.counts + new_counts - old_counts
+        summary = Summary(summary.coverage, counts, outcomes, ledger)
         summary = _drop_old_cells(summary, move_on=trim)
     return replace(summary, coverage=replace(summary.coverage, snapshot=now))
 
@@ -223,7 +234,7 @@ def _add_segment_values(summary: Summary, decisions: pl.DataFrame) -> Summary:
 
 def _count(
     summary: Summary, all_decisions: pl.DataFrame, all_labels: pl.DataFrame, weight: float
-) -> tuple[Counts, Outcomes]:
+) -> tuple[Counts, Outcomes, pl.DataFrame]:
     decisions, labels = map(one_per_payment, with_payments(all_decisions, all_labels))
     apart = summary.coverage.values
     segments = decisions["segment"].drop_nulls().unique().to_list()
@@ -232,6 +243,7 @@ def _count(
         "id",
         "payment",
         "time",
+        "policy_version",
         "model",
         "enforced",
         pl.col("amount").clip(upper_bound=LARGEST_AMOUNT),
@@ -250,7 +262,8 @@ def _count(
         unmatched_labels=labels.height - labelled,
         reused_ids=int((rows["payment"] > 1).sum()),
     )
-    return counts, count_outcomes(rows.drop("id", "payment"), summary.segmentation)
+    rows, segmentation = rows.drop("id", "payment"), summary.segmentation
+    return counts, count_outcomes(rows, segmentation), count_ledger(rows, segmentation)
 
 
 def _add(total: Outcomes, changes: Outcomes) -> Outcomes:
@@ -268,6 +281,9 @@ def _drop_old_cells(summary: Summary, move_on: bool) -> Summary:
         first = due
     if first is None:
         return summary
-    cells = summary.outcomes.cells.filter(pl.col("day") >= first)
-    outcomes = replace(summary.outcomes, cells=cells)
-    return Summary(replace(coverage, first_day=first), summary.counts, outcomes)
+    is_kept = pl.col("day") >= first
+    if coverage.last_day is not None:
+        is_kept &= pl.col("day") <= coverage.last_day
+    outcomes = replace(summary.outcomes, cells=summary.outcomes.cells.filter(is_kept))
+    coverage = replace(coverage, first_day=first)
+    return Summary(coverage, summary.counts, outcomes, summary.ledger.filter(is_kept))

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import msgspec
 import polars as pl
 
+from fraudgate.learning.money import empty_ledger
 from fraudgate.learning.outcomes import Outcomes, in_days
 from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive.table import File
 
 # Raise this when rows are counted in a new way. A summary of any other format is rebuilt.
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -62,6 +63,7 @@ class Coverage:
     layout: Layout
     snapshot: Snapshot = field(default_factory=Snapshot)
     first_day: int | None = None  # cells before this day have been dropped
+    last_day: int | None = None  # and those after this one
     values: frozenset[str] = frozenset()  # the segment values that have their own counts
     pooled: bool = False  # whether other values were counted together under `*`
     rows_at_start: int = 0
@@ -73,6 +75,7 @@ class Summary:
     coverage: Coverage
     counts: Counts = Counts()
     outcomes: Outcomes = field(default_factory=lambda: Outcomes.concat([]))
+    ledger: pl.DataFrame = field(default_factory=empty_ledger)  # for the same days as the cells
 
     @property
     def clock(self) -> datetime | None:
@@ -105,7 +108,8 @@ class _Stored(msgspec.Struct):
 
 def encode_summary(summary: Summary) -> bytes:
     frames = []
-    for frame in (summary.outcomes.cells, summary.outcomes.fraud_reports, summary.outcomes.hours):
+    outcomes = summary.outcomes
+    for frame in (outcomes.cells, outcomes.fraud_reports, outcomes.hours, summary.ledger):
         frame.write_parquet(content := io.BytesIO(), compression="lz4", statistics=False)
         frames.append(content.getvalue())
     body = msgspec.msgpack.encode(_Stored(summary.coverage, summary.counts, frames))
@@ -118,7 +122,8 @@ def decode_summary(content: bytes) -> Summary | None:
     if header + newline != _header(body):
         return None
     stored = msgspec.msgpack.decode(body, type=_Stored)
-    return Summary(stored.coverage, stored.counts, Outcomes(*map(pl.read_parquet, stored.frames)))
+    *outcomes, ledger = map(pl.read_parquet, stored.frames)
+    return Summary(stored.coverage, stored.counts, Outcomes(*outcomes), ledger)
 
 
 def _header(body: bytes) -> bytes:

@@ -1,5 +1,6 @@
 """Commands that watch and run the live system."""
 
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -21,7 +22,6 @@ from fraudgate_stream.cli.common import (
 
 if TYPE_CHECKING:
     from fraudgate_stream.archive.archive import Archive
-    from fraudgate_stream.archive.runs import RecordedRun
     from fraudgate_stream.operations.thresholds import Thresholds
     from fraudgate_stream.policy_store.policies import PolicyStore
     from fraudgate_stream.settings import Settings
@@ -39,6 +39,7 @@ app.add_typer(proposals, name="proposals")
 app.add_typer(dead_letters, name="dead-letters")
 app.add_typer(tokens, name="tokens")
 
+DATE = ["%Y-%m-%d"]
 IdArgument = Annotated[str, typer.Argument(help="As `proposals show` gives it.")]
 
 
@@ -71,6 +72,21 @@ def explain(settings: "Settings", id: str) -> Reply:
 
 
 @command(app)
+def report(
+    settings: "Settings",
+    first: Annotated[datetime, typer.Option("--from", formats=DATE, help="The first day, in UTC.")],
+    last: Annotated[datetime, typer.Option("--to", formats=DATE, help="The last day, included.")],
+    out: Annotated[Path, typer.Option(help="The page to write.")] = Path("money.html"),
+) -> Reply:
+    """Write a page of the money lost, stopped and declined over a period."""
+    from fraudgate_stream.cli.printing import print_report
+    from fraudgate_stream.operations.report import money_report
+
+    result = money_report(settings, first.date(), last.date(), out)
+    return Reply(result, lambda each: print_report(each, out))
+
+
+@command(app)
 def status(settings: "Settings") -> Reply:
     """Show the health of the whole system. Exits with 1 when something needs attention."""
     from fraudgate_stream.cli.printing import print_status
@@ -94,19 +110,23 @@ def console(
 @command(proposals)
 def show(settings: "Settings") -> Reply:
     """Show the proposal that waits for an answer, with its evidence."""
-    from fraudgate_stream.cli.printing import print_difference, print_run
+    from fraudgate_stream.cli.printing import print_effect, print_run
+    from fraudgate_stream.operations.analysis import Analysis
     from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
     from fraudgate_stream.operations.thresholds import Thresholds
 
-    def print_proposal(run: "RecordedRun") -> None:
+    queue = Proposals(*_open(settings))
+    if (run := queue.waiting()) is None:
+        return Reply(None, "No proposal waits for an answer.")
+    editor = Thresholds(settings, author_or_user(None), dry_run=True)
+    preview = Analysis(settings).preview(queue.accept(editor, run.id))
+
+    def print_proposal(_: object) -> None:
         print_run(run)
-        editor = Thresholds(settings, author_or_user(None), dry_run=True)
-        print_difference(queue.accept(editor, run.id).difference)
+        print_effect(preview)
         print(f"Answer with `fraudgate proposals accept {run.id[:SHORT_ID]}`, or `reject`.")
 
-    queue = Proposals(*_open(settings))
-    run = queue.waiting()
-    return Reply(run, print_proposal) if run else Reply(None, "No proposal waits for an answer.")
+    return Reply(dict(run) | {"preview": preview}, print_proposal)
 
 
 @command(proposals, given=editor_of_latest)

@@ -33,6 +33,11 @@ AtMostOption = Annotated[
 ]
 NewOption = Annotated[bool, typer.Option("--new", help="The segment is new, not mistyped.")]
 CostOption = Annotated[str | None, typer.Option(help='A number, or such as "amount + 15".')]
+CostSegmentOption = Annotated[str | None, typer.Option(help="Change this segment's costs only.")]
+
+
+def _given(**costs: str | None) -> dict[str, str]:
+    return {name: cost for name, cost in costs.items() if cost is not None}
 
 
 def _store(config: ConfigOption = None) -> "PolicyStore":
@@ -102,6 +107,11 @@ def preview(
     new: NewOption = False,
     clear: Annotated[bool, typer.Option("--clear", help="Clear the segment's override.")] = False,
     rollback: Annotated[int | None, typer.Option(help="Go back to this version.")] = None,
+    cost_fn: CostOption = None,
+    cost_fp: CostOption = None,
+    cost_tn: CostOption = None,
+    cost_tp: CostOption = None,
+    segment: CostSegmentOption = None,
 ) -> Reply:
     """Show what a change would do to recent traffic, and publish nothing."""
     from fraudgate_stream.cli.printing import print_preview
@@ -110,7 +120,14 @@ def preview(
 
     mode = either(at_most=at_most, exact=exact)
     editor = Thresholds(settings, author_or_user(None), dry_run=True)
-    if rollback is not None:
+    cells = _given(cost_fn=cost_fn, cost_fp=cost_fp, cost_tn=cost_tn, cost_tp=cost_tp)
+    changes_costs = bool(cells or (segment and clear))
+    either(costs=changes_costs, rollback=rollback is not None, target=bool(target))
+    if changes_costs:
+        change = editor.costs(cells, segment)
+    elif segment:
+        raise typer.BadParameter("--segment goes with a cost, or with --clear")
+    elif rollback is not None:
         change = editor.rollback(rollback)
     elif target and value:
         change = editor.set(target, _threshold(value), "", mode, new=new)
@@ -119,7 +136,9 @@ def preview(
     elif target:
         change = editor.publish(editor.read_file(Path(target)))
     else:
-        raise typer.BadParameter("give SEGMENT VALUE, SEGMENT --clear, FILE or --rollback VERSION")
+        raise typer.BadParameter(
+            "give SEGMENT VALUE, SEGMENT --clear, FILE, a cost or --rollback VERSION"
+        )
     return Reply(Analysis(settings).preview(change), print_preview)
 
 
@@ -172,15 +191,14 @@ def costs(
     cost_fp: CostOption = None,
     cost_tn: CostOption = None,
     cost_tp: CostOption = None,
-    segment: Annotated[str | None, typer.Option(help="Change this segment's costs only.")] = None,
+    segment: CostSegmentOption = None,
     clear: Annotated[bool, typer.Option("--clear", help="Drop the segment's own costs.")] = False,
     reason: ReasonOption = "",
 ) -> Reply:
     """Change the costs that the worker minimises. With no cost given, show them."""
     from fraudgate_stream.cli.printing import print_costs
 
-    given = {"cost_fn": cost_fn, "cost_fp": cost_fp, "cost_tn": cost_tn, "cost_tp": cost_tp}
-    cells = {name: cost for name, cost in given.items() if cost is not None}
+    cells = _given(cost_fn=cost_fn, cost_fp=cost_fp, cost_tn=cost_tn, cost_tp=cost_tp)
     if either(clear=clear, costs=bool(cells)):
         return published(editor.costs(cells, segment, reason))
     return Reply(editor.store.require().costs, print_costs)

@@ -143,7 +143,7 @@ def show_pulse(system: System) -> Pulse:
 
 @system_router.get("/trends")
 def show_trends(system: System) -> Trends:
-    """Flag rate and realised cost by day, and how late fraud reports come."""
+    """Flag rate, known losses and estimates by day, and how late fraud reports come."""
     return system.analysis.trends(system.store.require())
 
 

@@ -10,33 +10,46 @@ import polars as pl
 from pydantic import BaseModel, Field
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.forecast import Effect, Forecast
+from fraudgate.learning.estimates import Effect, Estimates
+from fraudgate.learning.money import Money
+from fraudgate.learning.recalibrate import recalibrate
+from fraudgate.policy.costs import CostMatrix
+from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import ANY, split_segment
 from fraudgate_stream.archive import series
 from fraudgate_stream.archive.archive import Archive
-from fraudgate_stream.archive.summary import Counts, Summary
+from fraudgate_stream.archive.summary import Counts, Coverage, Summary
+from fraudgate_stream.operations.difference import difference
 from fraudgate_stream.operations.editor import Change
+from fraudgate_stream.operations.past_policies import PastPolicies
+from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 
 FRESH_SECONDS = 5
 RECENT_DAYS = 2
 DRIFT_MIN_DECISIONS = 50  # the mean score of fewer is too noisy
+TREND_DAYS = 30
 ESTIMATES = (
-    "Fraud money, good customers and cost are estimates, because a blocked payment has no outcome "
-    "and fraud reports arrive late."
+    "Money, good customers and cost are estimates, because a blocked payment has no outcome and "
+    "fraud reports arrive late."
 )
 
 
 class Preview(Change):
     effect_before: Effect | None = None
     effect_after: Effect | None = None
-    caveat: str = Field(description="Which figures are estimates, or why there are none")
+    costs: CostMatrix = Field(description="Both effects are priced at these")
+    limits: Limits
+    stale_labels: bool = False
+    caveat: str = Field(description="The costs used and what is estimated, or why nothing is")
 
 
 class Trends(BaseModel):
     counts: Counts
-    daily: list[dict[str, Any]]
+    daily: list[dict[str, Any]] = Field(description="Each has `day`, and the fields of `total`")
+    total: Money | None
+    notes: list[str]
     label_delays: list[dict[str, Any]]
 
 
@@ -60,13 +73,17 @@ class Analysis:
 
     def __init__(self, settings: Settings) -> None:
         self.archive = Archive(settings.archive)
-        self._settings = settings.recalibrate
+        self._settings, self._limits = settings.recalibrate, settings.limits
+        self._past = PastPolicies(PolicyStore(settings))
         self._lock = threading.Lock()
-        self._forecast_of: tuple[Summary, int, Forecast] | None = None
+        self._estimates_of: tuple[Summary, int, Estimates] | None = None
         self._summary_of: tuple[float, object, Summary] | None = None
+        self._trends_of: tuple[Coverage, Trends] | None = None
 
     def preview(self, change: Change) -> Preview:
         now, before, after = datetime.now(UTC), change.before, change.after
+        facts: dict[str, Any] = dict(change) | {"costs": after.costs, "limits": self._limits}
+        used = f"Costs: {after.costs}. Limits: {self._limits}."
         try:
             if before is None or (before.model, before.segmentation) != (
                 after.model,
@@ -75,24 +92,57 @@ class Analysis:
                 raise FraudgateError(
                     "recent traffic was not scored by this model in these segments"
                 )
-            forecast = self._forecast(before)
+            estimates = self._estimates(before)
+            if before.costs != after.costs and after.basis and after.basis.costs != after.costs:
+                after, note = self._at_its_costs(after, estimates, now)
+                facts |= {"difference": difference(before, after, now)}
+                facts |= {"notes": [*change.notes, note]}
         except FraudgateError as error:
-            return Preview(**dict(change), caveat=f"The effect cannot be estimated: {error}")
+            return Preview(**facts, caveat=f"The effect cannot be estimated: {error}. {used}")
+        if estimates.stale:
+            source = "use the approved calibration" if estimates.curve else "cannot be made"
+            stale = f"Labels are stale, so estimates {source}: {estimates.stale}."
+            facts |= {"stale_labels": True, "notes": [*facts["notes"], stale]}
         return Preview(
-            **dict(change),
+            **facts,
             # Use the new costs for both, or a change of costs would look like a saving.
-            effect_before=forecast.effect(before.replace(costs=after.costs), now),
-            effect_after=forecast.effect(after, now),
-            caveat=ESTIMATES,
+            effect_before=estimates.effect(before.replace(costs=after.costs), now),
+            effect_after=estimates.effect(after, now),
+            caveat=f"{ESTIMATES} {used}",
+        )
+
+    def _at_its_costs(
+        self, policy: Policy, estimates: Estimates, now: datetime
+    ) -> tuple[Policy, str]:
+        """The thresholds that new costs lead to, and a note on how they would come about."""
+        outcomes = self._summary(policy).recent(self._settings.history_days)
+        run = recalibrate(outcomes, policy, self._settings, self._limits, at=now)
+        if run.move:
+            return run.move.policy, "The thresholds shown are those that the worker would publish."
+        return (
+            estimates.cheapest(policy, self._limits),
+            "The thresholds shown are the cheapest at these costs. The worker would not publish "
+            f"them just now: {run.reason}.",
         )
 
     def trends(self, policy: Policy) -> Trends:
-        summary = self._summary(policy)
-        return Trends(
+        summary, known = self._summary(policy), self._trends_of
+        if known and known[0] == summary.coverage:
+            return known[1]
+        today = summary.day(0) or 0
+        money = self._past.statement(summary, range(today - TREND_DAYS, today + 2), policy)
+        trends = Trends(
             counts=summary.counts,
-            daily=series.daily(summary, policy.costs).to_dicts(),
+            daily=[
+                {"day": day, "cost_of_flags": each.estimates["cost_of_flags"].value, **dict(each)}
+                for day, each in money.days.items()
+            ],
+            total=money.total,
+            notes=money.notes,
             label_delays=series.label_delays(summary).to_dicts(),
         )
+        self._trends_of = summary.coverage, trends
+        return trends
 
     def activity(self, policy: Policy) -> list[Activity]:
         days = series.by_segment(self._summary(policy))
@@ -121,7 +171,7 @@ class Analysis:
         )
         curve = None
         with suppress(FraudgateError):
-            points = self._forecast(policy).cost_curve(segment)
+            points = self._estimates(policy).cost_curve(segment)
             curve = points._asdict() if points.thresholds else None
         return SegmentDetail(segment=segment, curve=curve, daily=daily.sort("day").to_dicts())
 
@@ -134,13 +184,13 @@ class Analysis:
                 self._summary_of = known
             return known[2]
 
-    def _forecast(self, policy: Policy) -> Forecast:
+    def _estimates(self, policy: Policy) -> Estimates:
         summary = self._summary(policy)
         with self._lock:
-            known = self._forecast_of
+            known = self._estimates_of
             if not known or known[0] is not summary or known[1] != policy.version:
-                known = summary, policy.version, Forecast(summary.outcomes, policy, self._settings)
-                self._forecast_of = known
+                known = summary, policy.version, Estimates(summary.outcomes, policy, self._settings)
+                self._estimates_of = known
             return known[2]
 
 

@@ -49,7 +49,7 @@ function tiles(samples) {
   );
 }
 
-function trends({ daily, label_delays, counts, cause }) {
+function trends({ daily, total, notes, label_delays, counts, cause }) {
   if (!daily?.length) {
     return h(
       ".card",
@@ -62,23 +62,22 @@ function trends({ daily, label_delays, counts, cause }) {
   const days = { x: daily.map((row) => Date.parse(row.day)), formatX: day };
   const column = (label, key, tone) => ({ label, tone, values: daily.map((row) => row[key]) });
   const costs = [
-    column("False alarms", "cost_of_flags", "accent"),
-    column("Missed fraud", "cost_of_misses", "bad"),
+    column("Missed fraud, known", "cost_of_misses", "bad"),
+    { label: "Blocking, estimated", tone: "accent", values: daily.map((d) => d.cost_of_flags ?? 0) },
   ];
   return [
     card(
       {
-        title: "Realised cost by day",
-        hint: "Missed fraud grows as reports arrive. A block not known to be fraud is costed as a false alarm.",
+        title: `Money over ${plural(daily.length, "day")}`,
+        hint: "At the costs then in force. Missed fraud grows as reports arrive.",
         tools: costs.map(({ label, tone }) => h(`small.key.${tone}`, label)),
       },
-      chart({
-        label: "Realised cost by day",
-        ...days,
-        series: costs,
-        bars: true,
-        formatY: compact,
-      }),
+      h(
+        ".stack",
+        moneyFigures(total),
+        chart({ label: "Cost by day", ...days, series: costs, bars: true, formatY: compact }),
+        notes.map((note) => h("small", note)),
+      ),
     ),
     h(
       ".columns",
@@ -101,6 +100,27 @@ function trends({ daily, label_delays, counts, cause }) {
       ),
     ),
   ];
+}
+
+function moneyFigures(total) {
+  function estimate(label, name) {
+    const { value, low, high } = total.estimates[name];
+    return figure(`${label} (est.)`, count(value), `${compact(low)} to ${compact(high)} at 90%`);
+  }
+  return h(
+    ".columns.figures",
+    figure("Known losses", count(total.realised_cost), plural(total.frauds_missed, "fraud")),
+    estimate("Fraud stopped", "fraud_stopped"),
+    estimate("Good money declined", "good_declined"),
+    estimate("Saved against no screening", "saving_against_no_screening"),
+    estimate("Saved against 0.5", "saving_against_half"),
+    total.surge_stopped > 0 &&
+      figure(
+        "Blocked in a surge",
+        count(total.surge_amount_stopped),
+        `${plural(total.surge_stopped, "payment")}, not in the estimates`,
+      ),
+  );
 }
 
 function delayChart(delays) {

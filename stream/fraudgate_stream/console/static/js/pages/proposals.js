@@ -6,14 +6,22 @@ import { count, moment, percent, rough } from "../format.js";
 import { live } from "../live.js";
 import { badge, button, card, empty, field, figure, prose, table } from "../parts/basics.js";
 import { confirm } from "../parts/dialog.js";
+import { effectView } from "../parts/difference.js";
 import { review } from "../parts/review.js";
 
 const TONES = { published: "good", waiting: "accent", held: "bad" };
 
 export const proposals = () => [
-  live(() => get("proposal"), waiting, 5),
+  live(proposalWithEffect, waiting, 5),
   live(() => get("runs"), runs),
 ];
+
+async function proposalWithEffect() {
+  const run = await get("proposal");
+  // The proposal may be answered between the two requests.
+  const preview = () => post("preview", { kind: "accept", proposal: run.id }).catch(() => null);
+  return run && { ...run, preview: await preview() };
+}
 
 function waiting(run) {
   if (!run) {
@@ -65,6 +73,7 @@ function waiting(run) {
         ),
         figure("Report delay", delay ? `${rough(delay)} days` : "–", "the median"),
       ),
+      run.preview && effectView(run.preview),
     ),
   );
 }

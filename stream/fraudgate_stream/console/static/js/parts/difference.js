@@ -2,7 +2,7 @@
 
 import { h } from "../dom.js";
 import { count, percent, plural, rough, score } from "../format.js";
-import { badge, figure, prose, table } from "./basics.js";
+import { badge, figure, notice, prose, table } from "./basics.js";
 
 const MOVES_SHOWN = 500;
 export const tightens = ({ before, after }) => (after ?? Infinity) < (before ?? Infinity);
@@ -49,7 +49,10 @@ export function effectView({ effect_before: before, effect_after: after, caveat 
     const note = rise
       ? `${rise > 0 ? "+" : "−"}${rough(Math.abs(rise))} from ${rough(before[key])}`
       : "no change";
-    return figure(label, rough(after[key]), note, tone);
+    const interval = after.intervals[key]?.map(rough).join(" to ");
+    const element = figure(label, rough(after[key]), note, tone);
+    if (interval) element.append(h("span", interval));
+    return element;
   }
   if (!after) return h("small", prose(caveat));
   const rates = `The flag rate goes from ${percent(before.flag_rate)} to ${percent(after.flag_rate)}.`;
@@ -60,9 +63,15 @@ export function effectView({ effect_before: before, effect_after: after, caveat 
       ".columns.figures",
       change("Flags", "flags_per_day", 0),
       change("Fraud money stopped*", "fraud_stopped_per_day", 1),
+      change("Good money declined*", "good_declined_per_day", -1),
       change("Good customers hit*", "false_positives_per_day", -1),
       change("Net cost*", "cost_per_day", -1),
     ),
-    h("small", `${rates} * ${caveat}`),
+    after.surge_per_day > 0 &&
+      notice(
+        "warn",
+        `${rough(after.surge_per_day)} payments a day are above their segment's usual volume, and are left out of the estimates. Flags on them go from ${rough(before.surge_flags_per_day)} to ${rough(after.surge_flags_per_day)}.`,
+      ),
+    h("small", `${rates} * Ranges are 90% intervals. ${caveat}`),
   );
 }
