@@ -36,5 +36,5 @@ class CommitsFirst:
 if __name__ == "__main__":
     run = BatchAgent.run
     BatchAgent.run = lambda agent, work, **options: run(agent, CommitsFirst(work), **options)
-    status._check_lag = lambda *_, **__: None
+    status._check_lag = status._check_waits = lambda *_, **__: None
     main()
