@@ -5,11 +5,14 @@ from datetime import timedelta
 import numpy as np
 import polars as pl
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from benchmarks.estimates import COSTS, SETTINGS, Replay
 from benchmarks.scenarios import LABEL, SCORE, TIME, generated
 from fraudgate.learning.estimates import Estimates
-from fraudgate.learning.money import statement
+from fraudgate.learning.money import count_ledger, statement
+from fraudgate.learning.outcomes import count_outcomes
 from fraudgate.learning.risk import Risk, Terms
 from fraudgate.offline.backtest import decide_rows
 from fraudgate.policy.policy import Override, Policy
@@ -146,3 +149,40 @@ def test_intervals_hold_nine_sums_in_ten_where_the_probabilities_are_exact():
     sums = (random.random((2000, 300)) < p) @ amounts
 
     assert np.mean((estimate.low < sums) & (sums < estimate.high)) == pytest.approx(0.9, abs=0.02)
+
+
+ANY_ROWS = st.fixed_dictionaries(
+    {
+        "day": st.sampled_from([-4000, 0, 1, 2, 3, 4, 9, 30, 400]),
+        "amount": st.sampled_from([0.0, 20.0, 1e9]),
+        "score": st.sampled_from([0.0, 0.3, 0.6, 1.0, None]),
+        "value": st.sampled_from([None, "travel", "a/b"]),
+        "model": st.sampled_from([None, "old", "new"]),
+        "blocked": st.booleans(),
+        "enforced": st.booleans(),
+        "label": st.sampled_from([None, True, False]),
+        "weight": st.sampled_from([1.0, 200.0]),
+    }
+)
+
+
+@settings(max_examples=40, deadline=None)
+@given(st.lists(ANY_ROWS, min_size=1, max_size=25))
+def test_on_any_rows_the_estimates_stay_within_what_was_blocked(played, rows):
+    types = {"score": pl.Float64, "value": pl.String, "model": pl.String, "label": pl.Boolean}
+    rows = pl.DataFrame(rows, schema_overrides=types).with_columns(
+        time=played.start + pl.duration(days="day"), policy_version=0
+    )
+    bands = played.policy(0).segmentation
+
+    money = statement(
+        count_ledger(rows, bands), count_outcomes(rows, bands), bands, played, SETTINGS
+    )
+
+    scored = rows.drop_nulls("score")
+    assert sum(day.decisions for day in money.days.values()) == scored["weight"].sum()
+    for day in money.days.values():
+        alarms = day.estimates["false_alarms"]
+        assert -1e-6 <= alarms.low <= alarms.high <= day.stopped + 1e-6
+        assert (alarms.high > 0) == (day.stopped > 0) or alarms.value is not None
+        assert day.estimates["fraud_stopped"].high <= day.amount_stopped * (1 + 1e-9) + 1e-6
