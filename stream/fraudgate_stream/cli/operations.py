@@ -79,7 +79,7 @@ def report(
     out: Annotated[Path, typer.Option(help="The page to write.")] = Path("money.html"),
 ) -> Reply:
     """Write a page of the money lost, stopped and declined over a period."""
-    from fraudgate_stream.cli.printing import print_report
+    from fraudgate_stream.cli.money import print_report
     from fraudgate_stream.operations.report import money_report
 
     result = money_report(settings, first.date(), last.date(), out)
@@ -110,7 +110,8 @@ def console(
 @command(proposals)
 def show(settings: "Settings") -> Reply:
     """Show the proposal that waits for an answer, with its evidence."""
-    from fraudgate_stream.cli.printing import print_effect, print_run
+    from fraudgate_stream.cli.money import print_effect
+    from fraudgate_stream.cli.printing import print_run
     from fraudgate_stream.operations.analysis import Analysis
     from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
     from fraudgate_stream.operations.thresholds import Thresholds

@@ -114,7 +114,7 @@ def preview(
     segment: CostSegmentOption = None,
 ) -> Reply:
     """Show what a change would do to recent traffic, and publish nothing."""
-    from fraudgate_stream.cli.printing import print_preview
+    from fraudgate_stream.cli.money import print_preview
     from fraudgate_stream.operations.analysis import Analysis
     from fraudgate_stream.operations.thresholds import Thresholds
 

@@ -30,6 +30,7 @@ FRESH_SECONDS = 5
 RECENT_DAYS = 2
 DRIFT_MIN_DECISIONS = 50  # the mean score of fewer is too noisy
 TREND_DAYS = 30
+TRENDS_KEPT_FOR = 5  # times as long as they took to work out
 ESTIMATES = (
     "Money, good customers and cost are estimates, because a blocked payment has no outcome and "
     "fraud reports arrive late."
@@ -78,7 +79,7 @@ class Analysis:
         self._lock = threading.Lock()
         self._estimates_of: tuple[Summary, int, Estimates] | None = None
         self._summary_of: tuple[float, object, Summary] | None = None
-        self._trends_of: tuple[Coverage, Trends] | None = None
+        self._trends_of: tuple[float, Coverage, Trends] | None = None
 
     def preview(self, change: Change) -> Preview:
         now, before, after = datetime.now(UTC), change.before, change.after
@@ -126,9 +127,9 @@ class Analysis:
         )
 
     def trends(self, policy: Policy) -> Trends:
-        summary, known = self._summary(policy), self._trends_of
-        if known and known[0] == summary.coverage:
-            return known[1]
+        summary, known, started = self._summary(policy), self._trends_of, time.monotonic()
+        if known and (started < known[0] or known[1] == summary.coverage):
+            return known[2]
         today = summary.day(0) or 0
         money = self._past.statement(summary, range(today - TREND_DAYS, today + 2), policy)
         trends = Trends(
@@ -141,7 +142,9 @@ class Analysis:
             notes=money.notes,
             label_delays=series.label_delays(summary).to_dicts(),
         )
-        self._trends_of = summary.coverage, trends
+        # A fit for each week is slow with many segments, and every open console asks for it.
+        kept_until = started + TRENDS_KEPT_FOR * (time.monotonic() - started)
+        self._trends_of = kept_until, summary.coverage, trends
         return trends
 
     def activity(self, policy: Policy) -> list[Activity]:
