@@ -127,6 +127,23 @@ def test_each_label_of_a_reused_id_joins_its_own_payment(archive):
     assert archive.lookup("untimed").label_payments == [None]
 
 
+def test_ids_reused_a_month_later_teach_the_worker_what_new_ids_would(tmp_path):
+    def outcomes(name, ids):
+        archive, random = open_archive(tmp_path / name), Random(0)
+        for month in (0, 1):
+            decisions, labels = [], []
+            for n in range(1000):
+                id, on, score = ids(month, n), 30 * month + n / 40, random.random()
+                decisions.append(decision(id, on, fraud_probability=score))
+                if random.random() < score / 5:
+                    labels.append(label(id, on=on + random.uniform(0, 25)))
+            add(archive, decisions, labels)
+            cells = archive.summary(Policy(default=0.5), window_days=60).outcomes.cells
+        return cells.select("day", "bin", "count", "fraud").sort("day", "bin").rows()
+
+    assert outcomes("reused", lambda _, n: n) == outcomes("new", lambda month, n: f"{month}-{n}")
+
+
 def test_a_lookup_is_bounded_and_keeps_the_rows_that_count(archive):
     add(archive, [decision(1, on=-30 * n) for n in range(50)], [label(1, on=9)])
     seconds = pl.duration(seconds=pl.int_range(500_000))
