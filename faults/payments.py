@@ -18,7 +18,7 @@ INVALID_PAYMENTS = [
     f'{{"id": "x", "card": "{CARD}", "amo'.encode(),
     f'["{CARD}"]'.encode(),
     f'{{"amount": 5, "score": 0.5, "card": "{CARD}"}}'.encode(),
-    f'{{"id": "x", "amount": -5, "score": 0.5, "card": "{CARD}"}}'.encode(),
+    f'{{"id": "x", "amount": "five", "score": 0.5, "card": "{CARD}"}}'.encode(),
     f'{{"id": "x", "amount": "{CARD}", "score": 0.5}}'.encode(),
     f'{{"id": "x", "amount": 5, "score": 1.5, "card": "{CARD}"}}'.encode(),
     b"\xff\xfe" + CARD.encode(),

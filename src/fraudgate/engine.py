@@ -3,23 +3,27 @@
 from collections.abc import Collection
 from datetime import datetime
 
+import numpy as np
+
 from fraudgate.errors import FraudgateError
+from fraudgate.io.normalise import Normaliser, PassThrough
 from fraudgate.models.model import Model
 from fraudgate.models.store import is_model_hash
 from fraudgate.policy.decider import Decider
+from fraudgate.policy.money import Money
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import ANY, split_segment
 from fraudgate.records import batch as kinds
 from fraudgate.records.batch import Batch, FieldSpec, Rejection, Schema
 from fraudgate.records.decisions import DecisionBatch
 from fraudgate.records.fields import Fields
-from fraudgate.records.values import REAL_WORDS
 
 
 class Engine:
     """A policy with its model or, if that is None, with ready scores.
 
-    Readers fill batches according to `schema`. A caller that writes no decision messages may
+    `money` is the configured section, which completes the policy's own. Readers fill batches
+    according to `schema`. A caller that writes no decision messages may
     `need` less: the id and the time are then not read, and the amount may be absent unless a
     threshold depends on it.
     """
@@ -31,6 +35,8 @@ class Engine:
         fields: Fields,
         *,
         enforced: bool = True,
+        money: Money | None = None,
+        pass_through: PassThrough | None = None,
         needs: Collection[str] = ("id", "time", "amount"),
     ) -> None:
         self.policy = policy
@@ -38,27 +44,66 @@ class Engine:
         self.enforced = enforced
         self.fields = fields = fields_for(policy, fields)
         _require_match(policy, model, fields)
+        bands = {split_segment(name)[1] for name in (*policy.thresholds, *policy.overrides)}
+        self.normaliser = Normaliser(
+            fields,
+            policy.money.under(money) if money else policy.money,
+            pass_through or {},
+            policy.known_values,
+            needs_amount="amount" in needs or not bands <= {ANY},
+        )
+        columns = _identity_specs(fields, needs) | self.normaliser.specs
+        if model is None:
+            columns["score"] = FieldSpec(fields.score, kinds.score_kind(fields.score_scale))
+            if fields.model:
+                columns["model"] = FieldSpec(fields.model, kinds.NAME, True, True)
         inputs = [each.spec(fields) for each in model.inputs] if model else []
-        columns = _transaction_specs(policy, fields, needs, has_model=model is not None)
-        self.schema = Schema(columns, inputs, fields.microseconds_per_time_unit)
+        self.schema = Schema(columns, inputs, fields.microseconds_per_time_unit, ("id", "time"))
+        numbers = model.number_inputs if model else ()
+        self._amount_inputs = [
+            at
+            for at, each in enumerate(numbers)
+            if each.in_base_currency and each.name == fields.amount
+        ]
         self._decider = Decider(policy)
         self._band_names = policy.segmentation.bands
 
+    def decide(self, batch: Batch, now: datetime) -> DecisionBatch:
+        return self.decide_scored(self.score(batch), now)
+
     def score(self, batch: Batch) -> Batch:
-        """The batch with its `score` column, and without the rows that the model refuses."""
+        """The settled batch with its `score` column, less the rows that cannot be scored.
+
+        Refunds and events that pass through have a score of NaN.
+        """
+        batch = self.normaliser.settle(batch)
+        columns, unscored = batch.columns, batch.columns["unscored"]
         if self.model is None:
+            columns["score"] = np.where(
+                unscored, np.nan, columns["score"] / self.fields.score_scale
+            )
             return batch
-        batch.columns["score"], failures = self.model.score(batch.numbers, batch.texts)
+        for at in self._amount_inputs:
+            batch.numbers[:, at] = columns["amount"]
+        if unscored.any():
+            payments, positions = batch.where(~unscored), np.flatnonzero(~unscored)
+            columns["score"] = np.full(len(batch), np.nan)
+            columns["score"][positions], failures = self.model.score(
+                payments.numbers, payments.texts
+            )
+            failures = {int(positions[at]): why for at, why in failures.items()}
+        else:
+            columns["score"], failures = self.model.score(batch.numbers, batch.texts)
         return batch.without({at: Rejection("model_error", why) for at, why in failures.items()})
 
-    def decide(self, batch: Batch, now: datetime) -> DecisionBatch:
-        batch = self.score(batch)
+    def decide_scored(self, batch: Batch, now: datetime) -> DecisionBatch:
+        """A row with no score is allowed."""
         scores, amounts = batch.columns["score"], batch.columns["amount"]
         decided = self._decider.decide(scores, amounts, batch.columns.get("segment"), now)
         return DecisionBatch(
             batch,
             scores,
-            decided.threshold,
+            decided.threshold + 0 * scores,  # NaN with no score
             decided.action,
             decided.band,
             self._band_names,
@@ -96,19 +141,10 @@ def _require_match(policy: Policy, model: Model | None, fields: Fields) -> None:
         )
 
 
-def _transaction_specs(
-    policy: Policy, fields: Fields, needs: Collection[str], has_model: bool
-) -> dict[str, FieldSpec]:
-    bands = {split_segment(name)[1] for name in (*policy.thresholds, *policy.overrides)}
-    is_spare = "amount" not in needs and bands <= {ANY}
-    known = (*policy.known_values, *REAL_WORDS)
-    specs = {
-        "id": "id" in needs and FieldSpec(fields.id, kinds.ID),
-        "time": "time" in needs and FieldSpec(fields.time, kinds.TIME, True, True),
-        "amount": FieldSpec(fields.amount, kinds.AMOUNT, is_spare, is_spare),
-        "segment": fields.segment and FieldSpec(fields.segment, kinds.NAME, True, True, known),
-    }
-    if not has_model:
-        specs["score"] = FieldSpec(fields.score, kinds.SCORE)
-        specs["model"] = fields.model and FieldSpec(fields.model, kinds.NAME, True, True)
-    return {role: spec for role, spec in specs.items() if isinstance(spec, FieldSpec)}
+def _identity_specs(fields: Fields, needs: Collection[str]) -> dict[str, FieldSpec]:
+    specs = {"id": FieldSpec(fields.id, kinds.ID)} if "id" in needs else {}
+    if "time" in needs:
+        first, *others = fields.time_fields
+        specs["time"] = FieldSpec(first, kinds.TIME, True, True)
+        specs |= {f"time {name}": FieldSpec(name, kinds.TIME_PART, True, True) for name in others}
+    return specs

@@ -4,7 +4,7 @@ import os
 import tomllib
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, FilePath, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
@@ -13,10 +13,15 @@ from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.policy.costs import Cost, CostMatrix
 from fraudgate.policy.limits import Limits
+from fraudgate.policy.money import Money
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import Segmentation
 from fraudgate.records.fields import Fields
 from fraudgate.types import Document
+
+if TYPE_CHECKING:
+    from fraudgate.engine import Engine
+    from fraudgate.models.model import Model
 
 ENV_PREFIX = "FRAUDGATE_"
 
@@ -84,6 +89,24 @@ class Topics(Document):
         if len(set(names)) < len(names):
             raise ValueError("each topic needs a name of its own")
         return self
+
+
+class SchemaRegistrySettings(Document):
+    """For transactions in Avro."""
+
+    url: str | None = Field(
+        None,
+        pattern=r"^https?://[^@\s]+$",
+        description="Default: none",
+        examples=["https://HOST:8081"],
+    )
+    username: str | None = Field(None, description="Or an API key", examples=["fraudgate"])
+    password: SecretStr | None = Field(
+        None, description="Best given as FRAUDGATE_SCHEMA_REGISTRY__PASSWORD"
+    )
+    ca_file: FilePath | None = Field(
+        None, description="Authorities to trust. Default: the system's", examples=["ca.pem"]
+    )
 
 
 class RedisSettings(Document):
@@ -165,6 +188,9 @@ class ScreenSettings(Document):
     on_invalid: Literal["skip", "block"] = Field(
         "skip", description='With "block", a dead letter whose id can be read is also blocked'
     )
+    pass_through: dict[str, tuple[str | int | bool, ...]] = Field(
+        {}, description='Events to allow unscored, by field, as in { type = ["payout"] }'
+    )
     max_message_bytes: int = Field(
         256 * 1024, ge=1, description="A larger transaction becomes a dead letter"
     )
@@ -230,8 +256,10 @@ class Settings(BaseSettings):
 
     kafka: KafkaSettings = KafkaSettings()
     topics: Topics = Topics()
+    schema_registry: SchemaRegistrySettings = SchemaRegistrySettings()
     redis: RedisSettings = RedisSettings()
     fields: Fields = Fields()
+    money: Money = Money()
     segments: SegmentSettings = SegmentSettings()
     model: ModelSettings = ModelSettings()
     costs: CostSettings = CostSettings()
@@ -248,6 +276,8 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _segments_are_valid(self) -> Self:
+        if self.fields.currency and not self.money.base:
+            raise ValueError("[fields] currency needs a [money] base, and rates for the others")
         self.blank_policy()
         return self
 
@@ -258,7 +288,22 @@ class Settings(BaseSettings):
             amount_field=self.fields.amount,
             band_edges=self.segments.band_edges,
         )
-        return Policy(default=None, segmentation=segmentation, costs=self.costs.matrix())
+        return Policy(
+            default=None, segmentation=segmentation, costs=self.costs.matrix(), money=self.money
+        )
+
+    def engine(self, policy: Policy, model: "Model | None") -> "Engine":
+        from fraudgate.engine import Engine  # most commands never need it
+
+        enforced, pass_through = self.screen.enforced, self.screen.pass_through
+        return Engine(
+            policy,
+            model,
+            self.fields,
+            enforced=enforced,
+            money=self.money,
+            pass_through=pass_through,
+        )
 
 
 def load_settings(path: Path | None = None) -> Settings:

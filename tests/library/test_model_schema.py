@@ -104,7 +104,9 @@ def tune(model_file, rows, suffix="csv"):
     else:
         getattr(rows, f"to_{suffix}")(file, index=False)
     options = ["--model", model_file, "--out", out, "--report", out.with_suffix(".html")]
-    CliRunner().invoke(app, ["tune", *map(str, [file, *options])], catch_exceptions=False)
+    CliRunner().invoke(
+        app, ["tune", *map(str, [file, *options]), "--max-flag-rate=1"], catch_exceptions=False
+    )
     return out
 
 

@@ -13,22 +13,14 @@ import typer.main
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
-from typer.testing import CliRunner
 
 from fraudgate import CostMatrix, FraudgateError, optimal_threshold_by_cost, read_policy
 from fraudgate.models.store import hash_of
 from fraudgate.records.decisions import Decision
 from fraudgate_stream.cli.main import app
+from testbed.commands import run, run_json
 
 HOSTILE = "</script><img src=x>"
-
-
-def run(*arguments):
-    return CliRunner().invoke(app, arguments, catch_exceptions=False).stdout
-
-
-def run_json(*arguments):
-    return json.loads(run(*arguments, "--json"))
 
 
 def messages(*command, content):

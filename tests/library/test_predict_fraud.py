@@ -80,10 +80,10 @@ def test_a_number_of_any_type_scores_the_same(trained, number):
 
 def test_bad_input_is_named(trained):
     rows, _, paths = trained
-    negative = rows.assign(amount=[1, 2, -3, *rows["amount"][3:]])
+    endless = rows.assign(amount=[1, 2, float("inf"), *rows["amount"][3:]])
 
     with pytest.raises(FraudgateError, match="position 2: amount must be a finite number"):
-        predict_fraud(negative, **paths)
+        predict_fraud(endless, **paths)
     with pytest.raises(FraudgateError, match="position 0: spend_ratio is missing"):
         predict_fraud(rows.drop(columns="spend_ratio"), **paths)
     with pytest.raises(FraudgateError, match="the transaction: amount is missing"):

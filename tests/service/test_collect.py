@@ -77,7 +77,7 @@ def test_a_bad_label_is_named_and_its_neighbours_are_kept(change, reason):
         {"time": "0001-01-01T00:00:00Z"},
         {"decided_at": None},
         {"fraud_probability": 1.5},
-        {"amount": -1},
+        {"amount": "much"},
         {"action": "review"},
         {"policy_version": 2**70},
     ],

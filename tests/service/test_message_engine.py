@@ -49,7 +49,7 @@ def spy_model(*inputs):
         (b"{oops", "not_json", "not valid JSON"),
         (b"", "not_json", "not valid JSON"),
         (b'{"id": "\xff", "amount": 1, "score": 0}', "not_json", "not valid JSON"),
-        (b'{"id": 1, "amount": NaN, "score": 0}', "not_json", "not valid JSON"),
+        (b'{"id": 1, "amount": NaN, "score": 0}', "invalid_field", "amount must"),
         (json.dumps(GOOD).encode() * 2, "not_json", "not valid JSON"),
         ([GOOD], "not_json", "not a JSON object"),
         (None, "tombstone", "tombstone"),
@@ -61,7 +61,7 @@ def spy_model(*inputs):
         ],
         *[
             ({**GOOD, "amount": bad}, "invalid_field", "amount must")
-            for bad in (-0.01, "inf", "NaN", "1,250", None, True, 10**400)
+            for bad in ("-inf", "inf", "NaN", "1,250", None, True, 10**400)
         ],
         *[({**GOOD, "score": bad}, "invalid_field", "score must") for bad in (1.01, -1, "nan")],
         *[
@@ -133,7 +133,7 @@ def test_dotted_names_find_nested_fields_and_flat_keys():
         {"id": 1, "score": 0, "tx": {"total": {"eur": "7.5"}}},
         {"id": 2, "score": 0, "tx.total.eur": 8},
         {"id": 3, "score": 0, "tx": {"total": None}},
-        {"id": 4, "score": 0, "tx": {"total": {"eur": -1}}},
+        {"id": 4, "score": 0, "tx": {"total": {"eur": "x"}}},
         {"id": 5, "score": 0, "tx": 3},
     ]
 
@@ -142,7 +142,7 @@ def test_dotted_names_find_nested_fields_and_flat_keys():
     assert [decision["amount"] for decision in decisions.values()] == [7.5, 8]
     assert [rejected[row].reason for row in sorted(rejected)] == [
         "tx.total.eur is missing",
-        "tx.total.eur must be a finite number, 0 or more",
+        "tx.total.eur must be a finite number",
         "tx must be an object",
     ]
 
@@ -203,11 +203,11 @@ def test_a_ready_score_carries_its_scorers_name():
 
 
 def test_on_invalid_blocks_those_whose_id_can_be_read():
-    messages = [{"id": 1, "amount": -1}, {**GOOD, "score": 0}, b"{oops", {"id": 10**300}]
+    messages = [{"id": 1, "amount": "x"}, {**GOOD, "score": 0}, b"{oops", {"id": 10**300}]
 
     decisions, rejected = screen(messages, screen={"on_invalid": "block", "enforced": False})
 
-    assert list(rejected) == [0, 2, 3]
+    assert sorted(rejected) == [0, 2, 3]
     assert [(d["id"], d["action"], d["fraud_probability"]) for d in decisions.values()] == [
         ("1", "block", None),
         ("a", "allow", 0),
@@ -246,3 +246,115 @@ def test_every_message_has_one_fate_whatever_its_neighbours(messages, on_invalid
         ]
 
     assert fates(messages) == [fates([message])[0] for message in messages]
+
+
+def connect(amount):
+    decimal = {"name": "org.apache.kafka.connect.data.Decimal", "parameters": {"scale": "2"}}
+    fields = [{"field": "id", "type": "string"}, {"field": "amount", "type": "bytes", **decimal}]
+    return {"schema": {"type": "struct", "fields": fields}, "payload": {**GOOD, "amount": amount}}
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        {**GOOD, "unused": float("nan"), "note": 'NaN "NaN" Infinity', "far": [-float("inf")]},
+        b"\xef\xbb\xbf" + json.dumps(GOOD).encode(),
+        b"\0\0\0\0\x07" + json.dumps(GOOD).encode(),
+        connect("C7g="),
+    ],
+)
+def test_json_as_other_writers_send_it(message):
+    decisions, _ = screen([message, GOOD, message])
+
+    assert [(each["id"], each["amount"]) for each in decisions.values()] == [("a", 30)] * 3
+
+
+def test_connects_decimals_are_read_where_fields_name_the_payload():
+    fields = {name: f"payload.{name}" for name in ("id", "amount", "score")}
+
+    decisions, rejected = screen(list(map(connect, ["1234", "C7g=", 30, "30"])), fields=fields)
+
+    assert [each["amount"] for each in decisions.values()] == [-26588.24, 30, 30]
+    assert list(rejected) == [3]
+
+
+@pytest.mark.parametrize(
+    ("written", "utc"),
+    [
+        ("2026-03-01 12:00:00 UTC", "2026-03-01T12:00:00Z"),
+        ("2026-03-01 12:00:00.000 -0800", "2026-03-01T20:00:00Z"),
+        ("2026-03-01T13:00:00+01:00[Europe/Paris]", "2026-03-01T12:00:00Z"),
+        ("2026-03-01T12:00Z[UTC]", "2026-03-01T12:00:00Z"),
+        ("05:39", "2023-11-14T22:13:20Z"),
+    ],
+)
+def test_times_as_processors_write_them(written, utc):
+    assert screen([{**GOOD, "time": written}])[0][0]["time"] == utc
+
+
+def test_a_time_in_parts_and_a_segment_of_several_fields():
+    event = {**GOOD, "day": "2026-03-01", "clock": "05:39", "to": {"country": "DE"}, "via": 3}
+    fields = {"time": ["day", "clock"], "segment": ["to.country", "via"]}
+
+    decisions, _ = screen([event] * 3, fields=fields)
+
+    assert {(each["time"], each["segment"]) for each in decisions.values()} == {
+        ("2026-03-01T05:39:00Z", "DE:3/25-50")
+    }
+
+
+@given(st.lists(st.lists(st.integers(1, 9), max_size=4), min_size=1), st.integers(0, 2))
+def test_a_path_may_index_an_array(baskets, at):
+    events = [{**GOOD, "items": [{"sku": "x", "amount": x} for x in each]} for each in baskets]
+
+    decisions, rejected = screen(events, fields={"amount": f"items.{at}.amount"})
+
+    expected = {row: each[at] for row, each in enumerate(baskets) if len(each) > at}
+    assert {row: each["amount"] for row, each in decisions.items()} == expected
+    assert {why.reason for why in rejected.values()} <= {f"items.{at}.amount is missing"}
+
+
+def test_amounts_are_converted_and_a_currency_with_no_rate_is_named():
+    written = [(1250, "eur"), (1250, "JPY"), (1250, "KWD"), (1250, "GBP"), (12.5, "EUR"), (5, None)]
+    money = {"minor_units": True, "base": "EUR", "rates": {"JPY": 0.006, "KWD": 3}}
+
+    events = [{**GOOD, "amount": amount, "currency": code} for amount, code in written]
+    decisions, rejected = screen(events, money=money)
+
+    assert [each["amount"] for each in decisions.values()] == [12.5, 7.5, 3.75]
+    assert "no rate for GBP" in rejected[3].reason
+    assert "whole number of minor units" in rejected[4].reason
+    assert "currency must be" in rejected[5].reason
+
+
+def test_refunds_and_what_passes_through_need_no_score():
+    model, calls = spy_model(Input("age", "number"))
+    events = [{"id": 1, "amount": -30}, {"id": 2, "type": "payout"}, {**GOOD, "age": 4}]
+
+    decisions, _ = screen(events, model, screen={"pass_through": {"type": ["payout"]}})
+
+    assert [(x["amount"], x["fraud_probability"], x["action"]) for x in decisions.values()] == [
+        (-30, None, "allow"),
+        (None, None, "allow"),
+        (30, 0.6, "block"),
+    ]
+    assert calls == [([[4.0]], [])]
+
+
+def test_mostly_negative_amounts_are_not_allowed_as_refunds():
+    decisions, rejected = screen([{**GOOD, "amount": -30}] * 30 + [GOOD])
+
+    assert list(decisions) == [30]
+    assert "payments_are_negative" in rejected[0].reason
+
+
+@pytest.mark.parametrize(
+    ("message", "name"),
+    [
+        (b"\0\0\0\0\x07\x02a", "[schema_registry] url"),
+        (b"\x08\x96\x01", "Protobuf"),
+        (b"<a/>", "XML"),
+    ],
+)
+def test_another_framing_is_named(message, name):
+    assert name in screen([message])[1][0].reason

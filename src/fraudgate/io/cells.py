@@ -22,15 +22,19 @@ _ISO_FORMATS = ("%Y-%m-%dT%H:%M:%S%.f%#z", "%Y-%m-%dT%H:%M:%S%.f", "%Y-%m-%d %H:
 
 
 class BadCell(Exception):
-    """The first cell of a column that cannot be read. The caller adds which file and row."""
+    """The cells of a column that cannot be read, and what is wrong with the first of them."""
 
-    def __init__(self, index: int, problem: str, is_ambiguous: bool = False) -> None:
-        self.index, self.problem, self.is_ambiguous = index, problem, is_ambiguous
+    def __init__(self, is_bad: pl.Series, problem: str, is_ambiguous: bool = False) -> None:
+        self.is_bad, self.problem, self.is_ambiguous = (
+            is_bad.fill_null(False),
+            problem,
+            is_ambiguous,
+        )
 
 
-def refuse(is_bad: pl.Series, problem: str) -> None:
+def refuse(is_bad: pl.Series, problem: str, is_ambiguous: bool = False) -> None:
     if is_bad.any():
-        raise BadCell(is_bad.arg_true()[0], problem)
+        raise BadCell(is_bad, problem, is_ambiguous)
 
 
 def _by_rule(column: pl.Series, rule: Callable[[Any], Any], usual: pl.Series) -> pl.Series:
@@ -38,12 +42,18 @@ def _by_rule(column: pl.Series, rule: Callable[[Any], Any], usual: pl.Series) ->
     if usual.null_count() == column.null_count():
         return usual
     distinct, results = column.filter(usual.is_null()).drop_nulls().unique(maintain_order=True), []
-    for value in distinct:
+    problems: dict[int, str] = {}
+    for at, value in enumerate(distinct):
         try:
             results.append(rule(value))
+        except Ambiguous as error:
+            raise BadCell(column == value, str(error), is_ambiguous=True) from None
         except BadValue as error:
-            index = column.index_of(value) or 0
-            raise BadCell(index, str(error), isinstance(error, Ambiguous)) from None
+            problems[at] = str(error)
+            if len(problems) > len(column) // 100:  # too many to be set aside
+                break
+    if problems:
+        raise BadCell(column.is_in(distinct[list(problems)].implode()), problems[min(problems)])
     read = pl.Series(results, dtype=usual.dtype)
     return usual.fill_null(column.replace_strict(distinct, read, default=None))
 
@@ -57,10 +67,10 @@ def _by_convention(read: Callable[[Any], pl.Series], conventions: Iterable[str])
         except BadCell as error:
             errors.append(error)
     if not readings:
-        raise max(errors, key=lambda error: error.index)
+        raise min(errors, key=lambda error: (error.is_bad.sum(), -error.is_bad.arg_true()[0]))
     if not readings[0].equals(readings[-1]):
         read(None)  # says which value is in doubt
-        refuse(readings[0] != readings[-1], values.AMBIGUOUS_NUMBER)
+        refuse(readings[0] != readings[-1], values.AMBIGUOUS_NUMBER, is_ambiguous=True)
     return readings[0]
 
 
@@ -127,7 +137,7 @@ def as_numbers(column: pl.Series, booleans: bool = True, is_csv: bool = False) -
 def without_doubtful_points(text: pl.Series) -> pl.Series:
     """Refuse a column in which every point could be marking thousands."""
     if text.str.contains(r"^(?:\d+|[1-9]\d{0,2}\.\d{3})$").all():
-        refuse(text.str.contains(".", literal=True), values.AMBIGUOUS_NUMBER)
+        refuse(text.str.contains(".", literal=True), values.AMBIGUOUS_NUMBER, is_ambiguous=True)
     return text
 
 
@@ -196,7 +206,16 @@ def has_no_dates(column: pl.Series) -> bool:
     """Whether a column is blank, or holds only times of day."""
     if column.dtype in (pl.Datetime, pl.Date) or column.dtype.is_numeric():
         return column.null_count() == len(column)
-    return _scalars(column).str.contains(r"(?i)^\s*(?:\d\d?:\d\d[\d:.]* ?(?:[ap]m)?)?\s*$").all()
+    return _scalars(column).str.contains(rf"(?i)^\s*(?:{values.TIME_OF_DAY})?\s*$").all()
+
+
+def joined_times(parts: list[pl.Series]) -> pl.Series:
+    """As `values.joined_time`, for whole columns."""
+    first, *others = (as_text(part, values.text_rule()) for part in parts)
+    rest = pl.concat_str([pl.lit(part) for part in others], separator=" ", ignore_nulls=True)
+    return pl.select(
+        pl.lit(first).str.strip_suffix(" 00:00:00").str.strip_suffix("T00:00:00Z") + " " + rest
+    ).to_series()
 
 
 def as_written(text: pl.Series) -> pl.Series:

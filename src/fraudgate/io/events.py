@@ -5,6 +5,7 @@ have, and then reads all that are like them far faster. It hands any other event
 `ObjectReader`, so a result never depends on which events came before.
 """
 
+from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -14,8 +15,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import astuple
 
+from fraudgate.io.dialects import (
+    HEADER_BYTES,
+    has_header,
+    other_framing,
+    strict_json,
+    without_envelope,
+)
 from fraudgate.io.limits import over_limits
-from fraudgate.io.objects import Keys, ObjectReader, Unusable
+from fraudgate.io.objects import Index, Keys, ObjectReader, Unusable
 from fraudgate.records.batch import NUMBER, Batch, FieldSpec, Rejection, Schema
 from fraudgate.records.values import loosely
 
@@ -30,6 +38,7 @@ class EventDecoder:
     def __init__(self, schema: Schema) -> None:
         self._reader = ObjectReader(schema)
         self._layout = _Layout(self._reader, [], is_closed=True)
+        self._names_payload = self._reader.is_parent(("payload",))
 
     def decode(self, messages: Sequence[Any], max_bytes: int) -> Batch:
         """Each message is bytes, or None for a tombstone."""
@@ -38,24 +47,34 @@ class EventDecoder:
         if rejected:
             rows = [row for row in rows if row not in rejected]
             messages = [messages[row] for row in rows]
+        if self._names_payload:  # an envelope would then fit the layout, decimals unread
+            messages = list(map(self._plain, messages))
         events: list[Any] = []
-        others: dict[int, list[Any]] = {}  # the values of events that are not like the rest
+        # The values and faults of the events that are not like the rest.
+        others: dict[int, tuple[list[Any], list[Rejection]]] = {}
         remaining, compilations = layout.decode(messages), 0
         while len(events) < len(messages):
             with suppress(*_NOT_DECODED):
                 events.extend(remaining)  # keeps those before the one that fails
                 break
             at = len(events)
+            if (message := self._plain(messages[at])) is not messages[at]:
+                with suppress(*_NOT_DECODED):
+                    events.extend(layout.decode([message]))
+                    continue
             events.append(layout.nulls)
             try:
-                others[at] = self._reader.values_of(record := _decode_keys(messages[at]), True)
+                others[at] = self._reader.values_of(record := _decode_keys(message), True)
             except Unusable as error:
                 rejected[rows[at]] = error.args[0]
             except _NOT_DECODED as error:
                 what = "a JSON object" if type(error) is msgspec.ValidationError else "valid JSON"
-                rejected[rows[at]] = Rejection("not_json", f"the message is not {what}")
+                rejected[rows[at]] = Rejection(
+                    "not_json", f"the message is not {what}{other_framing(message)}"
+                )
             else:
-                if compilations < COMPILATIONS_PER_BATCH and self._learn(record):
+                may_learn = not others[at][1] and compilations < COMPILATIONS_PER_BATCH
+                if may_learn and self._learn(record):
                     compilations += 1
                     if at <= COMPILATIONS_PER_BATCH:  # so early that starting again is quicker
                         layout, events, others = self._layout, [], {}
@@ -63,13 +82,20 @@ class EventDecoder:
         columns: list[Any] = layout.columns(events)
         if others:
             columns = list(map(list, columns))
-            for at, values in others.items():
+            for at, (values, _) in others.items():
                 for column, value in zip(columns, values, strict=True):
                     column[at] = value
+        faults = [(rows[at], why) for at, (_, own) in others.items() for why in own]
         if rejected:
             keep = [row not in rejected for row in rows]
             rows, *columns = (list(compress(column, keep)) for column in (rows, *columns))
-        return self._reader.from_columns(rows, columns, rejected, layout.unread_numbers)
+        faults = [(bisect_left(rows, row), why) for row, why in faults]
+        return self._reader.from_columns(rows, columns, rejected, faults, layout.unread_numbers)
+
+    def _plain(self, message: bytes) -> bytes:
+        if has_header(message) and message.startswith(b'{"', HEADER_BYTES):
+            message = message[HEADER_BYTES:]  # JSON can be read without its schema
+        return without_envelope(strict_json(message), self._names_payload)
 
     def _learn(self, record: dict[str, Any]) -> bool:
         """Try to compile a layout that also takes events like this one. False if none is due."""
@@ -136,21 +162,24 @@ class _Layout:
 
     def _struct(self, above: Keys) -> type[msgspec.Struct]:
         fields: dict[Keys, tuple[Any, ...]] = {}
-        for keys in (keys for keys in self.keys if keys[:-1] == above):
+        members = [keys for keys in self.keys if keys[:-1] == above]
+        is_array = bool(members) and all(type(keys[-1]) is Index for keys in members)
+        for keys in sorted(members, key=lambda keys: int(keys[-1])) if is_array else members:
             is_required, held = keys in self._required, None
             if keys in self._specs:
                 held = _type_for(self._specs[keys])
             elif self._reader.is_parent(keys):
                 held = self._struct(keys) if is_required else self._struct(keys) | None
-            if is_required or self.is_closed:
+            if is_required or self.is_closed or is_array:
                 fields[keys] = (held,) if is_required else (held or msgspec.Raw, None)
         self._fields[above] = list(fields)
         declared: list[Any] = [(f"_{at}", *field) for at, field in enumerate(fields.values())]
         return msgspec.defstruct(
             "Event",
             declared,
-            rename={f"_{at}": keys[-1] for at, keys in enumerate(fields)},
-            forbid_unknown_fields=self.is_closed,
+            rename={f"_{at}": str(keys[-1]) for at, keys in enumerate(fields)},
+            forbid_unknown_fields=self.is_closed and not is_array,
+            array_like=is_array,
             kw_only=True,
             eq=False,
             gc=False,

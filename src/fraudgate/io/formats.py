@@ -1,70 +1,118 @@
-"""CSV, Parquet and JSON Lines, each read into one flat frame."""
+"""CSV, Parquet and JSON, each read into one flat frame."""
 
-import codecs
 import csv
-import gzip
-import json
 import re
+import zipfile
 import zlib
 from collections.abc import Collection
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import Path, PurePath
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
+import msgspec
 import polars as pl
+from bs4.dammit import UnicodeDammit
 
 from fraudgate.errors import FraudgateError
+from fraudgate.io.containers import WORKBOOKS, is_data, unpacked
 from fraudgate.io.delimited import read_csv
+from fraudgate.io.dialects import strict_json
 from fraudgate.io.limits import over_limits
 from fraudgate.records.values import loosely
+
+_DAMAGED = EOFError, zlib.error, zipfile.BadZipFile, csv.Error, pl.exceptions.PolarsError
+_HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Contents(NamedTuple):
     frame: pl.DataFrame
     row_numbers: pl.Series  # as the user's spreadsheet or editor counts them
     separator: str | None = None  # only CSV has one, and then every column is text
+    format: str = "csv"
 
     @classmethod
-    def of(cls, frame: pl.DataFrame) -> "Contents":
-        return cls(frame, pl.int_range(1, frame.height + 1, eager=True))
+    def of(
+        cls, frame: pl.DataFrame, format: str = "parquet", separator: str | None = None
+    ) -> "Contents":
+        return cls(frame, pl.int_range(1, frame.height + 1, eager=True), separator, format)
 
 
-def format_of(path: Path) -> str:
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".xlsx", ".xls", ".ods", ".zip"):
-        raise FraudgateError(f"{path}: use CSV, Parquet or JSON Lines, not {suffix}")
+def format_of(name: str | Path) -> str:
+    """The format that a file of this name is read or written in."""
+    suffix = PurePath(PurePath(name).name.lower().removesuffix(".gz")).suffix
+    if suffix in (*WORKBOOKS, ".zip"):
+        raise FraudgateError(f"{name}: use CSV, Parquet or JSON Lines, not {suffix}")
     if suffix in (".parquet", ".pq"):
         return "parquet"
     return "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
 
 
 def read_contents(path: Path, expected: Collection[str]) -> Contents:
-    """Read a file by its extension."""
-    kind = format_of(path)
+    """Read a file by its extension, or a folder of such files."""
+    contents = _read_folder(path, expected) if path.is_dir() else _read_one(path, expected)
+    if contents is None or contents.frame.is_empty():
+        raise FraudgateError(f"cannot read {path}: it {'has no rows' if contents else 'is empty'}")
+    return contents
+
+
+def _read_one(path: Path, expected: Collection[str]) -> Contents | None:
     try:
-        data = path.read_bytes()
-        if path.suffix.lower() == ".gz":
-            data = gzip.decompress(data)
-        data = data.removeprefix(codecs.BOM_UTF8)
+        name, data = unpacked(path, expected)
+        if (kind := format_of(name)) != "parquet" and not data.isascii():
+            text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+            data = (text or "").encode()
         if not data or data.isspace():
-            raise FraudgateError("it is empty")
-        contents = Contents(*read_csv(data, expected)) if kind == "csv" else _read_typed(data, kind)
-        if contents.frame.is_empty():
-            raise FraudgateError("it has no rows")
-        return contents
+            return None
+        if kind == "csv":
+            return Contents(*read_csv(data, expected))
+        frame = flattened(pl.read_parquet(data) if kind == "parquet" else _read_json(data))
+        return Contents.of(frame if kind == "parquet" else _one_column_a_name(frame), kind)
     except OSError as error:
         cause = error.strerror or str(error)
-    except UnicodeError:
-        cause = "it is not UTF-8 text; save it as CSV UTF-8"
-    except (FraudgateError, EOFError, zlib.error, csv.Error, pl.exceptions.PolarsError) as error:
+    except MemoryError:
+        cause = "it does not fit in memory; split it"
+    except (FraudgateError, UnicodeError, *_DAMAGED) as error:
         cause = str(error).splitlines()[0]
     raise FraudgateError(f"cannot read {path}: {cause}")
 
 
-def _read_typed(data: bytes, kind: str) -> Contents:
-    frame = pl.read_parquet(data) if kind == "parquet" else _read_json(data)
+def _read_folder(folder: Path, expected: Collection[str]) -> Contents | None:
+    """The parts in name order. A subfolder such as `country=DE` gives its parts that column."""
+    if any((folder / log).is_dir() for log in ("_delta_log", ".hoodie", "metadata")):
+        raise FraudgateError(
+            f"cannot read {folder}: a table's folder keeps deleted rows; export it"
+        )
+    parts: list[Contents] = []
+    for path in sorted(filter(Path.is_file, folder.rglob("*"))):
+        name = path.relative_to(folder)
+        if not is_data(name) or not (part := _read_one(path, expected)):
+            continue
+        pairs = (unquote(each).partition("=") for each in name.parts[:-1] if "=" in each)
+        given = {k: pl.lit(None if v == _HIVE_NULL else v, pl.String) for k, _, v in pairs}
+        parts.append(part._replace(frame=part.frame.with_columns(**given)))
+        first, part = parts[0], parts[-1]
+        # JSON leaves out a key that has no value.
+        differs = part.format != "jsonl" and {*part.frame.columns} != {*first.frame.columns}
+        if differs or (part.format, part.separator) != (first.format, first.separator):
+            raise FraudgateError(
+                f"cannot read {folder}: {name} has other columns, or another format, than the "
+                "parts before it; each part needs the same header"
+            )
+    if not parts:
+        return None
+    try:
+        frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")
+    except pl.exceptions.PolarsError:
+        raise FraudgateError(
+            f"cannot read {folder}: its parts give a column different types"
+        ) from None
+    return Contents.of(frame, parts[0].format, parts[0].separator)
+
+
+def flattened(frame: pl.DataFrame) -> pl.DataFrame:
     while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
         frame = frame.unnest(nested, separator=".")
-    return Contents.of(frame if kind == "parquet" else _one_column_a_name(frame))
+    return frame
 
 
 def _one_column_a_name(frame: pl.DataFrame) -> pl.DataFrame:
@@ -80,25 +128,31 @@ def _one_column_a_name(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _read_json(data: bytes) -> pl.DataFrame:
+    data, unit = strict_json(data), "line"
     if re.match(rb"\s*\[", data):
-        raise FraudgateError("it is one JSON array, and must have one JSON object a line")
+        data, unit = _array_as_lines(data), "item"
     # Polars recurses, and deep enough nesting would end the process.
     for index, rejection in over_limits(data.splitlines(), max_bytes=len(data)).items():
-        raise FraudgateError(f"line {index + 1}: {rejection.reason}")
+        raise FraudgateError(f"{unit} {index + 1}: {rejection.reason}")
     try:
-        return pl.read_ndjson(data, infer_schema_length=None)
-    except pl.exceptions.PolarsError:
-        lines = (_strict_json(*line) for line in enumerate(data.splitlines(), 1) if line[1].strip())
-        return pl.read_ndjson("\n".join(lines).encode(), infer_schema_length=None)
+        return pl.read_ndjson(data, infer_schema_length=None) if data else pl.DataFrame()
+    except pl.exceptions.PolarsError:  # which does not say where the fault is
+        for number, line in enumerate(data.splitlines(), 1):
+            if line.strip():
+                _decode(line, dict[str, msgspec.Raw], f"{unit} {number}", "object")
+        raise
 
 
-def _strict_json(number: int, line: bytes) -> str:
-    """Polars takes no NaN, which Python writes for a gap, and does not say which line is bad."""
+def _array_as_lines(data: bytes) -> bytes:
+    items = _decode(data, list[msgspec.Raw], "it", "array")
+    return b"\n".join(bytes(item).translate(None, b"\r\n") for item in items)
+
+
+def _decode(text: bytes, expected: Any, what: str, kind: str) -> Any:
     try:
-        record = json.loads(line, parse_constant=lambda word: None if word == "NaN" else word)
-    except json.JSONDecodeError as error:
-        cause = f"{error.msg} at character {error.colno}"
-        raise FraudgateError(f"line {number} is not valid JSON: {cause}") from None
-    if not isinstance(record, dict):
-        raise FraudgateError(f"line {number} is not a JSON object")
-    return json.dumps(record)
+        return msgspec.json.decode(text, type=expected)
+    except msgspec.ValidationError:
+        raise FraudgateError(f"{what} is not a JSON {kind}") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        cause = str(error).removeprefix("JSON is malformed: ")
+        raise FraudgateError(f"{what} is not valid JSON: {cause}") from None

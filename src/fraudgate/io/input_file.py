@@ -1,6 +1,8 @@
 """The one reader behind every command that takes a file."""
 
+import copy
 import difflib
+import re
 from collections.abc import Callable, Collection, Iterator
 from datetime import datetime
 from functools import partial
@@ -12,13 +14,12 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.io import cells
 from fraudgate.io.delimited import FORMULA
-from fraudgate.io.formats import Contents, read_contents
+from fraudgate.io.formats import Contents, flattened, read_contents
 from fraudgate.io.frames import as_iso, frame_schema
 from fraudgate.records import values
 from fraudgate.records.batch import (
-    AMOUNT,
     NUMBER,
-    SCORE,
+    TIME_PART,
     TIME_TEXT,
     Batch,
     FieldSpec,
@@ -29,7 +30,6 @@ from fraudgate.records.decisions import Label
 from fraudgate.records.fields import Fields
 from fraudgate.records.values import NO_TIME, REAL_WORDS, text_rule
 
-ROLES = ("id", "amount", "time", "segment", "score", "model", "label", "label_time")
 BATCH_ROWS = 50_000
 LISTED_COLUMNS = 12
 SHOWN_CHARACTERS = 60
@@ -37,11 +37,18 @@ NULLS_IN_CSV = ["", "NULL", "null", "\\N"]  # how databases export a gap
 NO_VALUE = "gives no value, and every row needs one"
 
 
+class BadRows(FraudgateError):
+    """The message names the first of them."""
+
+    def __init__(self, message: str, numbers: pl.Series) -> None:
+        super().__init__(message)
+        self.numbers = numbers
+
+
 def read_file(path: str | Path, fields: Fields | None = None) -> "InputFile":
-    """Read CSV, JSON Lines (either may be gzipped) or Parquet."""
+    """Read CSV, JSON, Parquet or a workbook; packed or not; or a folder of parts."""
     fields = fields or Fields()
-    names = [name for role in ROLES if (name := getattr(fields, role))]
-    return InputFile(Path(path), read_contents(Path(path), names), fields)
+    return InputFile(Path(path), read_contents(Path(path), fields.roles), fields)
 
 
 def parse_time(option: str, text: str, fields: Fields) -> datetime:
@@ -64,13 +71,45 @@ class InputFile:
     def __init__(self, path: Path, contents: Contents, fields: Fields) -> None:
         self.path = path
         self.fields = fields
-        self._frame, self._row_numbers, self._separator = contents
-        self._role_of: dict[str, str] = {}
-        for role in ROLES:
-            name = getattr(fields, role)
-            if name and (found := self._find(name)):
-                self._role_of[name] = role
+        self._frame, self._row_numbers, self._separator, self.format = contents
+        self.derived: set[str] = set()  # columns that were made here from the file's own
+        self._role_of = fields.roles
+        self._add_elements(self._role_of)
+        for name in self._role_of:
+            if found := self._find(name):
                 self._frame = self._frame.rename({found: name})
+        self.time_name = self._add_joined_time()
+
+    def _add(self, name: str, column: pl.Series) -> None:
+        self._frame = self._frame.with_columns(column.alias(name))
+        self.derived = self.derived | {name}
+
+    def _add_elements(self, names: Collection[str]) -> None:
+        """Make the columns that a name such as `items.0.amount` asks for."""
+        for name in names:
+            for step in re.finditer(r"\.(\d{1,3})(?=\.|$)", name):
+                found = self._find(name[: step.start()])
+                if found and self._frame[found].dtype == pl.List:
+                    element = self._frame[found].list.get(int(step[1]), null_on_oob=True)
+                    for column in flattened(element.alias(found + step[0]).to_frame()):
+                        self._add(column.name, column)
+
+    def _add_joined_time(self) -> str:
+        """The name of the column with the whole time, which is made if it comes in parts."""
+        parts = self.fields.time_fields
+        if len(parts) == 1:
+            date = self._find(re.sub("(?i)time", "date", parts[0]))
+            if not (date and date != parts[0] and self._has_only_times_of_day(parts[0])):
+                return parts[0]
+            parts = (date, parts[0])
+            self._role_of = {date: "time"} | self._role_of
+        name = " + ".join(parts)
+        self._add(name, cells.joined_times([self._read(part, lambda x: x) for part in parts]))
+        self._role_of[name] = "time"
+        return name
+
+    def _has_only_times_of_day(self, name: str) -> bool:
+        return self.has(name) and self._read(name, lambda x: pl.Series([cells.has_no_dates(x)]))[0]
 
     def __len__(self) -> int:
         return self._frame.height
@@ -84,11 +123,24 @@ class InputFile:
 
     def where(self, keep: pl.Series) -> "InputFile":
         """The rows for which `keep` is true, under their original row numbers."""
-        kept = Contents(self._frame.filter(keep), self._row_numbers.filter(keep), self._separator)
-        return InputFile(self.path, kept, self.fields)
+        kept = copy.copy(self)
+        kept._frame, kept._row_numbers = self._frame.filter(keep), self._row_numbers.filter(keep)
+        return kept
+
+    def without(self, row_numbers: pl.Series) -> "InputFile":
+        return self.where(~self._row_numbers.is_in(row_numbers.implode()))
+
+    def numbered(self) -> "InputFile":
+        """Where no id is named or found, the rows' positions from 1 stand in for it."""
+        if self.has(self.fields.id) or self.fields.id != Fields().id:
+            return self
+        numbered = copy.copy(self)
+        numbered._add(self.fields.id, pl.int_range(1, len(self) + 1, eager=True).cast(pl.String))
+        return numbered
 
     def batches(self, schema: Schema) -> Iterator[Batch]:
         """The rows as the engine takes them. A column that is absent must be optional."""
+        self._add_elements([spec.name for spec in schema.specs])
         try:
             names = schema.match(tuple(self.columns))
         except values.Ambiguous as error:
@@ -103,7 +155,7 @@ class InputFile:
 
     def _column_for(self, spec: FieldSpec, found: str | None) -> pl.Series:
         kind, name = spec.kind, found or spec.name
-        is_absent = found is None and spec.optional
+        is_absent = (found is None and spec.optional) or kind is TIME_PART
         if kind.type == "time":
             times = self.optional_times()
             gaps = pl.Series(np.full(len(self), NO_TIME))
@@ -115,21 +167,20 @@ class InputFile:
             return self.numbers(name, booleans=kind is NUMBER)
         if kind.type == "id":
             return self.ids()
-        if kind is TIME_TEXT and self.optional_times() is not None:
+        if kind is TIME_TEXT and self.is_event_time(name):
             return cells.as_text(self.event_times(), spec.rule())
         return self._read(name, partial(cells.as_text, rule=spec.rule()))
 
-    def check(self, spec: FieldSpec) -> None:
-        for batch in self.batches(Schema({spec.name: spec})):
-            self.refuse_rejected(batch.rejected)
-
     def refuse_rejected(self, rejected: dict[int, Rejection]) -> None:
-        """Raise for the first of a batch's rejected rows."""
-        for index, (_, reason, spec) in sorted(rejected.items(), key=lambda item: item[0]):
-            if spec is None:
-                raise FraudgateError(f"{self.place(index)}: {reason}")
-            is_gap = spec.kind not in (AMOUNT, SCORE) or self.numbers(spec.name)[index] is None
-            raise self._error_at(spec.name, index, NO_VALUE if is_gap else spec.kind.beyond_bounds)
+        """Raise for the first rejected row, and all that were rejected for the same reason."""
+        if not rejected:
+            return
+        _, reason, spec = rejected[first := min(rejected)]
+        alike = sorted(index for index, why in rejected.items() if why.reason == reason)
+        if spec is None:
+            raise BadRows(f"{self.place(first)}: {reason}", self._row_numbers[alike])
+        is_gap = not spec.kind.beyond_bounds or self.numbers(spec.name)[first] is None
+        raise self._bad_rows(spec.name, alike, NO_VALUE if is_gap else spec.kind.beyond_bounds)
 
     def ids(self) -> pl.Series:
         ids = self._read(self.fields.id, cells.as_ids, required=True)
@@ -140,6 +191,16 @@ class InputFile:
     def labels(self, required: bool = False) -> pl.Series:
         """True for fraud, and null where blank."""
         return self._read(self.fields.label, cells.as_flags, required)
+
+    def all_fraud(self) -> "InputFile":
+        """For a list of chargebacks, which has no label column."""
+        if self.has(label := self.fields.label) and not self.labels().all():
+            raise FraudgateError(
+                f"{self.path} calls some rows good in column {label!r}; drop --fraud"
+            )
+        labelled = copy.copy(self)
+        labelled._add(label, pl.repeat("1", len(self), eager=True))
+        return labelled
 
     def label_records(self) -> pl.DataFrame:
         """The fields of a `Label` for each row. All but the id may be null."""
@@ -153,19 +214,22 @@ class InputFile:
         return pl.DataFrame(labels).match_to_schema(frame_schema(Label), missing_columns="insert")
 
     def times(self) -> pl.Series:
-        return self.datetimes(self.fields.time, required=True)
+        return self.datetimes(self.time_name, required=True)
 
     def optional_times(self) -> pl.Series | None:
         """Null where blank, and None if the file does not say on which days its rows fell."""
-        name = self.fields.time
-        if not self.has(name) or self._read(name, lambda x: pl.Series([cells.has_no_dates(x)]))[0]:
+        if not self.has(name := self.time_name) or self._has_only_times_of_day(name):
             return None
         times = self.datetimes(name)
         return None if times.null_count() == len(times) else times
 
+    def is_event_time(self, name: str) -> bool:
+        """Whether this one column holds the whole time."""
+        return self._find(name) == self.time_name and self.optional_times() is not None
+
     def event_times(self) -> pl.Series:
         """The times as events carry them. A model may read them, so ISO text and numbers stay."""
-        times, written = self.datetimes(self.fields.time), self.typed(self.fields.time)
+        times, written = self.datetimes(self.time_name), self.typed(self.time_name)
         if written.dtype == pl.String:
             iso = pl.select(as_iso(pl.lit(times))).to_series().alias(written.name)
             return written.zip_with(written.str.contains(values.ISO_TIME).fill_null(False), iso)
@@ -197,21 +261,25 @@ class InputFile:
 
     def typed(self, name: str) -> pl.Series:
         """A column in the type that the file gives it or, in CSV, that all its values have."""
-        is_text = name in (self.fields.segment, self.fields.model) or not self._separator
+        is_text = self._role_of.get(name) in ("segment", "currency", "model") or not self._separator
         return self._read(name, (lambda same: same) if is_text else cells.as_written)
 
     def features(self, exclude: Collection[str] = ()) -> Iterator[pl.Series]:
         """The columns that a model may learn from, each as Float64 or String.
 
-        They are the amount, the segment field, and any number, boolean or text that `[fields]`
-        does not name.
+        They are the amount, the currency, the segment fields, and any number, boolean or text that
+        `[fields]` does not name.
         """
         for name in self.columns:
             role = self._role_of.get(name)
-            if name in exclude or role not in (None, "amount", "segment"):
+            if name in exclude or role not in (None, "amount", "currency", "segment"):
                 continue
             column = self.numbers(name) if role == "amount" else self.typed(name)
-            if role == "segment" or column.dtype in (pl.String, pl.Categorical, pl.Enum):
+            if role in ("segment", "currency") or column.dtype in (
+                pl.String,
+                pl.Categorical,
+                pl.Enum,
+            ):
                 # Only CSV has no other way to write a gap.
                 yield self.texts(name, () if self._separator and not role else REAL_WORDS)
             elif column.dtype.is_numeric() or column.dtype == pl.Boolean:
@@ -221,9 +289,9 @@ class InputFile:
         return f"{self.path}, row {self._row_numbers[index]}"
 
     def refuse(self, name: str, is_bad: pl.Series, problem: str) -> None:
-        """Raise for the first marked row, quoting its cell in the named column."""
+        """Raise for the marked rows, quoting the first one's cell in the named column."""
         if is_bad.any():
-            raise self._error_at(name, is_bad.arg_true()[0], problem)
+            raise self._bad_rows(name, is_bad.arg_true(), problem)
 
     def _read(
         self, name: str, convert: Callable[[pl.Series], pl.Series], required: bool = False
@@ -237,15 +305,20 @@ class InputFile:
         try:
             result = convert(column).alias(name)
         except cells.BadCell as error:
-            raise self._error_at(name, error.index, error.problem) from None
+            bad = self._bad_rows(name, error.is_bad.arg_true(), error.problem)
+            # A doubt is about the whole column, so no row can be set aside for it.
+            raise FraudgateError(str(bad)) if error.is_ambiguous else bad from None
         if required:
             self.refuse(name, result.is_null(), NO_VALUE)
         return result
 
-    def _error_at(self, name: str, index: int, problem: str) -> FraudgateError:
-        value = self.column(name)[index]
-        shown = "a blank" if value is None else repr(str(value)[:SHOWN_CHARACTERS])
-        return FraudgateError(f"{self.place(index)}, column {name!r}: {shown} {problem}")
+    def _bad_rows(self, name: str, indices: pl.Series | list[int], problem: str) -> BadRows:
+        value = self.column(name)[first := indices[0]]
+        shown = (
+            "a blank" if value is None or str(value) == "" else repr(str(value)[:SHOWN_CHARACTERS])
+        )
+        message = f"{self.place(first)}, column {name!r}: {shown} {problem}"
+        return BadRows(message, self._row_numbers[indices])
 
     def _find(self, name: str) -> str | None:
         try:
@@ -259,7 +332,7 @@ class InputFile:
             return self._frame[found]
         closest = difflib.get_close_matches(name, self.columns, LISTED_COLUMNS, cutoff=0)
         more = ", ..." if len(self.columns) > LISTED_COLUMNS else ""
-        roles = [role for role in ROLES if getattr(self.fields, role) == name]
-        fix = f"; name the right one as [fields] {roles[0]} in the configuration" if roles else ""
+        role = self._role_of.get(name)
+        fix = f"; name the right one as [fields] {role} in the configuration" if role else ""
         listed = ", ".join(repr(column[:SHOWN_CHARACTERS]) for column in closest)
         raise FraudgateError(f"{self.path} has no column {name!r} (it has {listed}{more}){fix}")

@@ -1,6 +1,7 @@
 """Python's dicts, data frames and columns of values, read into batches."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from types import NoneType
@@ -11,7 +12,7 @@ import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.compiled import as_matrix, iso_times, warm_up
-from fraudgate.records.batch import NUMBER, Batch, FieldSpec, Rejection, Schema
+from fraudgate.records.batch import NUMBER, TIME_PART, Batch, FieldSpec, Rejection, Schema
 from fraudgate.records.values import (
     COMPACT_DATES,
     MAX_NAME_LENGTH,
@@ -19,14 +20,20 @@ from fraudgate.records.values import (
     Ambiguous,
     BadValue,
     from_epoch,
+    joined_time,
     loosely,
 )
 from fraudgate.types import Ints
 
 Keys: TypeAlias = tuple[str, ...]  # the way to a nested value
+Fault: TypeAlias = tuple[int, Rejection]  # by position among the columns
 REMEMBERED_VALUES = 20_000
 _decode = msgspec.json.Decoder(float_hook=float).decode
-_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | None).decode
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | None).decode
+
+
+class Index(str):
+    """The key of an array's element."""
 
 
 class Unusable(Exception):
@@ -38,26 +45,37 @@ class ObjectReader:
         self.schema = schema
         self._rules = [spec.rule(schema.microseconds_per_unit) for spec in schema.specs]
         self._cached_rules = [_Cache(rule).__getitem__ for rule in self._rules]
-        is_number = [spec.kind.type in ("number", "integer") for spec in schema.specs]
+        self._is_number = is_number = [
+            spec.kind.type in ("number", "integer") for spec in schema.specs
+        ]
         self._numbers = [at for at, is_one in enumerate(is_number) if is_one]
         self._others = [at for at, is_one in enumerate(is_number) if not is_one]
+        parts = [at for at, spec in enumerate(schema.specs) if spec.kind is TIME_PART]
+        self._time_parts = [parts[0] - 1, *parts] if parts else []  # they follow the time itself
         names = {loosely(spec.name) for spec in schema.specs}
         above = {name[:at] for name in names for at, char in enumerate(name) if char == "."}
         self._parents = above - names
+        self._lengths: dict[str, int] = {}  # of arrays: as far as a wanted field lies
+        for name in names:
+            for step in re.finditer(r"\.(\d{1,3})(?=\.|$)", name):
+                array = name[: step.start()]
+                self._lengths[array] = max(self._lengths.get(array, 0), int(step[1]) + 1)
         warm_up()
 
     def from_objects(self, objects: Sequence[Any]) -> Batch:
-        values, rejected = {}, {}
+        values, rejected, faults = {}, {}, list[Fault]()
         for row, each in enumerate(objects):
             try:
-                values[row] = self.values_of(each)
+                values[row], own = self.values_of(each)
             except Unusable as error:
                 rejected[row] = error.args[0]
+            else:
+                faults += [(len(values) - 1, why) for why in own] if own else ()
         columns = list(zip(*values.values(), strict=True)) or [()] * len(self._rules)
-        return self.from_columns(list(values), columns, rejected)
+        return self.from_columns(list(values), columns, rejected, faults)
 
-    def values_of(self, record: Any, is_raw: bool = False) -> list[Any]:
-        """A value for each spec. Numbers are floats, and the rest is yet to be read."""
+    def values_of(self, record: Any, is_raw: bool = False) -> tuple[list[Any], list[Rejection]]:
+        """A value for each spec, and any faults. Numbers are floats; the rest is yet to be read."""
         if type(record) is not dict and not isinstance(record, Mapping):
             raise Unusable(Rejection("not_json", "the message is not a JSON object"))
         if self._parents:
@@ -66,30 +84,38 @@ class ObjectReader:
             names = self.schema.match(tuple(record))
         except Ambiguous as error:
             raise Unusable(Rejection("invalid_field", str(error))) from None
-        specs, values = self.schema.specs, list(map(record.get, names))
+        specs, values, faults = self.schema.specs, list(map(record.get, names)), []
         for spec, name in zip(specs, names, strict=True) if None in names else ():
             if name is None and not spec.optional:
-                raise Unusable(Rejection("missing_field", f"{spec.name} is missing"))
-        try:
-            for at, value in enumerate(values) if is_raw else ():
-                values[at] = None if value is None else _decode(value)
-            for at in self._numbers:
-                if type(value := values[at]) is not float and value is not None:
-                    values[at] = self._rules[at](value)
-        except (BadValue, msgspec.ValidationError):
-            raise Unusable(specs[at].invalid()) from None
-        return values
+                faults.append(Rejection("missing_field", f"{spec.name} is missing", spec))
+        for at in range(len(values)) if is_raw else self._numbers:
+            if (value := values[at]) is not None and type(value) is not float:
+                try:
+                    values[at] = value = _decode(value) if is_raw else value
+                    if self._is_number[at] and value is not None and type(value) is not float:
+                        values[at] = self._rules[at](value)
+                except (BadValue, msgspec.ValidationError):
+                    values[at] = None
+                    faults.append(specs[at].invalid())
+        return values, faults
 
     def flatten(self, record: Mapping[str, Any], above: Keys = ()) -> Iterator[tuple[Keys, Any]]:
         """Each value with its keys. Only objects that may hold a wanted field are opened."""
         for key, value in record.items():
-            keys = (*above, str(key))
+            keys = (*above, key if type(key) is Index else str(key))
             if not self.is_parent(keys):
                 yield keys, value
                 continue
             with suppress(msgspec.ValidationError):
                 value = _decode_object(value) if type(value) is msgspec.Raw else value
-            if not (value is None or isinstance(value, Mapping) or value != value):
+            if isinstance(value, list | tuple | np.ndarray) and (
+                length := self._lengths.get(loosely(".".join(keys)))
+            ):
+                elements = [*value[:length], *[None] * length]
+                value = {Index(at): elements[at] for at in range(length)}
+            if isinstance(value, np.ndarray) or not (
+                value is None or isinstance(value, Mapping) or value != value
+            ):
                 raise Unusable(Rejection("invalid_field", f"{'.'.join(keys)} must be an object"))
             yield keys, None
             yield from self.flatten(value if isinstance(value, Mapping) else {}, keys)
@@ -119,18 +145,21 @@ class ObjectReader:
                 column = _as_list(frame[name]) if name else [None] * len(frame)
             columns.append(column)
         unread = [at for at, column in enumerate(columns) if isinstance(column, list)]
-        return self.from_columns(range(len(frame)), columns, {}, unread)
+        return self.from_columns(range(len(frame)), columns, {}, [], unread)
 
     def from_columns(
         self,
         rows: Sequence[int],
         columns: Sequence[Any],
         rejected: dict[int, Rejection],
+        faults: list[Fault],
         unread_numbers: Sequence[int] = (),
     ) -> Batch:
         """A column for each spec. Number columns hold floats or None, unless listed as unread."""
-        faults, first = dict[int, Rejection](), len(self.schema.columns)
-        read = list(columns)
+        read, first = list(columns), len(self.schema.columns)
+        if self._time_parts:
+            parts = [columns[at] for at in self._time_parts]
+            read[self._time_parts[0]] = list(map(joined_time, *parts))
         for at in sorted({*self._others, *unread_numbers}) if unread_numbers else self._others:
             read[at] = self._read(at, read[at], faults)
         for at in self._numbers[: len(self._numbers) - len(self.schema.numbers)]:
@@ -141,7 +170,7 @@ class ObjectReader:
         batch.rejected |= rejected
         return batch
 
-    def _read(self, at: int, values: Sequence[Any], faults: dict[int, Rejection]) -> Any:
+    def _read(self, at: int, values: Sequence[Any], faults: list[Fault]) -> Any:
         spec, rule = self.schema.specs[at], self._rules[at]
         column: Any
         if spec.kind.type == "time":
@@ -156,7 +185,7 @@ class ObjectReader:
             try:
                 column[row] = rule(values[row])
             except BadValue:
-                faults.setdefault(row, spec.invalid())
+                faults.append((row, spec.invalid()))
         return column
 
     def _usual_times(self, values: Sequence[Any]) -> tuple[Ints, Sequence[int]]:

@@ -46,6 +46,7 @@ class Notes(Document):
     format: Literal[1, 2] = 2
     optional: tuple[str, ...] = ()
     presence: dict[str, float] = {}  # since format 2
+    amount: str | None = None  # likewise: the input that takes the amount in the base currency
     example: dict[str, Annotated[str | bool | int | float, BeforeValidator(_plain)]] | None = None
 
 
@@ -108,6 +109,7 @@ def admit(
     may_be_absent = {loosely(name) for name in (*optional, *notes.optional)}
     as_written = bool(description.why_unclear and not stored)
     inputs = tuple(_input(x, description, may_be_absent, as_written) for x in columns if x.dtype)
+    inputs = tuple(x._replace(in_base_currency=x.name == notes.amount) for x in inputs)
     schema = schema.model_copy(update={"columns": tuple(columns)})
     try:
         return Model(content_hash, inputs, compile_model(plain, inputs), None, schema)
@@ -166,7 +168,7 @@ def _input(
         column.takes_infinity,
         column.presence,
         (*words, *column.spellings),
-        as_written,
+        as_written=as_written,
     )
 
 

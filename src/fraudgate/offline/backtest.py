@@ -171,7 +171,7 @@ def decide_rows(
     engine = Engine(policy, None, Fields(segment="value"), enforced=enforced)
     columns: dict[str, Any] = {name: rows[name].to_numpy() for name in ("amount", "score")}
     columns |= {"id": rows["id"], "time": rows["time"], "segment": rows["value"].to_list()}
-    return engine.decide(Batch(range(len(rows)), columns, np.empty((len(rows), 0))), now)
+    return engine.decide_scored(Batch(range(len(rows)), columns, np.empty((len(rows), 0))), now)
 
 
 def _replay(

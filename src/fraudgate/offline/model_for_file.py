@@ -19,7 +19,6 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from fraudgate.errors import FraudgateError
-from fraudgate.io.formats import format_of
 from fraudgate.io.input_file import InputFile
 from fraudgate.models.admission import UNSEEN_WORD, check_score, checked
 from fraudgate.models.description import recorded_names
@@ -73,9 +72,9 @@ def _read(file: InputFile, name: str, as_text: bool = False) -> pd.Series:
     """A column as pandas reads it."""
     if not file.has(name):
         return pd.Series(np.nan, range(len(file)))
-    cells, kind = file.column(name), format_of(file.path)
-    is_time = cells.name == file.fields.time and file.optional_times() is not None
-    if is_time and cells.dtype == pl.String:  # however it is spelled, a model gets it as events do
+    cells, kind = file.column(name), file.format
+    # However a time is spelled, a model gets it as events do.
+    if cells.dtype == pl.String and file.is_event_time(name):
         cells = file.event_times()
     if kind == "csv":
         options = {"skip_blank_lines": False, "low_memory": False, "float_precision": "round_trip"}
@@ -83,7 +82,7 @@ def _read(file: InputFile, name: str, as_text: bool = False) -> pd.Series:
         return pd.read_csv(text, dtype=str if as_text else None, **options)["cell"]
     column = (cells.cast(pl.String) if as_text else cells).to_pandas()
     if kind == "parquet" and not as_text:
-        with suppress(KeyError, ValueError):  # only pandas records its nullable types
+        with suppress(KeyError, ValueError, OSError):  # only pandas records its nullable types
             saved = pq.read_schema(file.path).empty_table().to_pandas()[cells.name].dtype
             return column.astype(saved) if getattr(saved, "na_value", 0) is pd.NA else column
     return column

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
 
 from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError
+from fraudgate.io.normalise import refuse_mostly_refunds
 from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
 from fraudgate.policy.file import read_policy
@@ -27,7 +28,7 @@ DEFAULT_FIELDS = Fields()
 
 
 class Prediction(TypedDict):
-    fraud_probability: float
+    fraud_probability: float  # NaN for a refund, as is its threshold
     is_fraud: bool
     threshold: float  # math.inf where the segment flags nothing
 
@@ -76,6 +77,8 @@ def predict_fraud(
             f"predict_fraud takes a dict, a list or a data frame, not {type(transaction).__name__}"
         )
     decisions = engine.decide(batch, datetime.now(UTC))
+    if not is_single:
+        refuse_mostly_refunds(decisions.transactions.columns["refund"].sum(), len(batch))
     for row in sorted(rejected := decisions.transactions.rejected):
         which = "the transaction" if is_single else f"the transaction at position {row}"
         raise FraudgateError(f"cannot decide {which}: {rejected[row].reason}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from typing import NamedTuple
 
 import polars as pl
 
@@ -9,11 +10,12 @@ from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import as_frame, time_series
 from fraudgate.io.input_file import InputFile
+from fraudgate.io.normalise import Normaliser, PassThrough, refuse_mostly_refunds
 from fraudgate.models.model import Model
 from fraudgate.offline.tune import Scored
 from fraudgate.policy.policy import Policy
-from fraudgate.policy.segments import ANY, split_segment
-from fraudgate.records.batch import Batch
+from fraudgate.policy.segments import ANY, VALUE_SEPARATOR, split_segment
+from fraudgate.records.batch import Batch, Rejection, Schema
 from fraudgate.records.decisions import Decision
 from fraudgate.records.values import REAL_WORDS
 
@@ -21,37 +23,77 @@ FEW_FRAUDS = 50
 OnProgress = Callable[[int, int], None]  # rows done, rows in all
 
 
-def _batches(file: InputFile, engine: Engine, on_progress: OnProgress | None) -> Iterator[Batch]:
-    if name := engine.policy.segmentation.field:
-        file.column(name)  # an event may lack it, but a whole file that does is a mistake
-    for batch in file.batches(engine.schema):
-        file.refuse_rejected(batch.rejected)
+class Payments(NamedTuple):
+    """A file without its refunds, and without what passes through."""
+
+    file: InputFile
+    amounts: pl.Series  # of those rows, in the base currency
+    is_payment: pl.Series  # for each row of the whole file
+    warnings: list[str]
+
+
+def payments_in(
+    file: InputFile, blank: Policy, pass_through: PassThrough | None = None
+) -> Payments:
+    fields = file.fields.model_copy(update={"segment": None})
+    normaliser = Normaliser(fields, blank.money, pass_through or {})
+    batches = _checked(file, Schema(normaliser.specs, essential=()), normaliser.settle)
+    kinds = ("amount", "unscored", "refund")
+    rows = pl.concat(pl.DataFrame({key: each.columns[key] for key in kinds}) for each in batches)
+    is_payment, refunds = ~rows["unscored"], int(rows["refund"].sum())
+    refuse_mostly_refunds(refunds, len(rows))
+    if not is_payment.any():
+        raise FraudgateError(f"{file.path} holds only refunds, and rows that pass through")
+    counts = {"Refunds": refunds, "Rows that pass through": int(rows["unscored"].sum()) - refunds}
+    warnings = [
+        f"{what}, which are allowed unscored, left out: {n:,}." for what, n in counts.items() if n
+    ]
+    warnings += currency_warnings(file, normaliser)
+    return Payments(file.where(is_payment), rows["amount"].filter(is_payment), is_payment, warnings)
+
+
+def _checked(
+    file: InputFile,
+    schema: Schema,
+    settle: Callable[[Batch], Batch],
+    on_progress: OnProgress | None = None,
+) -> Iterator[Batch]:
+    """Each settled batch. Rejected rows are raised at the end, so that they are all known."""
+    rejected: dict[int, Rejection] = {}
+    done = 0
+    for batch in map(settle, file.batches(schema)):
+        rejected |= batch.rejected
+        done += len(batch) + len(batch.rejected)
+        if len(rejected) > len(file) // 100:  # too many to be set aside
+            break
         yield batch
         if on_progress:
-            on_progress(batch.rows[-1] + 1, len(file))
+            on_progress(done, len(file))
+    file.refuse_rejected(rejected)
+
+
+def _scored(file: InputFile, engine: Engine, on_progress: OnProgress | None) -> Iterator[Batch]:
+    for name in engine.fields.segment_fields if engine.policy.segmentation.field else ():
+        file.column(name)  # an event may lack it, but a whole file that does is a mistake
+    return _checked(file, engine.schema, engine.score, on_progress)
 
 
 def decide_file(
     file: InputFile, engine: Engine, now: datetime, on_progress: OnProgress | None = None
 ) -> pl.DataFrame:
     """A row for each transaction, in order, with the fields of a decision message."""
-    frames = []
-    for batch in _batches(file, engine, on_progress):
-        decisions = engine.decide(batch, now)
-        file.refuse_rejected(decisions.transactions.rejected)
-        frames.append(as_frame(Decision, decisions.columns()))
-    return pl.concat(frames)
+    decided = (engine.decide_scored(batch, now) for batch in _scored(file, engine, on_progress))
+    return pl.concat([as_frame(Decision, decisions.columns()) for decisions in decided])
 
 
 def score_file(
     file: InputFile, blank: Policy, model: Model | None, on_progress: OnProgress | None = None
 ) -> pl.DataFrame:
-    """Each row's `time`, `amount`, `score` and segment `value`, for choosing thresholds."""
+    """Each payment's `time`, `amount`, `score` and segment `value`, for choosing thresholds."""
     policy = blank.replace(model=model.hash if model else None)
     engine, frames = Engine(policy, model, file.fields, needs=("time", "amount")), []
     scorers: dict[str | None, None] = {}
-    for batch in map(engine.score, _batches(file, engine, on_progress)):
-        file.refuse_rejected(batch.rejected)
+    for batch in _scored(file, engine, on_progress):
         columns = batch.columns
         scorers |= dict.fromkeys(columns.get("model", ()))
         value = pl.Series(columns["segment"], dtype=pl.String) if "segment" in columns else None
@@ -104,12 +146,35 @@ def unused_cost_warnings(file: InputFile, blank: Policy) -> list[str]:
             f"[costs.segments] has costs for {costed[0]!r}; "
             "name the column with such values as [fields] segment in the configuration"
         )
-    present = file.texts(file.fields.segment, [*costed, *REAL_WORDS])
+    known = [*costed, *REAL_WORDS]
+    parts = [pl.lit(file.texts(name, known)).fill_null("") for name in file.fields.segment_fields]
+    present = pl.select(pl.concat_str(parts, separator=VALUE_SEPARATOR)).to_series()
     return [
         f"No row has {value!r} in column {file.fields.segment!r}, so its costs are not used. "
         "Values match exactly, in letter case too."
         for value in costed
         if value not in present
+    ]
+
+
+def currency_warnings(file: InputFile, normaliser: Normaliser) -> list[str]:
+    """Amounts may be converted already, so several currencies are no proof of a mistake."""
+    if "currency" in normaliser.specs or not file.has("currency"):
+        return []
+    codes = (
+        file.column("currency")
+        .cast(pl.String, strict=False)
+        .drop_nulls()
+        .unique()
+        .str.to_uppercase()
+        .unique()
+        .sort()
+    )
+    if len(codes) < 2:
+        return []
+    return [
+        f"Column 'currency' has {len(codes):,} values, such as {codes[0][:8]!r} and "
+        f"{codes[-1][:8]!r}, but amounts are taken as one currency. If they are not, set [money]."
     ]
 
 

@@ -11,8 +11,8 @@ import polars as pl
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.cells import stray_words
-from fraudgate.io.formats import format_of
 from fraudgate.io.input_file import InputFile
+from fraudgate.io.normalise import PassThrough
 from fraudgate.models.load import admit
 from fraudgate.models.model import Model
 from fraudgate.models.store import hash_of_content
@@ -20,12 +20,11 @@ from fraudgate.offline.assessment import Assessment, assess
 from fraudgate.offline.features import choose_features
 from fraudgate.offline.fit import fit
 from fraudgate.offline.reports.thresholds import write_report
-from fraudgate.offline.scoring import labelled_rows, unused_cost_warnings
+from fraudgate.offline.scoring import labelled_rows, payments_in, unused_cost_warnings
 from fraudgate.offline.tune import Scored, tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
-from fraudgate.records.batch import AMOUNT, FieldSpec
 from fraudgate.types import Bools, Ints
 
 FILES = "model.joblib", "threshold.json", "report.html"
@@ -81,23 +80,27 @@ def train(
     exclude: Collection[str] = (),
     keep: Collection[str] = (),
     in_file_order: bool = False,
+    pass_through: PassThrough | None = None,
     step: Callable[[str], None] = lambda _: None,
 ) -> Training:
     """`blank` gives the costs and segments. `keep` overrules the judgement of some columns."""
     blank.require_sound_costs()
     step("Checking the columns")
+    file, amounts, _, unscored = payments_in(file, blank, pass_through)
     labels = file.labels()
     is_fraud, parts = labels.fill_null(False).to_numpy(), _split(file, labels, in_file_order)
     _refuse_one_class(is_fraud, parts)
-    file.check(FieldSpec(file.fields.amount, AMOUNT))  # now, and not once the training is over
     unused_costs = unused_cost_warnings(file, blank)
     past, with_gaps = _candidates(file, parts["training"], exclude, keep)
+    if (amount := file.fields.amount) in past:
+        past = past.with_columns(amounts[parts["training"]].alias(amount))
     outcomes = is_fraud[parts["training"]]
-    inputs, codes, left_out, warnings = choose_features(past, outcomes, {*keep, file.fields.amount})
+    inputs, codes, left_out, warnings = choose_features(past, outcomes, {*keep, amount})
 
     step(f"Training on {len(past):,} transactions and {len(inputs)} columns")
     estimator, saved = fit(past[inputs], outcomes, codes), io.BytesIO()
     estimator.fraudgate_["optional"] = [name for name in inputs if name in with_gaps]
+    estimator.fraudgate_["amount"] = amount
     del past
     joblib.dump(estimator, saved)
     model = admit(estimator, hash_of_content(saved.getvalue()))
@@ -116,7 +119,7 @@ def train(
     policy = tune(validation, blank, limits)
     assessment = assess(policy, test, tuned_on=validation, limits=limits)
     sizes = {name: len(rows) for name, rows in parts.items()}
-    warnings += cautions + unused_costs
+    warnings += cautions + unused_costs + unscored
     return Training(saved.getvalue(), model, policy, sizes, test, assessment, left_out, warnings)
 
 
@@ -125,10 +128,10 @@ def _candidates(
 ) -> tuple[pl.DataFrame, set[str]]:
     """These rows of each possible feature, and the features that have a gap in any row."""
     columns, with_gaps = {}, set()
-    text_may_be_numbers = format_of(file.path) != "parquet"
+    text_may_be_numbers = file.format != "parquet"
     for column in file.features(exclude):
         name = column.name
-        is_known = name in (*keep, file.fields.segment)
+        is_known = name in (*keep, *file.fields.segment_fields)
         if text_may_be_numbers and column.dtype == pl.String and not is_known:
             file.refuse(name, stray_words(column), STRAY_WORD)
         if column.has_nulls():

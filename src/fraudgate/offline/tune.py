@@ -2,9 +2,11 @@
 
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
@@ -13,9 +15,13 @@ from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.tuning import calibrated_policy
 from fraudgate.optimise.limits import optimal_threshold_within_limits
 from fraudgate.optimise.rows import Details
+from fraudgate.policy.decider import Decider
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy, infinity_as_none
+from fraudgate.records.values import EPOCH
 from fraudgate.types import Bools, Floats
+
+LEAST_ROWS_TO_JUDGE = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +71,15 @@ def tune(
     _refuse_what_teaches_nothing(rows)
     if limits.max_false_positives_per_day is not None and rows.days is None:
         raise FraudgateError("a limit per day needs a time column")
+    if limits.max_false_positives_per_day is not None:
+        _refuse_steps_read_as_seconds(rows)
+    policy = _chosen(rows, blank, limits, method)
+    if limits.max_flag_rate is None:
+        _refuse_blocking_most(rows, policy)
+    return policy
+
+
+def _chosen(rows: Scored, blank: Policy, limits: Limits, method: str) -> Policy:
     if method == "sweep":
         return _swept(rows, blank, limits)
     try:
@@ -97,6 +112,41 @@ def best_single_threshold(rows: Scored, policy: Policy, limits: Limits) -> float
         days=rows.days,
         **rows.details(policy),
     ).threshold
+
+
+def _refuse_steps_read_as_seconds(rows: Scored) -> None:
+    last = None if rows.times is None else rows.times.max()
+    if isinstance(last, datetime) and abs(last - EPOCH) < timedelta(hours=6):
+        raise FraudgateError(
+            f"all times fall before {last:%H:%M:%S} on 1 January 1970, so a limit per day would "
+            'mean nothing; if they count hours or days, set [fields] time_unit = "h" or "d"'
+        )
+
+
+def _refuse_blocking_most(rows: Scored, policy: Policy) -> None:
+    values = None if rows.segment_values is None else rows.segment_values.to_list()
+    blocked = Decider(policy).decide(rows.scores, rows.amounts, values, EPOCH).blocked
+    if len(rows) < LEAST_ROWS_TO_JUDGE or blocked[~rows.is_fraud].mean() <= 0.5:
+        return
+    typical = float(np.median(rows.amounts))
+    if rows.scores[rows.is_fraud].mean() < rows.scores[~rows.is_fraud].mean():
+        cause = "Frauds score lower than good payments, so the scores or labels may be reversed"
+    elif not policy.money.minor_units and typical >= 500 and not (rows.amounts % 1).any():
+        cause = (
+            f"All amounts are whole, and their median is {typical:,.0f}, so they may be in cents; "
+            "if so, set [money] minor_units = true"
+        )
+    elif rows.is_fraud.mean() > 0.2:
+        cause = f"{rows.is_fraud.mean():.0%} of the rows are fraud, so good ones may be missing"
+    else:
+        cause = (
+            f"The median amount is {typical:,.2f}, so check that amounts and [costs] are in one "
+            "currency, and that a false alarm does not cost too little"
+        )
+    raise FraudgateError(
+        f"these thresholds would block {blocked.mean():.0%} of all payments. {cause}. To accept "
+        "or to cap that share, set [limits] max_flag_rate"
+    )
 
 
 def _refuse_what_teaches_nothing(rows: Scored) -> None:

@@ -10,6 +10,7 @@ from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.model_schema import ModelSchema
+from fraudgate.policy.money import Money
 from fraudgate.policy.segments import ANY, Segmentation, patterns_matching, split_segment
 from fraudgate.types import Document
 
@@ -48,6 +49,7 @@ class Policy(Document):
     thresholds: dict[str, Threshold] = {}
     overrides: dict[str, Override] = {}
     costs: CostMatrix = CostMatrix(cost_fn="amount")
+    money: Money = Money()
     basis: Basis | None = None
     paused: bool = Field(False, description="The worker may propose but not publish")
     author: str = ""

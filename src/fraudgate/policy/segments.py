@@ -9,10 +9,12 @@ import numpy as np
 from pydantic import field_validator
 
 from fraudgate.errors import FraudgateError
+from fraudgate.records.fields import Names
 from fraudgate.types import Document, Floats, Ints
 
 ANY = "*"
 EVERYTHING = "*/*"
+VALUE_SEPARATOR = ":"  # between the values of several segment fields, as in DE:web/100-250
 
 
 def join_segment(value: str | None, band: str) -> str:
@@ -46,7 +48,7 @@ def patterns_matching(segment: str) -> tuple[str, str, str, str]:
 class Segmentation(Document):
     """How transactions are split into segments. A band includes its lower edge."""
 
-    field: str | None = None
+    field: Names | None = None
     amount_field: str = "amount"
     band_edges: tuple[float, ...] = (10, 25, 50, 100, 250, 500, 1000)
 

@@ -2,7 +2,7 @@
 
 import math
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
@@ -12,7 +12,7 @@ import numpy as np
 
 from fraudgate.records import values
 from fraudgate.records.values import MAX_NAME_LENGTH, NO_TIME
-from fraudgate.types import Floats
+from fraudgate.types import Bools, Floats
 
 Cause: TypeAlias = Literal[
     "tombstone",
@@ -47,12 +47,23 @@ NAME = Kind("text", f"a string of up to {MAX_NAME_LENGTH} characters", high=MAX_
 TEXT = Kind("text", "a string")
 TIME_TEXT = Kind("text", "a time, as text")
 NUMBER = Kind("number", "a number")
-AMOUNT = Kind(
-    "number", "a finite number, 0 or more", 0, sys.float_info.max, "is negative or infinite"
+AMOUNT = Kind("number", "a finite number", -sys.float_info.max, sys.float_info.max, "is too large")
+MINOR_UNITS = Kind(
+    "number", "a whole number of minor units", beyond_bounds="is no whole number of minor units"
 )
-SCORE = Kind("number", "a number from 0 to 1", 0, 1, "is not between 0 and 1")
+TIME_PART = Kind("text", "a part of a time")
 TIME = Kind("time", "an ISO 8601 time, or an epoch in [fields] time_unit")
 FLAG = Kind("flag", "one of 0/1, true/false, yes/no or fraud/legit")
+
+
+def score_kind(scale: float = 1) -> Kind:
+    fix = "; if scores run higher, set [fields] score_scale"
+    return Kind(
+        "number", f"a number from 0 to {scale:g}", 0, scale, f"is not between 0 and {scale:g}{fix}"
+    )
+
+
+SCORE = score_kind()
 
 
 class FieldSpec(NamedTuple):
@@ -110,6 +121,8 @@ class Batch:
     numbers: Floats
     texts: Sequence[Sequence[str | None]] = ()
     rejected: dict[int, Rejection] = field(default_factory=dict)  # by position in the input
+    # Likewise: rows that are still here, and that will be rejected if they have to be scored.
+    unscorable: dict[int, Rejection] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -120,6 +133,11 @@ class Batch:
             return self
         mask = np.ones(len(self), bool)
         mask[list(rejections)] = False
+        batch = self.where(mask)
+        batch.rejected = {self.rows[at]: why for at, why in rejections.items()} | self.rejected
+        return batch
+
+    def where(self, mask: Bools) -> "Batch":
         keep = mask.tolist()
 
         def kept(column: Any) -> Any:
@@ -130,23 +148,29 @@ class Batch:
             {key: kept(column) for key, column in self.columns.items()},
             kept(self.numbers),
             list(map(kept, self.texts)),
-            {self.rows[at]: why for at, why in rejections.items()} | self.rejected,
+            self.rejected,
+            self.unscorable,
         )
 
 
 class Schema:
-    """The fields that a reader must put into a batch."""
+    """The fields that a reader must put into a batch.
+
+    If some columns are named as `essential`, a fault in any other makes its row only unscorable.
+    """
 
     def __init__(
         self,
         columns: Mapping[str, FieldSpec],
         inputs: Sequence[FieldSpec] = (),
         microseconds_per_unit: float = 1e6,
+        essential: Collection[str] | None = None,
     ) -> None:
         self.columns = columns
         self.numbers = [spec for spec in inputs if spec.kind.type == "number"]
         self.texts = [spec for spec in inputs if spec.kind.type == "text"]
         self.specs = [*columns.values(), *self.numbers, *self.texts]
+        self._essential = None if essential is None else [columns.get(key) for key in essential]
         self.microseconds_per_unit = microseconds_per_unit
         self._names = tuple(spec.name for spec in self.specs)
         self._input_names = {spec.name for spec in inputs}
@@ -170,17 +194,20 @@ class Schema:
         rows: Sequence[int],
         columns: Sequence[Any],
         numbers: Floats | None = None,
-        faults: Mapping[int, Rejection] | None = None,
+        faults: Iterable[tuple[int, Rejection]] = (),
     ) -> Batch:
         """Check a column for each spec. A reader may bring the model's `numbers` as a matrix."""
         first, last = len(self.columns), len(self.columns) + len(self.numbers)
         if numbers is None:
             numbers = np.array(columns[first:last], np.float64).reshape(last - first, len(rows)).T
         batch = Batch(rows, dict(zip(self.columns, columns, strict=False)), numbers, columns[last:])
-        faults = dict(faults or {})
-        for at, spec in self._faults(batch):
-            faults.setdefault(at, spec.invalid())
-        return batch.without(faults)
+        rejections: dict[int, Rejection] = {}
+        for at, why in (*faults, *((at, spec.invalid()) for at, spec in self._faults(batch))):
+            if self._essential is None or why.spec in self._essential:
+                rejections.setdefault(at, why)
+            else:
+                batch.unscorable.setdefault(rows[at], why)
+        return batch.without(rejections)
 
     def _faults(self, batch: Batch) -> Iterator[tuple[int, FieldSpec]]:
         for key, spec in self.columns.items():

@@ -28,15 +28,15 @@ class Action(IntEnum):
 ACTIONS = tuple(action.name.lower() for action in Action)
 _ACTION_NAMES = np.array(ACTIONS, object)
 _ACTION = Kind("id", " or ".join(f'"{name}"' for name in ACTIONS), high=20, choices=ACTIONS)
-_SEGMENT = Kind("id", "a string of up to 1024 characters", high=1024)
+_SEGMENT = Kind("id", "a string of up to 2048 characters", high=2048)
 _VERSION = Kind("integer", "a whole number, 0 or more", 0, LARGEST_EXACT_FLOAT)
 
 
 class Decision(msgspec.Struct, gc=False):
     id: Annotated[str, ID]
     time: Annotated[datetime, TIME]
-    # These four are null when an invalid transaction is blocked unscored. The threshold is also
-    # null where the segment flags nothing.
+    # These four are null when an invalid transaction is blocked unscored, and the last two when a
+    # refund is allowed unscored. The threshold is also null where the segment flags nothing.
     amount: Annotated[float | None, AMOUNT]
     segment: Annotated[str | None, _SEGMENT]
     fraud_probability: Annotated[float | None, SCORE]
@@ -71,7 +71,7 @@ class DecisionBatch:
     """A decision for each usable row of `transactions`."""
 
     transactions: Batch
-    scores: Floats
+    scores: Floats  # NaN where the row is unscored, as is its threshold
     thresholds: Floats  # infinity where the segment flags nothing
     actions: Bytes
     bands: Ints  # each amount's position among `band_names`
@@ -107,7 +107,7 @@ class DecisionBatch:
         }
 
     def messages(self) -> list[Decision]:
-        """Every row must have its time. JSON writes an infinite threshold as null."""
+        """Every row must have its time. JSON writes NaN and infinity as null."""
         columns = self.columns()
         columns["time"] = as_datetimes(columns["time"])
         fields = map(columns.__getitem__, Decision.__struct_fields__)

@@ -32,6 +32,7 @@ EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 NO_TIME = -(2**63)  # numpy's NaT
 EARLIEST_TIME, LATEST_TIME = -2_208_988_800 * 10**6, 7_258_118_400 * 10**6  # 1900 and 2200
 ISO_TIME = r"^\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d[\d:.]*(?:Z|[+-][\d:]+)?)?$"
+TIME_OF_DAY = r"\d\d?:\d\d[\d:.]* ?(?:[ap]m)?"
 COMPACT_DATES = (19_000_101, 20_991_231)
 
 _WHOLE_WITH_POINT = re.compile(r"(-?\d+)\.0+")
@@ -46,7 +47,7 @@ _EPOCH_NUMBER = re.compile(r"-?\d+(?:[.,]\d+)?(?:e\+?\d+)?")
 _DATE_AND_CLOCK = re.compile(
     r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(.{6,20}?)"
     r"(?:[t ,]+(\d\d?):([0-5]\d)(?::([0-5]\d)(?:[.,](\d+))?)?"
-    r" ?([ap]m)? ?(?:z|utc|gmt)?(?:([+-])([01]\d):?([0-5]\d)?)?)?"
+    r" ?([ap]m)? ?(?:z|utc|gmt)? ?(?:([+-])([01]\d):?([0-5]\d)?)?)?"
 )
 _PLAIN_DATES = ("%Y %m %d", "%d %B %Y", "%d %b %Y", "%d %B %y", "%d %b %y", "%B %d %Y", "%b %d %Y")
 _ORDERED_DATES = {"day": ("%d %m %Y", "%d %m %y"), "month": ("%m %d %Y", "%m %d %y")}
@@ -186,28 +187,41 @@ def currency_signs(text: str) -> str:
 def to_flag(value: Any) -> bool | None:
     if (text := _tidied(value)) is None:
         return None
-    if (text := re.sub(r"[.,]0+$", "", text)) not in YES + NO:
+    if (
+        text := re.sub(r"(?<=^[01])(?:[.,]0+)?(?:e[+-]?0+)?$|(?<=^0)e-\d+$", "", text)
+    ) not in YES + NO:
         raise BadValue("is not one of 0/1, true/false, yes/no or fraud/legit")
     return text in YES
 
 
 def to_time(value: Any, microseconds_per_unit: float, first: str | None = None) -> int:
-    """`NO_TIME` for a gap. A time with no zone is in UTC.
+    """`NO_TIME` for a gap, and for a time of day alone. A time with no zone is in UTC.
 
     A number is an epoch, unless it spells a date, as 20260131 does. `first` is "day" or "month",
     where it is known which of them leads in a date such as 01/02/2024.
     """
-    if (text := _tidied(value)) is None:
+    if (text := _tidied(value)) is None or re.fullmatch(TIME_OF_DAY, text):
         return NO_TIME
     if not _EPOCH_NUMBER.fullmatch(text):
         time = (_read_time(text, first) - EPOCH) // timedelta.resolution
     elif day := compact_date(number := float(text.replace(",", "."))):
         time = (day - EPOCH) // timedelta.resolution
     elif (time := int(from_epoch(np.array([number]), microseconds_per_unit)[0])) == NO_TIME:
-        raise BadValue("is not between 1900 and 2200; set [fields] time_unit to s, ms, us or ns")
+        raise BadValue("is not between 1900 and 2200; check [fields] time_unit")
     if not EARLIEST_TIME <= time < LATEST_TIME:
         raise BadValue("is not between 1900 and 2200")
     return time
+
+
+def joined_time(*parts: Any) -> Any:
+    """A time from its parts, such as a date and a time of day. If the first is a gap, so is it."""
+    try:
+        if _tidied(parts[0]) is None:
+            return None
+        first = _spelled(parts[0]).removesuffix(" 00:00:00").removesuffix("T00:00:00Z")
+        return " ".join(filter(None, [first, *map(_spelled, parts[1:])]))
+    except BadValue:
+        return parts  # which is no time either
 
 
 def to_time_text(value: Any) -> str | None:
@@ -236,6 +250,8 @@ def from_epoch(numbers: Floats, microseconds_per_unit: float) -> Ints:
 
 
 def _read_time(text: str, first: str | None) -> datetime:
+    if text.endswith("]"):  # Java names the zone after its offset, which is all that matters
+        text = re.sub(r"(z|[+-]\d\d:\d\d)\[[\w/+:-]+]$", r"\1", text)
     with suppress(ValueError):
         time = datetime.fromisoformat(text.upper())
         return time if time.tzinfo else time.replace(tzinfo=UTC)

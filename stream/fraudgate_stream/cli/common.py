@@ -64,7 +64,7 @@ class Reply:
         from pydantic_core import to_json
 
         if as_json:
-            print(to_json(self.result, indent=2, inf_nan_mode="null").decode())
+            print(to_json(self.result, indent=2, inf_nan_mode="null", ensure_ascii=True).decode())
         else:
             self.print_text()
         if not self.ok:

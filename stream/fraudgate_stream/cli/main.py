@@ -1,5 +1,6 @@
 """The `fraudgate` command."""
 
+import io
 import logging
 import sys
 
@@ -20,6 +21,8 @@ for commands in (service, operations, offline):
 def main() -> None:
     # A command prints its own failure once, so hide the Kafka client's retry logs.
     logging.getLogger("aiokafka").addHandler(logging.NullHandler())
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may take only ASCII
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app()
     except (ValueError, OSError) as error:
@@ -28,3 +31,5 @@ def main() -> None:
         if not isinstance(error, FraudgateError | OSError):
             raise
         sys.exit(printable_lines(f"error: {error}"))
+    except MemoryError:
+        sys.exit("error: this needs more memory than there is; give it fewer rows or columns")

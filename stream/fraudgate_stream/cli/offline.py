@@ -1,6 +1,7 @@
 """Commands that work on files."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, NoReturn
 
@@ -21,7 +22,8 @@ labels = typer.Typer(help="Tell fraudgate which transactions were fraud.", no_ar
 app.add_typer(labels, name="labels")
 
 FileArgument = Annotated[
-    Path, typer.Argument(metavar="FILE", help="CSV or JSON Lines, gzipped or not, or Parquet.")
+    Path,
+    typer.Argument(metavar="FILE", help="CSV, JSON, Parquet, a workbook, or a folder of parts."),
 ]
 ModelOption = Annotated[
     Path | None, typer.Option(help="Score with this model, not the configured one.")
@@ -49,9 +51,7 @@ def _limit(help: str) -> Any:
 @command(app)
 def train(
     settings: "Settings",
-    file: Annotated[
-        Path, typer.Argument(metavar="FILE", help="Labelled CSV, JSON Lines or Parquet.")
-    ],
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="Labelled transactions.")],
     out: Annotated[
         Path, typer.Option(help="The folder for model.joblib, threshold.json and report.html.")
     ] = Path("model"),
@@ -68,6 +68,7 @@ def train(
 ) -> Reply:
     """Train a model on labelled transactions and choose its thresholds."""
     from fraudgate.io.input_file import read_file
+    from fraudgate.io.set_aside import setting_aside
     from fraudgate.offline import train as training
     from fraudgate_stream.cli.terminal import print_training, print_warnings, progress
     from fraudgate_stream.operations.files import check_outputs
@@ -76,15 +77,18 @@ def train(
     out.mkdir(parents=True, exist_ok=True)
     with progress() as step:
         step("Reading")
-        result = training.train(
-            read_file(file, settings.fields),
-            settings.blank_policy(),
-            settings.limits,
+        job = partial(
+            training.train,
+            blank=settings.blank_policy(),
+            limits=settings.limits,
             exclude=exclude or (),
             keep=keep or (),
             in_file_order=in_file_order,
+            pass_through=settings.screen.pass_through,
             step=step,
         )
+        result, set_aside = setting_aside(read_file(file, settings.fields), job)
+        result.warnings.extend(set_aside)
         step("Writing the report")
         written = result.write(out, source=file.name)
     print_warnings(result.warnings)
@@ -168,19 +172,22 @@ def replay(
     import asyncio
 
     from fraudgate.io.input_file import read_file
-    from fraudgate_stream.cli.terminal import progress
+    from fraudgate.io.set_aside import setting_aside
+    from fraudgate_stream.cli.terminal import print_warnings, progress
     from fraudgate_stream.operations.sending import send_rows, transaction_rows
 
     topic = settings.topics.transactions
     with progress() as step:
         step("Reading")
-        rows = transaction_rows(read_file(file, settings.fields))
+        rows, warnings = setting_aside(read_file(file, settings.fields), transaction_rows)
+        print_warnings(warnings)
         if dry_run:
             _print_and_exit(rows, settings.fields.id)
         step("Sending")
         asyncio.run(send_rows(settings.kafka, topic, rows, settings.fields.id, rate, step.advance))
     return Reply(
-        {"topic": topic, "sent": len(rows)}, f"Sent {len(rows):,} transactions to {topic}."
+        {"topic": topic, "sent": len(rows), "warnings": warnings},
+        f"Sent {len(rows):,} transactions to {topic}.",
     )
 
 
@@ -216,6 +223,9 @@ def import_labels(
     source: Annotated[
         str | None, typer.Option(help="Who reported them, for rows with no `source`.")
     ] = None,
+    fraud: Annotated[
+        bool, typer.Option("--fraud", help="Every row is a fraud, as in a list of chargebacks.")
+    ] = False,
     final: Annotated[
         bool, typer.Option("--final", help="No chargeback can follow, for rows with no `final`.")
     ] = False,
@@ -228,22 +238,28 @@ def import_labels(
     import asyncio
 
     from fraudgate.io.input_file import parse_time, read_file
-    from fraudgate_stream.cli.terminal import progress
+    from fraudgate.io.set_aside import setting_aside
+    from fraudgate_stream.cli.terminal import print_warnings, progress
     from fraudgate_stream.operations.sending import label_rows, send_rows
 
     topic, fields = settings.topics.labels, settings.fields
     known_at = None if label_time is None else parse_time("--label-time", label_time, fields)
     with progress() as step:
         step("Reading")
-        rows = label_rows(read := read_file(file, fields), source, final, known_at)
+        read = read_file(file, fields).all_fraud() if fraud else read_file(file, fields)
+        (rows, count), warnings = setting_aside(
+            read, lambda x: (label_rows(x, source, final, known_at), len(x))
+        )
+        print_warnings(warnings)
         if dry_run:
             _print_and_exit(rows, "id")
         step("Sending")
         asyncio.run(send_rows(settings.kafka, topic, rows, on_progress=step.advance))
-    sent, frauds, skipped = len(rows), int(rows["is_fraud"].sum()), len(read) - len(rows)
+    sent, frauds, skipped = len(rows), int(rows["is_fraud"].sum()), count - len(rows)
     text = f"Sent {sent:,} labels to {topic}, {frauds:,} of them fraud."
     text += f" Rows skipped for having no label: {skipped:,}." if skipped else ""
-    return Reply({"topic": topic, "sent": sent, "frauds": frauds, "skipped": skipped}, text)
+    counts = {"sent": sent, "frauds": frauds, "skipped": skipped}
+    return Reply({"topic": topic, **counts, "warnings": warnings}, text)
 
 
 def _print_and_exit(rows: "pl.DataFrame", key: str) -> NoReturn:

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 app = typer.Typer()
 model = typer.Typer(help="Swap the model.", no_args_is_help=True)
+rates = typer.Typer(help="Read and change the exchange rates in force.", no_args_is_help=True)
 proposals = typer.Typer(help="Accept or reject the worker's proposals.", no_args_is_help=True)
 dead_letters = typer.Typer(
     help="List dead letters, and send them through again.", no_args_is_help=True
@@ -35,6 +36,7 @@ dead_letters = typer.Typer(
 tokens = typer.Typer(help="Give and take access to the console and the API.", no_args_is_help=True)
 app.add_typer(thresholds.app, name="thresholds")
 app.add_typer(model, name="model")
+app.add_typer(rates, name="rates")
 app.add_typer(proposals, name="proposals")
 app.add_typer(dead_letters, name="dead-letters")
 app.add_typer(tokens, name="tokens")
@@ -60,6 +62,28 @@ def publish(
 ) -> Reply:
     """Switch model and thresholds together, once every screener has checked the model."""
     return published(editor.publish_folder(folder, reason, either(keep=keep, drop=drop)))
+
+
+@command(rates, "show", given=editor_of_latest)
+def show_rates(editor: "Thresholds") -> Reply:
+    """Show what one unit of each currency is worth."""
+    money = editor.store.require().money.under(editor.settings.money)
+    lines = [f"1 {code} = {rate:g} {money.base}" for code, rate in sorted(money.rates.items())]
+    return Reply(money, "\n".join(lines) or "There are no rates: amounts are in one currency.")
+
+
+@command(rates, "set", given=editor_from)
+def change_rate(
+    editor: "Thresholds",
+    currency: str,
+    rate: Annotated[float, typer.Argument(help="What one unit is worth in the base currency.")],
+    confirm: Annotated[bool, typer.Option("--confirm", help="A large move is meant.")] = False,
+    reason: ReasonOption = "",
+) -> Reply:
+    """Change a currency's rate, or add a currency."""
+    from fraudgate_stream.operations.rates import set_rate
+
+    return published(set_rate(editor, currency, rate, reason, confirm))
 
 
 @command(app)

@@ -11,6 +11,7 @@ from fraudgate.types import Document
 from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.overrides import Mode
 from fraudgate_stream.operations.proposals import Proposals
+from fraudgate_stream.operations.rates import set_rate
 from fraudgate_stream.operations.thresholds import OverrideChoice, Thresholds
 
 Segment: TypeAlias = Annotated[str, Field(max_length=1000, examples=["travel/100-250"])]
@@ -64,6 +65,13 @@ class ChangeCosts(_Request):
     segment: Segment | None = None
 
 
+class SetRate(_Request):
+    kind: Literal["rate"]
+    currency: str = Field(max_length=5, examples=["USD"])
+    rate: float = Field(description="What one unit of it is worth in the base currency")
+    confirmed: bool = Field(False, description="The rate is right, though far from the present one")
+
+
 class AcceptProposal(_Request):
     kind: Literal["accept"]
     proposal: str
@@ -77,6 +85,7 @@ ChangeRequest: TypeAlias = (
     | RollBack
     | Resume
     | ChangeCosts
+    | SetRate
     | AcceptProposal
 )
 
@@ -101,5 +110,7 @@ def carry_out(request: ChangeRequest, editor: Thresholds, proposals: Proposals) 
             return editor.resume(reason)
         case ChangeCosts():
             return editor.costs(dict(request.costs.items()), request.segment, reason)
+        case SetRate():
+            return set_rate(editor, request.currency, request.rate, reason, request.confirmed)
         case AcceptProposal():
             return proposals.accept(editor, request.proposal, reason)

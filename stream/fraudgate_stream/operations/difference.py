@@ -77,10 +77,10 @@ def describe_override(override: Override) -> str:
 
 
 def _settings(policy: Policy) -> dict[str, str | None]:
-    costs = policy.costs
+    costs, field = policy.costs, policy.segmentation.field
     return {
         "model": policy.model,
-        "segment field": policy.segmentation.field,
+        "segment field": ", ".join(field) if isinstance(field, tuple) else field,
         "amount bands": " ".join(policy.segmentation.bands),
         "worker": "paused" if policy.paused else "publishing",
         **{cell: str(getattr(costs, cell)) for cell in CELLS},
@@ -89,5 +89,7 @@ def _settings(policy: Policy) -> dict[str, str | None]:
             for segment, cells in costs.segments.items()
             for cell, cost in cells.items()
         },
+        "base currency": policy.money.base,
+        **{f"rate of {code}": f"{rate:g}" for code, rate in policy.money.rates.items()},
         **{f"override {s}": describe_override(o) for s, o in policy.overrides.items()},
     }

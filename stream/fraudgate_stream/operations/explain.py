@@ -90,6 +90,8 @@ def _rule(decision: Decision, policy: Policy) -> str:
     segment = decision.segment
     if segment is None:
         return "the transaction was invalid, and such transactions are blocked"
+    if decision.fraud_probability is None:
+        return "it is a refund, or of a kind that passes through, and so was not scored"
     patterns = patterns_matching(segment)
     override = policy.override_for(segment, decision.decided_at)
     if override and (

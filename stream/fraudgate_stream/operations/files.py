@@ -7,10 +7,11 @@ from typing import Literal, Protocol
 import polars as pl
 from pydantic import ValidationError
 
-from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.io.formats import format_of
 from fraudgate.io.input_file import InputFile, parse_time, read_file
+from fraudgate.io.normalise import refuse_mostly_refunds
+from fraudgate.io.set_aside import setting_aside
 from fraudgate.io.writing import write_file
 from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
@@ -20,13 +21,15 @@ from fraudgate.offline.predict import load_policy_and_model
 from fraudgate.offline.reports import backtest as backtest_report
 from fraudgate.offline.reports.thresholds import write_report
 from fraudgate.offline.scoring import (
+    currency_warnings,
     decide_file,
     labelled_rows,
     lookalike_warnings,
+    payments_in,
     score_file,
     unused_cost_warnings,
 )
-from fraudgate.offline.tune import tune
+from fraudgate.offline.tune import Scored, tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import split_segment
@@ -62,14 +65,22 @@ def tune_file(
     step: Steps,
 ) -> tuple[Policy, Assessment, list[str]]:
     check_outputs([path, settings.model.path], [out, report])
-    file, unused_costs = _read_history(path, settings, step)
-    is_labelled = file.labels().is_not_null()
-    model = _model_for(file.where(is_labelled) if is_labelled.any() else file, settings, step)
-    step("Scoring" if model else "Checking")
-    rows, warnings = labelled_rows(file, settings.blank_policy(), model, step.advance)
-    warnings += unused_costs
+
+    def score(whole: InputFile) -> tuple[Model | None, Scored, list[str]]:
+        file, _, _, cautions = payments_in(whole, blank, settings.screen.pass_through)
+        cautions += unused_cost_warnings(file, blank)
+        is_labelled = file.labels().is_not_null()
+        model = _model_for(file.where(is_labelled) if is_labelled.any() else file, settings, step)
+        step("Scoring" if model else "Checking")
+        rows, warnings = labelled_rows(file, blank, model, step.advance)
+        return model, rows, warnings + cautions
+
+    step("Reading")
+    blank = settings.blank_policy()
+    (model, rows, warnings), set_aside = setting_aside(read_file(path, settings.fields), score)
+    warnings += set_aside
     step("Choosing thresholds")
-    blank = settings.blank_policy().replace(
+    blank = blank.replace(
         model=model.hash if model else None,
         model_schema=model.schema if model else None,
         reason=f"tuned on {len(rows):,} transactions",
@@ -94,14 +105,18 @@ def predict_file(
     policy, model = load_policy_and_model(
         thresholds, settings.model.path, settings.blank_policy(), settings.model.optional_inputs
     )
-    engine = Engine(policy, model, settings.fields, enforced=settings.screen.enforced)
+    engine = settings.engine(policy, model)
     step("Reading")
-    file = read_file(path, engine.fields)
+    file = read_file(path, engine.fields).numbered()
     step("Deciding")
-    decisions = decide_file(file, engine, datetime.now(UTC), step.advance)
+    now = datetime.now(UTC)
+    decisions, warnings = setting_aside(file, lambda x: decide_file(x, engine, now, step.advance))
+    refunds = decisions.filter(pl.col("fraud_probability").is_null(), pl.col("amount") < 0)
+    refuse_mostly_refunds(len(refunds), len(decisions))
+    warnings += currency_warnings(file, engine.normaliser)
     write_file(decisions, out)
     values = [split_segment(segment)[0] for segment in decisions["segment"].unique()]
-    return decisions, lookalike_warnings(file, [*values, *policy.segment_values])
+    return decisions, warnings + lookalike_warnings(file, [*values, *policy.segment_values])
 
 
 def backtest_file(
@@ -110,12 +125,28 @@ def backtest_file(
     check_outputs([path, settings.model.path], [out, report])
     format_of(out)
     since = parse_time("--start", start, settings.fields)
-    file, warnings = _read_history(path, settings, step)
-    model = _model_for(file, settings, step)
-    step("Scoring" if model else "Checking")
     blank, delay = settings.blank_policy(), settings.recalibrate.report_delay_days
-    rows = backtest_rows(file, score_file(file, blank, model, step.advance), delay)
-    warnings += caveats(file, rows, since, delay)
+
+    def score(
+        whole: InputFile,
+    ) -> tuple[Model | None, pl.DataFrame, list[pl.DataFrame], pl.Series, list[str]]:
+        file, _, is_payment, warnings = payments_in(whole, blank, settings.screen.pass_through)
+        warnings += unused_cost_warnings(file, blank)
+        model = _model_for(file, settings, step)
+        step("Scoring" if model else "Checking")
+        rows = backtest_rows(file, score_file(file, blank, model, step.advance), delay)
+        # The others are decided too, though the loop learns nothing from them.
+        is_later = whole.times() >= since
+        engine = settings.engine(blank.replace(model=model.hash if model else None), model)
+        others = whole.where(is_later & ~is_payment)
+        allowed = [decide_file(others, engine, since)] if len(others) else []
+        order = (~is_payment.filter(is_later)).rank("ordinal") - 1
+        return model, rows, allowed, order, warnings + caveats(file, rows, since, delay)
+
+    step("Reading")
+    file = read_file(path, settings.fields).numbered()
+    (model, rows, allowed, order, warnings), set_aside = setting_aside(file, score)
+    warnings += set_aside
     if model:
         warnings.append("If the model was trained on any of these rows, the costs are too low.")
     step("Replaying")
@@ -129,7 +160,8 @@ def backtest_file(
         on_progress=step.advance,
     )
     step("Writing")
-    write_file(result.decisions.with_columns(model=pl.lit(model and model.hash, pl.String)), out)
+    decisions = pl.concat([result.decisions, *allowed])[order]
+    write_file(decisions.with_columns(model=pl.lit(model and model.hash, pl.String)), out)
     report.parent.mkdir(parents=True, exist_ok=True)
     backtest_report.write_report(report, result, path.name, warnings)
     return result, warnings
@@ -143,13 +175,6 @@ def _model_for(file: InputFile, settings: Settings, step: Steps) -> Model | None
     from fraudgate.offline.model_for_file import model_for_file
 
     return model_for_file(find_model(settings.model.path), file, settings.model.optional_inputs)
-
-
-def _read_history(path: Path, settings: Settings, step: Steps) -> tuple[InputFile, list[str]]:
-    """A file to choose thresholds from, and warnings about costs that apply to none of it."""
-    step("Reading")
-    file = read_file(path, settings.fields)
-    return file, unused_cost_warnings(file, settings.blank_policy())
 
 
 def check_outputs(inputs: list[Path | None], outputs: list[Path]) -> None:

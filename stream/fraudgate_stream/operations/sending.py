@@ -23,15 +23,18 @@ TICKS_PER_SECOND = 100
 def transaction_rows(file: InputFile) -> pl.DataFrame:
     """A file as its events would have arrived, which is before their labels were known.
 
-    The screener judges each transaction, so one with a gap or a negative amount is sent too.
+    The screener judges each transaction, so one with a gap is sent too.
     """
     fields = file.fields
     columns = [file.ids()]
     for name in file.columns:
-        if name in (fields.id, fields.label, fields.label_time):
+        if name in (fields.id, fields.label, fields.label_time, *file.derived):
             continue
-        if name == fields.time:
-            column = file.event_times()
+        if name == fields.time and file.optional_times() is not None:
+            column = file.event_times().alias(name)
+        elif name == fields.time_fields[0] and len(fields.time_fields) == 2:
+            # Only the whole column can show whether its days or its months come first.
+            column = file.datetimes(name).dt.to_string("%Y-%m-%d")
         elif name in (fields.amount, fields.score):
             column = file.numbers(name)
         elif (column := file.typed(name)).dtype == pl.Binary:
@@ -53,6 +56,11 @@ def label_rows(
     if fields.label_time == fields.time:
         raise FraudgateError(
             "[fields] label_time must name when a label became known, not the transaction's time"
+        )
+    if not file.has(fields.label):
+        raise FraudgateError(
+            f"{file.path} has no column {fields.label!r}; name the right one as [fields] label or, "
+            "if every row is a fraud, pass --fraud"
         )
     rows = file.where(file.labels().is_not_null()).label_records()
     defaults = {"label_time": known_at, "source": source, "final": final or None}

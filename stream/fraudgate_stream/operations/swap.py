@@ -104,13 +104,12 @@ def _still_loading(screeners: list[Process], model: str, earlier: list[Process])
 
 def check_model(settings: Settings, policy: Policy) -> None:
     """With no screener to ask, make the check that the next one to start will make."""
-    from fraudgate.engine import Engine
     from fraudgate.models.load import load_model  # scikit-learn takes a second to import
 
     assert settings.model.path
     try:
         file = find_model(settings.model.path, policy.model)
         model = load_model(file, settings.model.optional_inputs, policy.model_schema)
-        Engine(policy, model, settings.fields)
+        settings.engine(policy, model)
     except FraudgateError as error:
         raise ModelRefused(str(error)) from None

@@ -16,6 +16,7 @@ from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, split_segme
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations import overrides
 from fraudgate_stream.operations.editor import Change, Editor
+from fraudgate_stream.operations.rates import with_rates_of
 from fraudgate_stream.operations.swap import check_model, stored_model
 from fraudgate_stream.settings import Settings
 
@@ -153,6 +154,7 @@ class Thresholds(Editor):
         _require_same_segments(
             target.segmentation, _unbound_policy(self.settings, live).segmentation
         )
+        target = with_rates_of(target, live, other_first=False)
         if target.model == live.model and not target.model_schema:  # it is of format 1
             target = target.replace(model_schema=live.model_schema)
         change = self.apply(
@@ -252,6 +254,9 @@ def _adapted(offered: Policy, settings: Settings, live: Policy | None) -> Policy
     _require_same_segments(offered.segmentation, segmentation)
     if (live or settings.costs.model_fields_set) and offered.costs != unbound.costs:
         offered = with_costs(offered, unbound.costs)
+    offered = with_rates_of(
+        offered.replace(money=offered.money.under(settings.money)), live, other_first=True
+    )
     return offered.replace(overrides={}, paused=bool(live and live.paused))
 
 

@@ -130,6 +130,7 @@ class Follower:
         self._on_change()
 
     def _adopt(self, engine: MessageEngine) -> None:
+        engine.refunds = self.engine.refunds if self.engine else engine.refunds
         previous, self.engine = self.engine, engine
         if previous and engine.policy.created_at:
             delay = datetime.now(UTC) - engine.policy.created_at

@@ -7,8 +7,9 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from fraudgate.engine import Engine
 from fraudgate.io.events import EventDecoder
+from fraudgate.io.normalise import MOSTLY_REFUNDS
+from fraudgate.io.registered import RegisteredSchemas
 from fraudgate.models.model import Model
 from fraudgate.policy.policy import Policy
 from fraudgate.records.batch import Rejection, Schema
@@ -17,7 +18,7 @@ from fraudgate.records.values import NO_TIME, from_epoch
 from fraudgate.types import Bools, Floats, Ints
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.records import MAX_KEY_BYTES, Record
-from fraudgate_stream.screen.metrics import InputGaps
+from fraudgate_stream.screen.metrics import InputGaps, RefundShare
 from fraudgate_stream.settings import Settings
 
 MAX_BYTES_FOR_AN_ID = 16 * 2**20  # a message too large to score may still be blocked
@@ -33,6 +34,7 @@ class Encoded(NamedTuple):
     keys: Packed
     messages: Packed
     blocked: Bools
+    unscored: int  # of those that were allowed
     rejected: dict[int, Rejection]
 
 
@@ -41,15 +43,25 @@ class MessageEngine:
         self.policy = policy
         self.model = model
         self.input_gaps = InputGaps(model)
+        self.refunds = RefundShare()
         self._settings = settings.screen
-        self._engine = Engine(policy, model, settings.fields, enforced=settings.screen.enforced)
+        self._engine = settings.engine(policy, model)
         self._decoder = EventDecoder(self._engine.schema)
         self._id_decoder = EventDecoder(Schema({"id": self._engine.schema.columns["id"]}))
 
-    def decide(self, records: Sequence[Record], stamps_ms: Floats, now: datetime) -> Encoded:
+    def decide(
+        self,
+        records: Sequence[Record],
+        stamps_ms: Floats,
+        now: datetime,
+        schemas: RegisteredSchemas | None = None,
+    ) -> Encoded:
         keys = [record.key or b"" for record in records]
         values = [record.value for record in records]
-        batch = self._decoder.decode(values, self._settings.max_message_bytes)
+        max_bytes = self._settings.max_message_bytes
+        values, unread = schemas.as_json(values, max_bytes) if schemas else (values, {})
+        batch = self._decoder.decode(values, max_bytes)
+        batch.rejected |= unread
         packed_keys = Packed.of(keys)
         key_sizes = packed_keys.ends - packed_keys.starts
         if (longest_key := key_sizes.max()) > MAX_KEY_BYTES:
@@ -57,9 +69,15 @@ class MessageEngine:
             batch = batch.without(dict.fromkeys(too_long.tolist(), _LONG_KEY))
         if (untimed := (times := batch.columns["time"]) == NO_TIME).any():
             times[untimed] = _record_times(stamps_ms[batch.rows], now)[untimed]
+        batch = self._engine.score(batch)
         self.input_gaps.add(batch)
+        if self.refunds.are_most(batch):
+            refunds = np.flatnonzero(batch.columns["refund"]).tolist()
+            batch = batch.without(
+                dict.fromkeys(refunds, Rejection("invalid_field", MOSTLY_REFUNDS))
+            )
 
-        decided = self._engine.decide(batch, now)
+        decided = self._engine.decide_scored(batch, now)
         rows, rejected = decided.transactions.rows, decided.transactions.rejected
         decisions, blocked = decided.messages(), decided.blocked
         if rejected and self._settings.on_invalid == "block":
@@ -77,8 +95,14 @@ class MessageEngine:
             )
         elif rejected:
             packed_keys = packed_keys.pick(np.array(rows, np.int64))
+        unscored = np.count_nonzero(batch.columns["unscored"])
         return Encoded(
-            rows, packed_keys, Packed.of_lines(_encode_lines(decisions)), blocked, rejected
+            rows,
+            packed_keys,
+            Packed.of_lines(_encode_lines(decisions)),
+            blocked,
+            int(unscored),
+            rejected,
         )
 
     def _block_unscored(

@@ -19,6 +19,7 @@ from fraudgate_stream.telemetry.recent import Recent
 
 LATENCY_BOUNDS_MS = np.array([2, 5, 10, 25, 50, 100, 250, 1e3, 5e3, 3e4, 3e5, 3.6e6])
 ROWS_TO_JUDGE = 100
+REFUND_HALF_LIFE, ENOUGH_TO_TELL_THE_SIGN = 10_000, 20  # transactions
 NEARLY_ALL, USUAL_PRESENCE = 0.98, 0.5
 
 
@@ -32,6 +33,8 @@ class InputGaps:
         self.warnings: list[str] = []
 
     def add(self, batch: Batch) -> None:
+        if self._is_watching and batch.columns["unscored"].any():
+            batch = batch.where(~batch.columns["unscored"])
         if not (self._is_watching and batch.rows):
             return
         sample = slice(None, None, len(batch) // ROWS_TO_JUDGE or 1)
@@ -48,14 +51,28 @@ class InputGaps:
             self._rows, self._gaps = 0, np.zeros(len(self._inputs))
 
 
+class RefundShare:
+    """Tells a producer that writes payments as negative amounts from a run of real refunds."""
+
+    def __init__(self) -> None:
+        self._refunds = self._transactions = 0.0
+
+    def are_most(self, batch: Batch) -> bool:
+        kept = 0.5 ** (len(batch) / REFUND_HALF_LIFE)
+        self._refunds = kept * self._refunds + int(np.count_nonzero(batch.columns["refund"]))
+        self._transactions = kept * self._transactions + len(batch)
+        return bool(2 * self._refunds > self._transactions >= ENOUGH_TO_TELL_THE_SIGN)
+
+
 class ScreenMetrics(Collector):
     def __init__(self) -> None:
-        self.allowed = self.blocked = self.policy_version = 0
+        self.allowed = self.blocked = self.unscored = self.policy_version = 0
         self._latencies = np.zeros(len(LATENCY_BOUNDS_MS) + 1, np.int64)
         self._latency_sum_ms = 0.0
         self._recent = Recent(self._latencies.copy())
 
-    def add(self, stamps_ms: Floats, decided: int, blocked: int) -> None:
+    def add(self, stamps_ms: Floats, decided: int, blocked: int, unscored: int) -> None:
+        self.unscored += unscored
         self.allowed += decided - blocked
         self.blocked += blocked
         latencies = np.maximum(time.time() * 1000 - stamps_ms, 0)
@@ -76,6 +93,7 @@ class ScreenMetrics(Collector):
         decisions.add_metric(["allow"], self.allowed)
         decisions.add_metric(["block"], self.blocked)
         yield decisions
+        yield CounterMetricFamily("fraudgate_unscored", "Allowed with no score", self.unscored)
         yield GaugeMetricFamily("fraudgate_policy_version", "Policy in use", self.policy_version)
         bounds = [*(str(bound / 1000) for bound in LATENCY_BOUNDS_MS.tolist()), "+Inf"]
         yield HistogramMetricFamily(

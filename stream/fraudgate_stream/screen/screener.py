@@ -23,6 +23,7 @@ from fraudgate_stream.kafka.transport.consumer import Pace
 from fraudgate_stream.screen.follower import Follower
 from fraudgate_stream.screen.message_engine import Encoded, MessageEngine
 from fraudgate_stream.screen.metrics import ScreenMetrics
+from fraudgate_stream.screen.schema_registry import SchemaRegistry
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.heartbeat import Heartbeat
 from fraudgate_stream.telemetry.registry import ProcessState
@@ -41,6 +42,7 @@ class Screener:
         self._dead_letters = DeadLetters(topics.dead_letters)
         self._in_order = asyncio.Lock()
         self._metrics = ScreenMetrics()
+        self._registry = SchemaRegistry(settings.schema_registry)
         self._heartbeat = Heartbeat(settings, "screen", self._state)
         self._follower = Follower(settings, self._on_policy_change)
 
@@ -70,15 +72,16 @@ class Screener:
         """Nothing is ever held back."""
 
     async def process(self, batch: list[Records]) -> Awaitable[None]:
-        engine, now = cast(MessageEngine, self._follower.engine), datetime.now(UTC)
         records = list(chain.from_iterable(piece.items for piece in batch))
         if not records:  # only transaction markers and aborted records
             return asyncio.sleep(0)
+        schemas = await self._registry.schemas_for(record.value for record in records)
+        engine, now = cast(MessageEngine, self._follower.engine), datetime.now(UTC)
         stamps_ms = np.fromiter(map(attrgetter("timestamp"), records), np.float64, len(records))
         if engine.model is None or engine.model.compiled:
-            decided = engine.decide(records, stamps_ms, now)
+            decided = engine.decide(records, stamps_ms, now, schemas)
         else:  # a model that runs as it is may take longer than a heartbeat can wait
-            decided = await asyncio.to_thread(engine.decide, records, stamps_ms, now)
+            decided = await asyncio.to_thread(engine.decide, records, stamps_ms, now, schemas)
 
         spans = []
         bounds = pairwise(accumulate((len(piece.items) for piece in batch), initial=0))
@@ -90,7 +93,9 @@ class Screener:
                 await _send(self._sender, flags, decided, flagged, piece.partition)
             own = {row - start: why for row, why in decided.rejected.items() if start <= row < end}
             await self._dead_letters.set_aside(self._sender, piece, own)
-        self._metrics.add(stamps_ms, len(decided.rows), int(decided.blocked.sum()))
+        self._metrics.add(
+            stamps_ms, len(decided.rows), int(decided.blocked.sum()), decided.unscored
+        )
         return self._send_decisions(decided, spans, after=self._sender.confirmation())
 
     async def _send_decisions(
@@ -121,6 +126,7 @@ class Screener:
         else:
             state.warnings += follower.problems() + engine.input_gaps.warnings
             state.policy_version, state.model = engine.policy.version, engine.policy.model
+        state.problems = self._registry.problems or state.problems
         self._dead_letters.add_to(state)
         state.blocked, state.latency_p99_ms = metrics.blocked, metrics.latency_p99_ms()
         state.adoption_ms = follower.adoption_ms
