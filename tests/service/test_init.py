@@ -1,5 +1,8 @@
+import socket
+
 from confluent_kafka.admin import AdminClient
 
+from fraudgate_stream.policy_store.policies import PolicyStore
 from testbed.deployment import Deployment
 
 
@@ -24,3 +27,14 @@ def test_an_unreachable_broker_is_one_plain_error(tmp_path, redis_server):
     assert result.returncode == 1
     assert result.stderr.startswith("error: cannot use Kafka")
     assert "Traceback" not in result.stderr
+
+
+def test_a_silent_broker_in_the_list_does_not_stop_a_change(deployment, monkeypatch):
+    monkeypatch.setattr("fraudgate_stream.kafka.clients.REQUEST_TIMEOUT_MS", 60_000)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent_address = f"127.0.0.1:{silent.getsockname()[1]}"
+        deployment.configure(kafka={"brokers": f"{silent_address},{deployment.brokers}"})
+
+        published = deployment.publish(default=0.5)
+
+        assert PolicyStore(deployment.settings).verified() == published

@@ -1,6 +1,5 @@
 """A `policies` topic that someone else made, with settings that would remove versions."""
 
-import json
 import re
 
 import pytest
@@ -51,7 +50,7 @@ def test_init_writers_and_status_name_a_fix_that_works(
     assert store.commit(Policy(default=0.5), based_on=0).version == 1
 
 
-def test_compaction_would_leave_each_version_its_winner(deployment):
+def test_compaction_leaves_each_version_its_winner(deployment):
     store = PolicyStore(deployment.settings)
     first = store.commit(Policy(default=0.1), based_on=0)
 
@@ -62,7 +61,15 @@ def test_compaction_would_leave_each_version_its_winner(deployment):
 
     with_journal(deployment.settings, race)
 
-    # Compaction keeps the last record of each key.
-    kept = {record.key(): json.loads(record.value()) for record in deployment.records("policies")}
-    assert [policy["author"] for policy in kept.values()] == [first.author, "winner", "loser"]
+    deployment.send("policies", [b"replaced", b"last"], key="witness")
+    eager = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0, "segment.ms": 1}
+    for name, value in eager.items():
+        deployment.alter_topic("policies", name, value)
+
+    def is_compacted():
+        deployment.send("policies", [b"begins a segment"], key="filler")
+        return b"replaced" not in [record.value() for record in deployment.records("policies")]
+
+    wait_until(is_compacted, timeout=120, interval=1)
+    assert [policy.author for policy in store.history()] == ["winner", first.author]
     assert store.get(2).author == "winner"

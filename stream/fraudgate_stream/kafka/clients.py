@@ -4,7 +4,7 @@ import asyncio
 import logging
 import ssl
 from collections.abc import AsyncIterator, Collection, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
@@ -24,6 +24,7 @@ from fraudgate_stream.settings import KafkaSettings
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
 REQUEST_TIMEOUT_MS = 15_000
 DISCONNECT_SECONDS = 2
+FIRST_TRY_SECONDS = 1.0
 _last_attempt: ContextVar[Any] = ContextVar("last_attempt", default=None)
 
 
@@ -84,12 +85,32 @@ def new_admin(kafka: KafkaSettings) -> AIOKafkaAdminClient:
 async def connected(client: Client) -> AsyncIterator[Client]:
     """Start and stop a client, raising any failure of Kafka as `Unavailable`."""
     try:
-        await client.start()
+        await start(client)
         yield client
     except KafkaError as error:
         raise unavailable(error) from error
     finally:
         await _disconnect(client)
+
+
+async def start(client: Client) -> None:
+    """Give each address a short try first, so that one silent broker does not use up a deadline."""
+    inner = client.client if isinstance(client, AIOKafkaProducer) else client._client
+    bootstrap, addresses = inner.bootstrap, inner._bootstrap_servers
+
+    async def bootstrap_from_a_prompt_broker() -> None:
+        for address in addresses:
+            inner._bootstrap_servers = [address]
+            with suppress(TimeoutError, KafkaError):
+                async with asyncio.timeout(FIRST_TRY_SECONDS):
+                    await bootstrap()
+                    return
+        inner._bootstrap_servers = addresses
+        await bootstrap()
+
+    if len(addresses) > 1:
+        inner.bootstrap = bootstrap_from_a_prompt_broker
+    await client.start()
 
 
 async def _disconnect(client: Client) -> None:

@@ -15,7 +15,7 @@ from faust.types import TP
 from mode import Service
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.kafka.clients import connected, new_consumer, unavailable
+from fraudgate_stream.kafka.clients import connected, new_consumer, start, unavailable
 from fraudgate_stream.kafka.reading import partitions_of, within_deadline
 from fraudgate_stream.kafka.transport.decompress import BatchReader
 from fraudgate_stream.kafka.transport.fetch import Unread
@@ -68,7 +68,7 @@ class GroupClient(Service):
         )
 
     async def on_start(self) -> None:
-        await self._client.start()
+        await start(self._client)
         unpack_in_bulk(self._client, self._reader)
         coordinator = self._client._coordinator
         send_heartbeat = coordinator._do_heartbeat
