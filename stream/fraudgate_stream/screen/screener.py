@@ -77,7 +77,8 @@ class Screener:
             return asyncio.sleep(0)
         schemas = await self._registry.schemas_for(record.value for record in records)
         engine, now = cast(MessageEngine, self._follower.engine), datetime.now(UTC)
-        stamps_ms = np.fromiter(map(attrgetter("timestamp"), records), np.float64, len(records))
+        stamps = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
+        stamps_ms = stamps.astype(np.float64)
         if engine.model is None or engine.model.compiled:
             decided = engine.decide(records, stamps_ms, now, schemas)
         else:  # a model that runs as it is may take longer than a heartbeat can wait
