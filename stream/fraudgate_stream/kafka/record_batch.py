@@ -41,11 +41,13 @@ class RecordBatch:
     def _set_producer_state(self, producer_id: int, epoch: int, sequence: int) -> None:
         count, now_ms = self._count, int(time.time() * 1000)
         header = HEADER.pack(0, count - 1, now_ms, now_ms, producer_id, epoch, sequence, count)
-        self._checked = header + self._records.data
+        size = PREFIX.size - UNCOUNTED_BYTES + len(header) + len(self._records)
+        checksum = google_crc32c.extend(google_crc32c.value(header), self._records)
+        prefix = PREFIX.pack(0, size, -1, FORMAT, checksum)
+        self._built = b"".join((prefix, header, self._records.data))
 
     def _build(self) -> bytes:
-        size = PREFIX.size - UNCOUNTED_BYTES + len(self._checked)
-        return PREFIX.pack(0, size, -1, FORMAT, google_crc32c.value(self._checked)) + self._checked
+        return self._built
 
 
 def record_batches(keys: Packed, values: Packed, limit: int) -> Iterator[RecordBatch]:

@@ -31,7 +31,7 @@ from fraudgate_stream.telemetry.registry import ProcessState
 log = logging.getLogger(__name__)
 # A batch is large enough to spread fixed costs, and small enough to stay in cache and meet a new
 # policy soon. Several must be under way, since flags, decisions and commit each take a round trip.
-PACE = Pace(batch_records=2048, max_uncommitted_records=16_384)
+PACE = Pace(batch_records=2048, max_uncommitted_records=20_480)
 
 
 class Screener:

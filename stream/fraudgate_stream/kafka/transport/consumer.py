@@ -29,9 +29,9 @@ LOST = CounterMetric(
 )
 DRAIN_SECONDS = 3
 COMMIT_SECONDS = 1.5
-# A crash repeats what is not committed, but each commit costs as much as a hundred records.
+# A crash repeats what is not committed, but each commit costs as much as a few hundred records.
 COMMIT_EVERY_SECONDS = 0.1
-COMMIT_EVERY_RECORDS = 4096
+COMMIT_EVERY_RECORDS = 8192
 COMMIT_WHEN_IDLE_RECORDS = 500
 
 
