@@ -16,7 +16,7 @@ from aiokafka import AIOKafkaConsumer, AIOKafkaProducer, ConsumerRecord, TopicPa
 from pydantic import BaseModel, Field
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.kafka.clients import connected, new_producer
+from fraudgate_stream.kafka.clients import connected, new_producer, writing
 from fraudgate_stream.kafka.reading import (
     DEADLINE_SECONDS,
     extents,
@@ -176,4 +176,5 @@ async def _send(writer: AIOKafkaProducer, letters: list[DeadLetter]) -> None:
         )
         for letter in letters
     ]
-    await asyncio.gather(*deliveries)
+    with writing():
+        await asyncio.gather(*deliveries)
