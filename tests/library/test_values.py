@@ -4,6 +4,7 @@ import json
 import math
 from datetime import UTC, datetime, timedelta, timezone
 
+import msgspec
 import numpy as np
 import polars as pl
 import pytest
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 
 from fraudgate.io import cells
 from fraudgate.io.compiled import iso_times
+from fraudgate.io.dialects import strict_json
 from fraudgate.io.events import EventDecoder
 from fraudgate.io.objects import ObjectReader
 from fraudgate.records import batch as kinds
@@ -90,7 +92,9 @@ def damaged(draw, texts, alphabet):
     return text[:at] + draw(st.text(alphabet, max_size=3)) + text[at + draw(st.integers(0, 2)) :]
 
 
-times = iso | iso.map(lambda text: text[:-3] + text[-2:]) | damaged(iso, "0123469:.Z+-\n")
+endings = st.sampled_from([" UTC", " -0800", " +05:30", "+01:00[Europe/Paris]", "[UTC]", " Z"])
+zoned = st.builds(lambda text, cut, end: text[:cut] + end, iso, st.sampled_from([19, 99]), endings)
+times = iso | iso.map(lambda text: text[:-3] + text[-2:]) | damaged(iso | zoned, "0123469:.Z+-\n [")
 
 
 @settings(max_examples=500)
@@ -110,7 +114,11 @@ def test_the_kernel_reads_every_day_of_two_centuries():
 
 @settings(max_examples=300)
 @given(
-    iso | written | st.integers(10**5, 10**10).map(str) | st.integers(20260101, 20260131).map(str)
+    iso
+    | zoned
+    | written
+    | st.integers(10**5, 10**10).map(str)
+    | st.integers(20260101, 20260131).map(str)
 )
 def test_a_file_reads_a_time_as_the_rule_does(text):
     try:
@@ -196,6 +204,14 @@ def test_what_a_decoder_has_learned_changes_no_result(batches):
         decoded = decoder.decode([json.dumps(event).encode() for event in batch], 1000)
 
         assert contents(decoded) == contents(ObjectReader(SCHEMA).from_objects(batch))
+
+
+@given(st.lists(st.floats() | st.text('NaInfity-"\\') | st.sampled_from(["NaN", '"NaN\\'])))
+def test_only_bare_constants_are_made_strict(values):
+    text = json.dumps(values)
+
+    expected = json.loads(text, parse_constant=lambda word: None if word == "NaN" else word)
+    assert msgspec.json.decode(strict_json(text.encode())) == expected
 
 
 def test_a_fault_in_an_unused_field_does_no_harm():

@@ -1,5 +1,6 @@
 """Kernels that turn columns of Python values into arrays, several times faster than numpy does."""
 
+import re
 from collections.abc import Sequence
 
 import msgspec
@@ -11,6 +12,7 @@ from fraudgate.types import Bytes, Floats, Ints
 
 _pack = msgspec.msgpack.Encoder().encode
 NIL, TRUE, FLOAT, ARRAY_16, ARRAY_32 = 0xC0, 0xC3, 0xCB, 0xDC, 0xDD
+_ZONE_NAME = re.compile(r"\[(?:(?<=[+-]\d\d:\d\d\[)|(?<=Z\[))[\w/+:-]+](?=\n)", re.ASCII)
 _DAYS_BEFORE_MONTH = np.cumsum([0, 31, 28, 31, 30, 31, 30, 31, 31, 30, 31, 30, 31])
 
 
@@ -28,7 +30,10 @@ def as_matrix(columns: Sequence[Sequence[float | bool | None]], rows: int) -> Fl
 def iso_times(texts: Sequence[str]) -> Ints:
     """Times such as 2026-03-01T12:00:00.5+01:00, and `NO_TIME` for any other spelling."""
     times = np.full(len(texts), NO_TIME)
-    lines = np.frombuffer("\n".join([*texts, " " * 32]).encode(errors="replace"), np.uint8)
+    text = "\n".join([*texts, " " * 32])
+    if "[" in text:
+        text = _ZONE_NAME.sub("", text)
+    lines = np.frombuffer(text.encode(errors="replace"), np.uint8)
     if _read_lines(lines, times) != len(texts):  # some text holds a line break
         times[:] = NO_TIME
     return times
@@ -110,6 +115,9 @@ def _read_time(text: Bytes, at: int, end: int) -> int:
             at, place = at + 1, place // 10
     if at == end or (at + 1 == end and text[at] == ord("Z")):
         return time
+    at += text[at] == ord(" ")
+    if end - at == 3 and text[at] == ord("U") and text[at + 1] == ord("T"):
+        return time if text[at + 2] == ord("C") else NO_TIME
     hours, minutes = _two_digits(text, at + 1), _two_digits(text, end - 2)
     sign = 1 if text[at] == ord("+") else -1 if text[at] == ord("-") else 0
     if sign and end - at == 5 + (text[at + 3] == ord(":")) and hours < 24 and minutes < 60:

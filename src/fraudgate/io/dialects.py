@@ -9,9 +9,7 @@ from typing import Any
 
 import msgspec
 
-_UP_TO_A_CONSTANT = re.compile(
-    rb'((?:[^"NI-]++|"(?:[^"\\]++|\\.)*+"?|-(?!I))*+)(NaN|-?Infinity|.|\Z)', re.DOTALL
-)
+_NAN, _CONSTANT = re.compile(b"NaN"), re.compile(b"NaN|-Infinity|Infinity")
 _CONSTANTS = {b"NaN": b"null", b"Infinity": b'"Infinity"', b"-Infinity": b'"-Infinity"'}
 _MOST_DECIMAL_BYTES = 64
 _FRAMINGS: dict[bytes | tuple[bytes, ...], str] = {
@@ -54,9 +52,17 @@ def other_framing(message: bytes) -> str:
 def strict_json(text: bytes) -> bytes:
     """Python's `json.dumps` writes NaN for a gap, and some Windows tools begin with a mark."""
     text = text.removeprefix(codecs.BOM_UTF8)
-    if b"NaN" not in text and b"Infinity" not in text:
+    pattern = _CONSTANT if b"Infinity" in text else _NAN if b"NaN" in text else None
+    if pattern is None:
         return text
-    return _UP_TO_A_CONSTANT.sub(lambda found: found[1] + _CONSTANTS.get(found[2], found[2]), text)
+    # With the escapes out of the way, an odd number of quotes so far means a string.
+    bare = text.replace(b"\\\\", b"__").replace(b'\\"', b"__") if b"\\" in text else text
+    pieces, start, quotes = list[bytes](), 0, 0
+    for found in pattern.finditer(bare):
+        quotes += bare.count(b'"', start, found.start())
+        pieces += text[start : found.start()], found[0] if quotes % 2 else _CONSTANTS[found[0]]
+        start = found.end()
+    return b"".join([*pieces, text[start:]])
 
 
 def without_envelope(message: bytes, keep_payload_key: bool) -> bytes:

@@ -39,6 +39,7 @@ class EventDecoder:
         self._reader = ObjectReader(schema)
         self._layout = _Layout(self._reader, [], is_closed=True)
         self._names_payload = self._reader.is_parent(("payload",))
+        self._repairs = 0  # in the last batch
 
     def decode(self, messages: Sequence[Any], max_bytes: int) -> Batch:
         """Each message is bytes, or None for a tombstone."""
@@ -47,7 +48,11 @@ class EventDecoder:
         if rejected:
             rows = [row for row in rows if row not in rejected]
             messages = [messages[row] for row in rows]
-        if self._names_payload:  # an envelope would then fit the layout, decimals unread
+        # Repairing all first is quicker where many need it. With names such as `payload.amount`
+        # it is needed, since an envelope would fit the layout with its decimals unread.
+        are_plain = self._names_payload or 4 * self._repairs > len(messages)
+        self._repairs = 0
+        if are_plain:
             messages = list(map(self._plain, messages))
         events: list[Any] = []
         # The values and faults of the events that are not like the rest.
@@ -58,7 +63,8 @@ class EventDecoder:
                 events.extend(remaining)  # keeps those before the one that fails
                 break
             at = len(events)
-            if (message := self._plain(messages[at])) is not messages[at]:
+            message = messages[at] if are_plain else self._plain(messages[at])
+            if message is not messages[at]:
                 with suppress(*_NOT_DECODED):
                     events.extend(layout.decode([message]))
                     continue
@@ -93,9 +99,12 @@ class EventDecoder:
         return self._reader.from_columns(rows, columns, rejected, faults, layout.unread_numbers)
 
     def _plain(self, message: bytes) -> bytes:
-        if has_header(message) and message.startswith(b'{"', HEADER_BYTES):
-            message = message[HEADER_BYTES:]  # JSON can be read without its schema
-        return without_envelope(strict_json(message), self._names_payload)
+        plain = message
+        if message[HEADER_BYTES : HEADER_BYTES + 2] == b'{"' and has_header(message):
+            plain = message[HEADER_BYTES:]  # JSON can be read without its schema
+        plain = without_envelope(strict_json(plain), self._names_payload)
+        self._repairs += plain is not message
+        return plain
 
     def _learn(self, record: dict[str, Any]) -> bool:
         """Try to compile a layout that also takes events like this one. False if none is due."""

@@ -10,6 +10,7 @@ from fraudgate.records.batch import Rejection
 
 MAX_DEPTH = 128
 _STRINGS = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
+_BYTES_IN_CACHE = 120_000
 _CASE_BIT = 0x20  # all that tells `[` from `{`, and `]` from `}`
 
 
@@ -38,13 +39,15 @@ def _with_many_brackets(messages: Sequence[bytes], longest: int) -> list[int]:
     """Only these can be too deep, and nearly every batch is cleared without looking at each."""
     if longest <= MAX_DEPTH:
         return []
-    (opening_at,) = (_folded(b"".join(messages)) == ord("{")).nonzero()
-    if (opening_at[MAX_DEPTH:] - opening_at[:-MAX_DEPTH] >= longest).all():
-        return []
-    ends = np.fromiter(map(len, messages), np.int64, len(messages)).cumsum()
-    return list(
-        np.flatnonzero(np.diff(opening_at.searchsorted(ends), prepend=0) > MAX_DEPTH).tolist()
-    )
+    found, step = [], _BYTES_IN_CACHE // longest + 1
+    for start in range(0, len(messages), step):
+        part = messages[start : start + step]
+        (opening_at,) = (_folded(b"".join(part)) == ord("{")).nonzero()
+        if (opening_at[MAX_DEPTH:] - opening_at[:-MAX_DEPTH] < longest).any():
+            ends = np.fromiter(map(len, part), np.int64, len(part)).cumsum()
+            counts = np.diff(opening_at.searchsorted(ends), prepend=0)
+            found += (start + np.flatnonzero(counts > MAX_DEPTH)).tolist()
+    return found
 
 
 def _folded(text: bytes) -> np.ndarray:

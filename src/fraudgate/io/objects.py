@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from types import NoneType
 from typing import Any, TypeAlias
 
@@ -28,6 +29,7 @@ from fraudgate.types import Ints
 Keys: TypeAlias = tuple[str, ...]  # the way to a nested value
 Fault: TypeAlias = tuple[int, Rejection]  # by position among the columns
 REMEMBERED_VALUES = 20_000
+MANY_ROWS = 1000
 _decode = msgspec.json.Decoder(float_hook=float).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | None).decode
 
@@ -137,12 +139,13 @@ class ObjectReader:
             rows = zip(*lists, strict=True)
             return self.from_objects([dict(zip(frame.columns, row, strict=True)) for row in rows])
         columns: list[Any] = []
+        as_list = cache(lambda name: _as_list(frame[name]))  # a segment is often an input too
         for spec, name in pairs:
             column: Any = np.asarray(frame[name]) if name and spec.kind.type == "number" else None
             if column is None or column.dtype.kind not in (
                 "biuf" if spec.kind is NUMBER else "iuf"
             ):
-                column = _as_list(frame[name]) if name else [None] * len(frame)
+                column = as_list(name) if name else [None] * len(frame)
             columns.append(column)
         unread = [at for at, column in enumerate(columns) if isinstance(column, list)]
         return self.from_columns(range(len(frame)), columns, {}, [], unread)
@@ -220,6 +223,9 @@ def _usual_ids(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
 
 
 def _as_list(column: Any) -> list[Any]:
+    if len(column) > MANY_ROWS and str(column.dtype) in ("str", "string", "category"):
+        codes, values = column.factorize()  # makes one Python string for each value, not each row
+        return list(np.array([*values.tolist(), None], object)[codes].tolist())
     if getattr(column, "hasnans", False):  # pandas has several kinds of null
         column = column.astype(object).where(column.notna(), None)
     return list(column.to_list())

@@ -39,7 +39,7 @@ class RegisteredSchemas:
         """A message with no header, or over the limit, is left as it is. A rejected one is None."""
         plain, rejected = list(messages), {}
         for row, message in enumerate(messages):
-            if message is None or not has_header(message) or len(message) > max_bytes:
+            if not message or message[0] or not HEADER_BYTES < len(message) <= max_bytes:
                 continue
             reader = self._readers.get(header := message[:HEADER_BYTES], "is not in the registry")
             if not isinstance(reader, str):
