@@ -38,7 +38,7 @@ def parse_options():
     add("--contenders", nargs="+", choices=contenders.TITLES, default=list(contenders.TITLES))
     add("--repeats", type=int, default=3)
     add("--seconds", type=float, default=2.5, help="the length of one repeat")
-    add("--events", type=int, default=2_000_000, help="the backlog; a quarter of it for ieee")
+    add("--events", type=int, default=2_000_000, help="the backlog; a quarter for long events")
     add("--rates", nargs="+", type=int, default=[100, 5000], help="events/s, for latency")
     add("--adoption-rate", type=int, default=20_000)
     add("--memory-events", type=int, default=10_000_000)
@@ -68,7 +68,7 @@ def machine():
 
 
 def measure_throughput(arena, workload, names, options):
-    events = options.events // (4 if workload.name == "ieee" else 1)
+    events = options.events // (4 if workload.name in ("ieee", "nested") else 1)
     runs = {name: [] for name in names}
     with arena.input_topic(draining.PARTITIONS, workload.events(events)) as topic:
         # Contenders take turns, so that a slow spell of the machine does not fall on one of them.

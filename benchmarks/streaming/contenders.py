@@ -14,10 +14,20 @@ from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewTopic
 
 from testbed.deployment import Deployment, Process
+from testbed.schema_registry import SchemaRegistry
 
 PEERS = Path(__file__).parent / "peers"
 ENVIRONMENT = Path(__file__).parents[2] / ".venv-peers"
-SHARED_PACKAGES = ("scikit-learn", "numpy", "scipy", "pandas", "pyarrow", "joblib")
+SHARED_PACKAGES = (
+    "scikit-learn",
+    "numpy",
+    "scipy",
+    "pandas",
+    "pyarrow",
+    "joblib",
+    "msgspec",
+    "fastavro",
+)
 TITLES = {
     "fraudgate": "fraudgate",
     "quix": "Quix Streams",
@@ -80,15 +90,21 @@ class Arena:
     def run(self, contender, workload, topic, partitions, rate=None):
         """`rate` tells a peer to tune itself for latency. fraudgate always runs on its defaults."""
         by = workload.policy.segmentation
-        with Deployment(
-            self.folder / f"{contender}-{uuid.uuid4().hex[:8]}",
-            self.brokers,
-            self.redis_url,
-            kafka={"partitions": partitions},
-            topics={"transactions": topic},
-            fields={"amount": by.amount_field, "segment": by.field},
-            model={"path": workload.model_path} if workload.model_path else {},
-        ) as deployment:
+        with (
+            SchemaRegistry() as registry,
+            Deployment(
+                self.folder / f"{contender}-{uuid.uuid4().hex[:8]}",
+                self.brokers,
+                self.redis_url,
+                kafka={"partitions": partitions},
+                topics={"transactions": topic},
+                fields={"amount": by.amount_field, "segment": by.field},
+                model={"path": workload.model_path} if workload.model_path else {},
+            ) as deployment,
+        ):
+            if workload.avro_schema:
+                registry.register("payments", {"schema": json.dumps(workload.avro_schema)})
+                deployment.configure(schema_registry={"url": registry.url})
             deployment.init()
             if contender == "fraudgate":
                 deployment.publish(**dict(workload.policy))
@@ -111,6 +127,7 @@ class Arena:
             "redis": self.redis_url,
             "group": deployment.settings.kafka.group("screen"),
             "rate": rate,
+            "avro_schema": workload.avro_schema,
             "model_path": workload.model_path if contender != "copy" else None,
             "model": workload.policy.model,
             "policy_version": 1,

@@ -1,5 +1,6 @@
 """The events, model and thresholds that every contender is given."""
 
+import io
 import itertools
 import math
 import subprocess
@@ -8,6 +9,7 @@ from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 
+import fastavro
 import joblib
 import numpy as np
 import polars as pl
@@ -17,6 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from fraudgate.io.writing import to_messages
 from fraudgate.models.load import load_model
 from fraudgate.models.store import hash_of
 from fraudgate.offline.tune import Scored, tune
@@ -32,12 +35,19 @@ TITLES = {
     "forest": "Random forest, 100 full trees",
     "logistic": "Logistic Pipeline",
     "scored": "Ready-scored events",
+    "nested": "Boosted trees, nested events of 1.5 KB",
+    "zoneless": "Boosted trees, times with no zone",
+    "faulty": "Boosted trees, one bad message in 1,000",
+    "avro": "Boosted trees, Avro",
 }
 DISTINCT_EVENTS = 50_000
 FEATURES = [
     *["amount", "account_age_days", "distance_km", "minutes_since_last", "spend_ratio"],
     *["merchant_risk", *(f"v{number}" for number in range(6))],
 ]
+AVRO_TYPES = {pl.String(): "string", pl.Float64(): "double", pl.Int64(): "long"}
+NESTED = {name: f"signals.{name}" for name in FEATURES}
+NESTED |= {name: f"payment.{name}" for name in ("amount", "category")}
 IEEE_CONFIG = """[fields]
 id = "TransactionID"
 time = "TransactionDT"
@@ -56,10 +66,54 @@ class Workload:
 
     def events(self, count):
         """Yield each event's key and value."""
-        tails = [line[1:].encode() for line in self.rows.write_ndjson().splitlines()]
+        if self.avro_schema:
+            # The header names schema 1, and the id is a string of nine bytes.
+            start, tails = b"\0\0\0\0\1\x12", list(map(self._as_avro, self.rows.to_dicts()))
+        else:
+            values = to_messages(self.rows.hstack(self._unused()), key="time").values
+            start, tails = b'{"id":"', [b'",' + value[1:] for value in values]
         for number, tail in zip(range(count), itertools.cycle(tails)):
             key = b"%09d" % number
-            yield key, b'{"id":"%b",%b' % (key, tail)
+            yield key, start + key + tail
+            if self.name == "faulty" and number % 999 == 0:
+                yield key, start + key + tail[:-20]
+
+    @cached_property
+    def avro_schema(self):
+        types = {"id": pl.String(), **self.rows.schema}
+        fields = [{"name": name, "type": AVRO_TYPES[dtype]} for name, dtype in types.items()]
+        return (
+            {"type": "record", "name": "Payment", "fields": fields} if self.name == "avro" else None
+        )
+
+    def _as_avro(self, row):
+        fastavro.schemaless_writer(written := io.BytesIO(), self.avro_schema, {"id": "", **row})
+        return written.getvalue()[1:]
+
+    def _unused(self):
+        """What a processor sends beside the fields that are wanted."""
+        if self.name != "nested":
+            return []
+        random, count = np.random.default_rng(2), len(self.rows)
+        words = pl.Series(random.integers(10**11, 10**12, count)).cast(pl.String)
+        values = {
+            "reference": "ref_" + words,
+            "description": "Order number " + words + ", sent by post",
+            "created": pl.Series(random.integers(10**9, 2 * 10**9, count)),
+            "fee": pl.Series(random.random(count).round(2)),
+            "verified": pl.Series(random.random(count) < 0.5),
+            "failure": pl.Series([None] * count, dtype=pl.String),
+        }
+        parts = (
+            "payment",
+            "card",
+            "card.checks",
+            "customer",
+            "customer.address",
+            "shipping",
+            "device",
+        )
+        return [each.alias(f"{part}.{name}") for part in parts for name, each in values.items()]
 
     @cached_property
     def inputs(self):
@@ -111,8 +165,13 @@ class Workload:
 
 def simulated(name, folder):
     history, later = _payments(30_000, seed=0), _payments(DISTINCT_EVENTS, seed=1)
-    columns = FEATURES
-    if name == "boosting":
+    columns, by = FEATURES, Segmentation(field="category")
+    if name == "nested":
+        history, later = history.rename(NESTED), later.rename(NESTED)
+        columns = [NESTED[each] for each in FEATURES]
+        by = Segmentation(field=NESTED["category"], amount_field=NESTED["amount"])
+    features = columns
+    if name not in ("forest", "logistic", "scored"):
         model = HistGradientBoostingClassifier(max_iter=100, early_stopping=False, random_state=0)
     elif name == "forest":
         model = RandomForestClassifier(100, random_state=0)
@@ -124,16 +183,16 @@ def simulated(name, folder):
     model.fit(history[columns].to_pandas(), history["is_fraud"].to_numpy())
     scores = model.predict_proba(later[columns].to_pandas())[:, 1]
 
-    rows, path = later.select(_iso("time"), "category", *FEATURES), None
+    rows, path = later.select(_iso("time"), by.field, *features), None
+    if name == "zoneless":
+        rows = rows.with_columns(pl.col("time").str.strip_suffix("Z"))
     if name == "scored":
         rows = rows.select("time", "category", "amount", score=pl.Series(scores))
     else:
         joblib.dump(model, path := folder / f"{name}.joblib")
-    blank = Policy(
-        default=None, model=path and hash_of(path), segmentation=Segmentation(field="category")
-    )
+    blank = Policy(default=None, model=path and hash_of(path), segmentation=by)
     scored = Scored(
-        later["is_fraud"].to_numpy(), scores, later["amount"].to_numpy(), later["category"]
+        later["is_fraud"].to_numpy(), scores, later[by.amount_field].to_numpy(), later[by.field]
     )
     return Workload(name, rows, tune(scored, blank), path)
 

@@ -3,9 +3,8 @@
 import sys
 import time
 
-import orjson
 from confluent_kafka import Consumer
-from job import BATCH, CONSUMER, decide, job, new_producer, produce, relax_garbage_collection
+from job import BATCH, CONSUMER, job, new_producer, produce, relax_garbage_collection, screen
 
 consumer = Consumer(
     {"bootstrap.servers": job.brokers, "group.id": job.group, "enable.auto.commit": False}
@@ -28,8 +27,8 @@ while True:
         for message in messages:
             producer.produce(job.decisions, message.value(), message.key())
     else:
-        events = [orjson.loads(message.value()) for message in messages]
-        produce(producer, [message.key() for message in messages], decide(events))
+        keys = [message.key() for message in messages]
+        produce(producer, *screen(keys, [message.value() for message in messages]))
     producer.poll(0)
     if len(producer) > 50_000 or time.monotonic() - committed_at > 1:
         producer.flush()

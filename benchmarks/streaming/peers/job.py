@@ -4,6 +4,7 @@ Peers do less than fraudgate: they validate nothing, keep no metrics and never r
 """
 
 import gc
+import io
 import sys
 import warnings
 from bisect import bisect_right
@@ -11,8 +12,11 @@ from datetime import UTC, datetime
 from operator import itemgetter
 from pathlib import Path
 from types import SimpleNamespace
+from typing import TypedDict
 
+import fastavro
 import joblib
+import msgspec
 import numpy as np
 import orjson
 import pandas as pd
@@ -20,6 +24,10 @@ import sklearn
 
 job = SimpleNamespace(**orjson.loads(Path(sys.argv[1]).read_bytes()))
 model = joblib.load(job.model_path) if job.model_path else None
+
+# Nested events are made flat as they are read, so only the last part of a name is used.
+paths = [name.split(".") for name in (job.amount, job.segment, *job.numbers)]
+job.amount, job.segment, *job.numbers = (path[-1] for path in paths)
 numbers_of = itemgetter(*job.numbers) if model else None
 BATCH = 10_000
 
@@ -44,6 +52,40 @@ warnings.filterwarnings("ignore", "X does not have valid feature names")
 def relax_garbage_collection():
     gc.freeze()
     gc.set_threshold(50_000)
+
+
+def _avro_reader():
+    schema = fastavro.parse_schema(job.avro_schema)
+    return lambda value: fastavro.schemaless_reader(io.BytesIO(value[5:]), schema)
+
+
+def _nested_reader():
+    """msgspec passes over the unused fields, which orjson would have to build."""
+    parts = {
+        part: TypedDict(part, {name: object for own, name in paths if own == part})
+        for part in ("payment", "signals")
+    }
+    decode = msgspec.json.Decoder(TypedDict("Event", {"id": str, "time": str, **parts})).decode
+
+    def read(value):
+        event = decode(value)
+        return {**event, **event["payment"], **event["signals"]}
+
+    return read
+
+
+read = _avro_reader() if job.avro_schema else _nested_reader() if paths[0][1:] else orjson.loads
+
+
+def screen(keys, values):
+    """The keys and decisions of the messages that can be read. The others are dropped."""
+    events, remaining = [], map(read, values)
+    while len(events) < len(keys):
+        try:
+            events.extend(remaining)
+        except ValueError:
+            del keys[len(events)]
+    return keys, decide(events) if events else []
 
 
 def score(events):

@@ -1,12 +1,11 @@
 """Bytewax, with its own Kafka source. Recovery is off, so it keeps no offsets at all."""
 
 import bytewax.operators as op
-import orjson
 from bytewax.connectors.kafka import KafkaSource
 from bytewax.dataflow import Dataflow
 from bytewax.outputs import DynamicSink, StatelessSinkPartition
 from bytewax.run import cli_main
-from job import BATCH, CONSUMER, decide, job, new_producer, produce, relax_garbage_collection
+from job import BATCH, CONSUMER, job, new_producer, produce, relax_garbage_collection, screen
 
 
 class Writer(StatelessSinkPartition):
@@ -26,16 +25,15 @@ class Decisions(DynamicSink):
         return Writer()
 
 
-def screen(messages):
+def screen_batch(messages):
     if messages:
-        events = [orjson.loads(message.value) for message in messages]
-        yield [message.key for message in messages], decide(events)
+        yield screen([each.key for each in messages], [each.value for each in messages])
 
 
 flow = Dataflow("screen")
 # The batch size is for each partition.
 source = KafkaSource([job.brokers], [job.transactions], add_config=CONSUMER, batch_size=BATCH // 4)
-decided = op.flat_map_batch("decide", op.input("read", flow, source), screen)
+decided = op.flat_map_batch("decide", op.input("read", flow, source), screen_batch)
 op.output("write", decided, Decisions())
 relax_garbage_collection()
 cli_main(flow)

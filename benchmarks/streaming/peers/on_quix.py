@@ -2,7 +2,7 @@
 
 from time import monotonic
 
-from job import BATCH, CONSUMER, decide, job, new_producer, produce, relax_garbage_collection
+from job import BATCH, CONSUMER, job, new_producer, produce, relax_garbage_collection, screen
 from quixstreams import Application
 from quixstreams.sinks import BaseSink
 
@@ -27,7 +27,7 @@ class Screen(BaseSink):
 
     def decide(self):
         if self.events:
-            produce(self.producer, self.keys, decide(self.events))
+            produce(self.producer, *screen(self.keys, self.events))
             self.producer.poll(0)
             self.keys, self.events, self.due = [], [], monotonic() + GATHER
 
@@ -45,6 +45,6 @@ app = Application(
     commit_interval=2,
     loglevel="WARNING",
 )
-app.dataframe(app.topic(job.transactions, value_deserializer="json")).sink(Screen())
+app.dataframe(app.topic(job.transactions, value_deserializer="bytes")).sink(Screen())
 relax_garbage_collection()
 app.run()
