@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 
 from fraudgate_stream.kafka.records import Records
 from fraudgate_stream.kafka.transport.ledger import Ledger
+from fraudgate_stream.kafka.transport.window import Pace, Window
 
 
 @given(st.lists(st.tuples(st.integers(0, 2), st.integers(1, 5)), min_size=1), st.randoms())
@@ -33,3 +34,16 @@ def test_work_from_before_a_rebalance_commits_nothing():
     ledger.finish(before)
 
     assert ledger.finished_up_to == {}
+
+
+def test_only_a_sustained_load_widens_the_window():
+    window = Window(Pace(batch_records=2000, smallest_window=1000, largest_window=20_000))
+    window.update(now=1, started_records=6000)
+    assert (window.records, window.batch_records()) == (1000, 500)
+
+    for round_trip in range(200):  # as much as it allows, with brokers that are far away
+        window.update(1 + round_trip * 0.25, window.records)
+    assert (window.records, window.batch_records()) == (20_000, 2000)
+
+    window.update(now=120)
+    assert window.records == 1000

@@ -13,10 +13,11 @@ from fraudgate_stream.kafka.clients import connected, new_producer
 from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.transport.agent import BatchAgent
-from fraudgate_stream.kafka.transport.consumer import BatchConsumer, Pace
+from fraudgate_stream.kafka.transport.consumer import BatchConsumer
+from fraudgate_stream.kafka.transport.window import Pace
 from testbed.deployment import wait_until
 
-PACE = Pace(batch_records=100, max_uncommitted_records=1000)
+PACE = Pace(batch_records=100, smallest_window=1000, largest_window=1000)
 
 
 class Boom(Exception):

@@ -362,6 +362,6 @@ def test_a_crash_repeats_little_and_a_frozen_screener_wakes_to_repeat_nothing(de
             deployment.send("transactions", payments(range(500)), partition=partition)
 
     total = take_over(lambda: deployment.start("screen"))
-    assert 0 <= total - backlog <= PACE.max_uncommitted_records + PACE.batch_records
+    assert 0 <= total - backlog <= PACE.largest_window + PACE.batch_records
     time.sleep(0.2)  # so that it has a fetch waiting at the broker, which is answered as it sleeps
     assert take_over(send_more) == total + 1000

@@ -87,7 +87,7 @@ def test_batches_cover_each_offset_once_and_in_order(partitions, most, chunk_byt
         fetch.append(Unread("t", number, 0, end, iter(chunks)))
 
     read = dict.fromkeys(expected, (0, []))
-    for batch in batches(fetch, most):
+    for batch in batches(fetch, lambda: most):
         assert sum(len(records.items) for records in batch) <= most
         for records in batch:
             (end, before), offsets = read[records.partition], [r.offset for r in records.items]

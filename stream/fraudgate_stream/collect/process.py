@@ -12,7 +12,7 @@ from fraudgate_stream.kafka.lag import has_read_any, read_positions
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
-from fraudgate_stream.kafka.transport.consumer import Pace
+from fraudgate_stream.kafka.transport.window import Pace
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.heartbeat import Heartbeat
 from fraudgate_stream.telemetry.registry import ProcessState
@@ -33,7 +33,8 @@ class CollectProcess:
         self._writer = Writer(archive, self._maintenance.wake)
         # Nothing waits on a collector, and a larger fetch costs far less for each record.
         pause = min(settings.archive.flush_seconds / 5, LONGEST_PAUSE_SECONDS)
-        pace = Pace(BATCH_RECORDS, 2 * FLUSH_ROWS, pause)
+        window = 2 * FLUSH_ROWS  # one buffer fills while the other is written
+        pace = Pace(BATCH_RECORDS, window, window, pause)
         self._agent = BatchAgent(settings, "collect", self._inputs, pace, self._writer.held_until)
 
     async def run(self) -> None:

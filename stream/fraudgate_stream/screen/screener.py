@@ -19,7 +19,7 @@ from fraudgate_stream.kafka.records import Records
 from fraudgate_stream.kafka.sender import Sender, open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
-from fraudgate_stream.kafka.transport.consumer import Pace
+from fraudgate_stream.kafka.transport.window import Pace
 from fraudgate_stream.screen.follower import Follower
 from fraudgate_stream.screen.message_engine import Encoded, MessageEngine
 from fraudgate_stream.screen.metrics import ScreenMetrics
@@ -31,7 +31,7 @@ from fraudgate_stream.telemetry.registry import ProcessState
 log = logging.getLogger(__name__)
 # A batch is large enough to spread fixed costs, and small enough to stay in cache and meet a new
 # policy soon. Several must be under way, since flags, decisions and commit each take a round trip.
-PACE = Pace(batch_records=2048, max_uncommitted_records=20_480)
+PACE = Pace(batch_records=2048, smallest_window=1024, largest_window=20_480)
 
 
 class Screener:

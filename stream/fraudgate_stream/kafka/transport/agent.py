@@ -21,17 +21,12 @@ from mode.utils.queues import FlowControlEvent, ThrowableQueue
 
 from fraudgate_stream.kafka.lag import read_positions
 from fraudgate_stream.kafka.records import Records
-from fraudgate_stream.kafka.transport.consumer import (
-    BatchConsumer,
-    BatchTransport,
-    Fetch,
-    Intake,
-    Pace,
-)
+from fraudgate_stream.kafka.transport.consumer import BatchConsumer, BatchTransport, Fetch, Intake
 from fraudgate_stream.kafka.transport.group import group_failure, skip_to_latest
 from fraudgate_stream.kafka.transport.ledger import Entry
 from fraudgate_stream.kafka.transport.runtime import tune_for_batches
 from fraudgate_stream.kafka.transport.watchdog import TICK_SECONDS, Watchdog
+from fraudgate_stream.kafka.transport.window import Pace
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.recent import Recent
 from fraudgate_stream.telemetry.registry import ProcessState, Role

@@ -20,6 +20,7 @@ from fraudgate_stream.kafka.records import Records
 from fraudgate_stream.kafka.transport.fetch import Unread, batches
 from fraudgate_stream.kafka.transport.group import GroupClient
 from fraudgate_stream.kafka.transport.ledger import Entry, Ledger, Partition
+from fraudgate_stream.kafka.transport.window import Pace, Window
 from fraudgate_stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -31,19 +32,12 @@ DRAIN_SECONDS = 3
 COMMIT_SECONDS = 1.5
 # A crash repeats what is not committed, but each commit costs as much as a few hundred records.
 COMMIT_EVERY_SECONDS = 0.1
-COMMIT_EVERY_RECORDS = 8192
 COMMIT_WHEN_IDLE_RECORDS = 500
 
 
 class Fetch(NamedTuple):
     generation: int  # of the assignment under which it was fetched
     partitions: list[Unread]
-
-
-class Pace(NamedTuple):
-    batch_records: int
-    max_uncommitted_records: int  # no batch starts beyond it, so this bounds what a crash repeats
-    pause_seconds: float = 0  # after a fetch that does not fill a batch, to let the next one grow
 
 
 class Intake(NamedTuple):
@@ -63,6 +57,7 @@ class BatchConsumer(driver.Consumer):
         self.lost_to_retention = 0
         self.replays: dict[Partition, str] = {}
         self._ledger = Ledger()
+        self._window = Window(self._intake.pace)
         self._committed: dict[Partition, int] = {}
         self._committed_records = 0  # of the ledger's finished ones
         self._commit_due, self._committing = asyncio.Event(), asyncio.Lock()
@@ -101,7 +96,7 @@ class BatchConsumer(driver.Consumer):
 
     def _has_room(self) -> bool:
         uncommitted = self._unfinished_records + self._records_to_commit
-        if uncommitted >= self._intake.pace.max_uncommitted_records:
+        if uncommitted >= self._window.records:
             self._intake.flush()
             return False
         return True
@@ -130,8 +125,9 @@ class BatchConsumer(driver.Consumer):
             return fetch.generation != self.app.rebalancing_count or not self._assigned.is_set()
 
         pace = self._intake.pace
+        self._window.update(time.monotonic())
         is_small = sum(unread.offsets for unread in fetch.partitions) < pace.batch_records
-        for number, batch in enumerate(batches(fetch.partitions, pace.batch_records)):
+        for number, batch in enumerate(batches(fetch.partitions, self._window.batch_records)):
             if number:
                 is_small = False
                 await asyncio.sleep(0)  # lets the last batch leave, and heartbeats through
@@ -150,6 +146,7 @@ class BatchConsumer(driver.Consumer):
             if jump := self._ledger.jump_before(records):
                 self._report_jump(records, jump)
         entry = self._ledger.open(batch, time.monotonic())
+        self._window.update(entry.opened_at, entry.size)
         self._unfinished[entry] = None
         self._unfinished_records += entry.size
         return entry
@@ -173,7 +170,7 @@ class BatchConsumer(driver.Consumer):
         self._ledger.finish(entry)
         del self._unfinished[entry]
         self._unfinished_records -= entry.size
-        enough = COMMIT_EVERY_RECORDS if self._unfinished else COMMIT_WHEN_IDLE_RECORDS
+        enough = self._window.commit_records() if self._unfinished else COMMIT_WHEN_IDLE_RECORDS
         if self._records_to_commit >= enough:
             self._commit_due.set()
         self._progress.set()

@@ -1,7 +1,7 @@
 """Cutting a fetch into batches that are small in records and in bytes. No I/O happens here."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from fraudgate_stream.kafka.records import Record, Records
 from fraudgate_stream.kafka.transport.decompress import Chunk
@@ -43,11 +43,11 @@ class Unread:
         return Records(self.topic, self.partition, start, end, items), size
 
 
-def batches(fetch: Iterable[Unread], most_records: int) -> Iterator[list[Records]]:
+def batches(fetch: Iterable[Unread], most_records: Callable[[], int]) -> Iterator[list[Records]]:
     """Split large partitions and put small ones together. Partitions take turns."""
     sources = deque(fetch)
     while sources:
-        batch, records_left, bytes_left = [], most_records, BATCH_BYTES
+        batch, records_left, bytes_left = [], most_records(), BATCH_BYTES
         for _ in range(len(sources)):
             source = sources.popleft()
             records, size = source.take(records_left, bytes_left)
