@@ -181,7 +181,7 @@ def test_a_failed_delivery_ends_the_screener_with_its_input_uncommitted(deployme
     deployment.send("transactions", payments(range(4, 12)), partition=0)
 
     assert screener.wait(60) == 1
-    assert "Kafka refused a delivery" in screener.log()
+    assert "is too large for topic" in screener.log()
     assert "amount" not in screener.log()
     assert committed(deployment) == 4
     assert decided_ids(deployment) == list(range(4)), "a block went out without its flag"
