@@ -1,6 +1,7 @@
 """Bytes from Confluent's serialisers, through a running screener."""
 
 import json
+import time
 from datetime import UTC, datetime
 from decimal import Decimal
 
@@ -88,6 +89,7 @@ def test_avro_and_json_are_read_through_schema_changes(deployment, registry):
 def test_an_outage_delays_events(deployment, registry):
     schema = record(id="long", amount="double", score="double")
     message = serialised(registry, schema, {"id": 1, "amount": 2.0, "score": 0.9})
+    deployment.configure(telemetry={"stall_seconds": 5})
     registry.failure = 503, {}
     deployment.send("transactions", [message])
     deployment.start("screen")
@@ -98,6 +100,7 @@ def test_an_outage_delays_events(deployment, registry):
     wait_until(lambda: says("wait for the schema registry (it answers 503)"))
     registry.failure = 404, {"message": "no such route"}
     wait_until(lambda: says("it answers 404"))
+    time.sleep(10)  # long enough to end a process that has stalled
     registry.failure = None
 
     assert deployment.read("decisions", 1)[0]["action"] == "block"

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+import time
 from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
@@ -26,12 +27,17 @@ class SchemaRegistry:
     def __init__(self, settings: SchemaRegistrySettings) -> None:
         self._schemas = RegisteredSchemas()
         self.problems: list[str] = []
+        self._answered_at = 0.0
         self._url = (settings.url or "").rstrip("/")
         self._tls = ssl.create_default_context(cafile=settings.ca_file)
         password = settings.password.get_secret_value() if settings.password else ""
         self._headers = {}
         if settings.username:
             self._headers["Authorization"] = aiohttp.encode_basic_auth(settings.username, password)
+
+    def held_until(self) -> float:
+        """Waiting for the registry is no stall, since a restart would not help."""
+        return time.monotonic() if self.problems else self._answered_at
 
     async def schemas_for(self, messages: Iterable[bytes | None]) -> RegisteredSchemas | None:
         """None with no registry. An id that it does not know is asked for again with each batch."""
@@ -44,7 +50,7 @@ class SchemaRegistry:
                     while missing:
                         await self._fetch(client, missing[-1])
                         missing.pop()
-                self.problems = []
+                self._answered_at, self.problems = time.monotonic(), []
             except (
                 aiohttp.ClientError,
                 OSError,

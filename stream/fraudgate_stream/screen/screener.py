@@ -38,11 +38,13 @@ class Screener:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         topics = settings.topics
-        self._agent = BatchAgent(settings, "screen", [topics.transactions], PACE)
+        self._registry = SchemaRegistry(settings.schema_registry)
+        self._agent = BatchAgent(
+            settings, "screen", [topics.transactions], PACE, self._registry.held_until
+        )
         self._dead_letters = DeadLetters(topics.dead_letters)
         self._in_order = asyncio.Lock()
         self._metrics = ScreenMetrics()
-        self._registry = SchemaRegistry(settings.schema_registry)
         self._heartbeat = Heartbeat(settings, "screen", self._state)
         self._follower = Follower(settings, self._on_policy_change)
 
