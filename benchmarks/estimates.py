@@ -78,8 +78,7 @@ class Replay:
         estimates = Estimates(self.archived(until, labels_behind)[1], policy, SETTINGS)
         effect, window = estimates.effect(policy, until), estimates.window
         week = rows.filter(TIME.dt.epoch("d") >= int(window.recent.day.min()))
-        if not np.any(window.shifts):  # or else the week was scored and decided on two scales
-            week = week.with_columns(blocked=decide_rows(week, policy, until).blocked)
+        week = week.with_columns(blocked=decide_rows(week, policy, until).blocked)
         figures = {}
         for name, truth in week.select(**TRUTH).row(0, named=True).items():
             field = f"{IN_PREVIEW.get(name, name)}_per_day"

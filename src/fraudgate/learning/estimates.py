@@ -26,6 +26,7 @@ _CURVE_POINTS = 80
 # Standard errors of the log odds of fraud. Blocked payments lie beyond the scores that have
 # outcomes, so more labels shrink the error only so far.
 _FITTED_ERROR, _APPROVED_ERROR = 0.3, 0.5
+_SHIFT_NOISE = 0.4  # logits. A day whose shift is this near today's is taken as it was scored
 _STALE_AFTER_DAYS = 3  # with no fraud report
 _STALE_AFTER_REPORTS = 7  # that should have come in that time
 
@@ -69,8 +70,11 @@ class Estimates:
         self.stale = _why_stale(forecast, settings)
         self.curve = window.prior if self.stale else forecast.curve
         recent = window.recent
-        self.is_recent = window.traffic.day >= recent.day.min()
-        surge = excess_traffic(window._aligned, outcomes.hours, window.now)[self.is_recent]
+        is_recent = window.traffic.day >= recent.day.min()
+        self.as_scored = window.traffic.where(is_recent)
+        moved = recent.logit - self.as_scored.logit
+        self._as_now = self.as_scored.shifted(moved * (np.abs(moved) >= _SHIFT_NOISE))
+        surge = excess_traffic(window._aligned, outcomes.hours, window.now)[is_recent]
         self.surge = surge
         if self.curve is None:
             self.risk = Risk(0 * surge, recent.count, 0 * surge, 0.0)
@@ -86,7 +90,7 @@ class Estimates:
         self.risk = Risk(recent.count - surge, surge, probability, error)
 
     def effect(self, policy: Policy, now: datetime) -> Effect:
-        recent, days = self.window.recent, self.window.recent_days
+        recent, days = self._as_now, self.window.recent_days
         flagged, amount = recent.flagged(self._in_force(policy, now)), recent.amount / recent.count
         counted = {
             "transactions_per_day": recent.count,
@@ -126,7 +130,7 @@ class Estimates:
     def cost_curve(self, pattern: str) -> CostCurve:
         """The estimated cost of each threshold, were it set on the segments that match."""
         window, costs = self.window, self._unit_costs(self.window.policy.costs)
-        names, recent = window.grid.names, window.recent
+        names, recent = window.grid.names, self._as_now
         chosen = np.array([pattern in patterns_matching(name) for name in names])[recent.segment]
         if self.curve is None or not chosen.any():
             return CostCurve([], [], [])

@@ -276,8 +276,8 @@ def _weekly_risks(
 
 
 def _judged(estimates: Estimates) -> pl.DataFrame:
-    risk, as_scored = estimates.risk, estimates.window.traffic.where(estimates.is_recent)
-    return _cells(as_scored).with_columns(
+    risk = estimates.risk
+    return _cells(estimates.as_scored).with_columns(
         unknown=risk.unknown, surge=estimates.surge, probability=risk.probability, error=risk.error
     )
 
