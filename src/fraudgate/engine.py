@@ -22,7 +22,8 @@ from fraudgate.records.fields import Fields
 class Engine:
     """A policy with its model or, if that is None, with ready scores.
 
-    `money` is the configured section, which completes the policy's own. Readers fill batches
+    `money` is the configured section, which completes the policy's own. `pass_through` takes the
+    place of the policy's. Readers fill batches
     according to `schema`. A caller that writes no decision messages may
     `need` less: the id and the time are then not read, and the amount may be absent unless a
     threshold depends on it.
@@ -44,11 +45,20 @@ class Engine:
         self.enforced = enforced
         self.fields = fields = fields_for(policy, fields)
         _require_match(policy, model, fields)
+        money = policy.money.under(money) if money else policy.money
+        for trained in {each.currency for each in (model.inputs if model else ())} - {
+            None,
+            money.base,
+        }:
+            raise FraudgateError(
+                f"the model was trained on amounts in {trained}, but [money] base is "
+                f"{money.base or 'not set'}; use the [money] that it was trained with"
+            )
         bands = {split_segment(name)[1] for name in (*policy.thresholds, *policy.overrides)}
         self.normaliser = Normaliser(
             fields,
-            policy.money.under(money) if money else policy.money,
-            pass_through or {},
+            money,
+            policy.pass_through if pass_through is None else pass_through,
             policy.known_values,
             needs_amount="amount" in needs or not bands <= {ANY},
         )
@@ -118,6 +128,7 @@ def fields_for(policy: Policy, configured: Fields) -> Fields:
     """Thresholds were tuned on particular fields, so the policy's names come first."""
     own = policy.segmentation
     names = {"segment": own.field or configured.segment, "amount": own.amount_field}
+    names["currency"] = configured.currency or policy.currency_field
     return configured.model_copy(update=names)
 
 

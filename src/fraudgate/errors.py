@@ -7,6 +7,14 @@ class FraudgateError(ValueError):
     """Bad input or an unmet condition. The message names the cause and needs no traceback."""
 
 
+class BadRows(FraudgateError):
+    """A file's rows that cannot be used, by their numbers. The message names the first."""
+
+    def __init__(self, message: str, numbers: list[int]) -> None:
+        super().__init__(message)
+        self.numbers = numbers
+
+
 def describe_invalid(error: ValidationError) -> str:
     """List each invalid field with its cause. The values stay out, since they may be secret."""
     causes = []

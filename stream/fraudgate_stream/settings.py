@@ -289,7 +289,12 @@ class Settings(BaseSettings):
             band_edges=self.segments.band_edges,
         )
         return Policy(
-            default=None, segmentation=segmentation, costs=self.costs.matrix(), money=self.money
+            default=None,
+            segmentation=segmentation,
+            costs=self.costs.matrix(),
+            money=self.money,
+            currency_field=self.fields.currency,
+            pass_through=self.screen.pass_through,
         )
 
     def engine(self, policy: Policy, model: "Model | None") -> "Engine":

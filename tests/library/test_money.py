@@ -77,6 +77,9 @@ def test_a_trained_model_takes_the_amount_in_the_base_currency(euros):
     *same, small = predict_fraud([{"amount": a, "currency": c, "risk": 1} for a, c in written])
     assert same == [same[0]] * 3
     assert small["fraud_probability"] != same[0]["fraud_probability"]
+    configure(money={**MONEY, "base": "USD", "rates": {"EUR": 2, "JPY": 0.02, "KWD": 4}})
+    with pytest.raises(FraudgateError, match="trained on amounts in EUR"):
+        run("tune", "minor.csv", "--model", "model/model.joblib")
 
 
 def test_cents_are_refused_with_their_likely_cause(euros):
@@ -163,6 +166,7 @@ def test_what_passes_through_is_treated_as_a_refund_is(euros):
 
     assert run_json("tune", "payouts.csv")["thresholds"] == expected
     assert decided("payouts.csv").tail(3000)["action"].unique().to_list() == ["allow"]
+    assert not predict_fraud(payouts, None, "threshold.json")["is_fraud"].any()
 
 
 def test_a_score_scale(euros):

@@ -9,12 +9,17 @@ import zipfile
 from datetime import UTC, datetime
 from pathlib import Path
 
+import joblib
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 import xlsxwriter
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
 
-from fraudgate import Fields, FraudgateError
+from fraudgate import Fields, FraudgateError, predict_fraud
 from fraudgate.io.input_file import read_file
 from testbed.commands import configure, run, run_json
 
@@ -112,6 +117,7 @@ def test_every_way_of_saving_gives_the_same_rows(how):
     [
         (lambda: workbook("Copy"), "both sheets 'Payments' and 'Copy'"),
         (lambda: saved("rows.xlsx", "id,amount"), "not a workbook"),
+        (lambda: saved("a.csv", 'a,b,c,d\n1,2,3,"x\n1,2,3,y\n1,2,3,z"'), "row 2 has a stray quote"),
         (lambda: zipped("a.csv", "b.csv"), "holds 2 files"),
         (lambda: saved("rows.zip", "id,amount"), "not a zip file"),
         (lambda: saved("rows.json", '[{"id": 1}, 2]'), "item 2 is not a JSON object"),
@@ -153,7 +159,75 @@ def test_single_quotes_around_every_value_are_dropped():
     file = read_file(saved("rows.csv", "a,b\n'es_travel','x'\n,'tis\n'4','y'"))
 
     assert file.texts("a").to_list() == ["es_travel", None, "4"]
-    assert file.texts("b").to_list() == ["'x'", "'tis", "'y'"]
+    assert file.texts("b").to_list() == ["x", "'tis", "y"]
+
+
+def test_a_model_fitted_on_quoted_values_gets_them_from_files_and_frames():
+    shop = pl.when(pl.col("score") > 0.6).then(pl.lit("'es_travel'")).otherwise(pl.lit("'es_food'"))
+    history().with_columns(shop=shop).write_csv("rows.csv")
+    frame = pd.read_csv("rows.csv")
+    model = make_pipeline(OneHotEncoder(handle_unknown="ignore"), LogisticRegression())
+    joblib.dump(model.fit(frame[["shop"]], frame["is_fraud"]), "own.joblib")
+    run("tune", "rows.csv", "--model", "own.joblib")
+    run("train", "rows.csv", "--exclude", "score")
+
+    def scores(model, thresholds):
+        run("predict", "rows.csv", "--model", model, "--thresholds", thresholds, "--out", "out.pq")
+        from_file = pl.read_parquet("out.pq")["fraud_probability"].to_list()
+        assert predict_fraud(frame, model, thresholds)["fraud_probability"].tolist() == from_file
+        return from_file
+
+    expected = model.predict_proba(frame[["shop"]])[:, 1]
+    assert scores("own.joblib", "threshold.json") == pytest.approx(expected)
+    scores("model/model.joblib", "model/threshold.json")
+
+
+def test_a_json_field_whose_type_varies_spoils_only_its_own_rows():
+    events = history().select(pl.exclude("amount"), money=pl.struct(value="amount")).to_dicts()
+    events[0] |= {"money": "mo_1", "unused": True, "tags": {}}
+    events[1] |= {"money": {"value": [1]}, "unused": 1, "tags": []}
+    name = saved("rows.jsonl", "\r".join(map(json.dumps, events)))
+    configure(fields={"amount": "money.value"})
+    saved("threshold.json", '{"threshold": 0.5}')
+
+    first, second = run_json("predict", name, "--out", "out.parquet")["warnings"]
+
+    assert "row 1, column 'money': 'mo_1' is not an object" in first
+    assert "row 2, column 'money.value': '[1]' is not a number" in second
+    assert pl.read_parquet("out.parquet")["amount"].equals(history()["amount"][2:])
+
+
+def test_a_model_may_take_an_arrays_element_and_meet_a_bad_cell():
+    items = pl.concat_list(pl.struct(risk=pl.col("score").round(3).cast(pl.String)))
+    rows = history().with_columns(items=items).drop("score")
+    rows.with_columns(items=pl.concat_list(pl.struct(risk=history()["score"]))).write_ndjson(
+        "a.jsonl"
+    )
+    spoiled = [
+        {**row, "items": [{"risk": "?"}]} if row["id"] == 1 else row for row in rows.to_dicts()
+    ]
+
+    assert "--keep items.0.FIELD" in run_json("train", "a.jsonl")["left_out"]["items"]
+    run("train", "a.jsonl", "--keep", "items.0.risk")
+    name = saved("b.jsonl", "\n".join(map(json.dumps, spoiled)))
+    (warning,) = run_json("tune", name, "--model", "model/model.joblib")["warnings"]
+
+    assert warning.startswith(
+        "Set aside 1 row (1). The first: b.jsonl, row 1, column 'items.0.risk'"
+    )
+
+
+@pytest.mark.parametrize(
+    ("fields", "event"),
+    [
+        ({"id": "items.0.ref", "amount": "items.0.sum"}, {"items": [{"ref": "a", "sum": 1}]}),
+        ({"time": ["at", "zone"]}, {"id": "a", "at": "2024-01-31 21:30:00", "zone": "+01:00"}),
+    ],
+)
+def test_replay_sends_an_event_as_it_was(fields, event):
+    configure(fields=fields)
+
+    assert json.loads(run("replay", saved("a.jsonl", json.dumps(event)), "--dry-run")) == event
 
 
 def test_a_path_into_an_array():

@@ -19,7 +19,7 @@ HEADER_SEARCH_BYTES = 2**20
 HEADER_SEARCH_LINES = 50
 # The start of a cell that a spreadsheet may run. Ids such as -17 or +aB3/x== can call nothing.
 FORMULA = r"'*(?:[=@\t\r]|[+-][\w./=-]*[^\w./=-])"
-_SINGLE_QUOTED = r"^\s*'((?:[^'=@\t\r+-][^']*|-[\d.]+)?)'\s*$"  # and no escaped formula
+SINGLE_QUOTED = r"^\s*'((?:[^'=@\t\r+-][^']*|-[\d.]+)?)'\s*$"  # and no escaped formula
 
 
 class Header(NamedTuple):
@@ -39,8 +39,8 @@ def read_csv(data: bytes, expected: Collection[str]) -> tuple[pl.DataFrame, pl.S
     # A column with no name is a data frame's index, or comes of a trailing separator.
     named = (pl.nth(at).alias(name) for at, name in enumerate(header.names) if name)
     frame = _read_cells(data, header).select(named)
-    if b"'" in data[:HEADER_SEARCH_BYTES]:
-        frame = frame.with_columns(map(_without_single_quotes, frame))
+    if b'"' in data and data.count(b"\n") > frame.height + header.lines_above + 1:
+        _refuse_rows_inside_a_cell(frame, header)
     rows = _rows_with_content(frame)
     if len(rows) < frame.height:
         frame = frame[rows]
@@ -56,7 +56,7 @@ def _find_header(start: bytes, expected: Collection[str]) -> Header:
         for above in range(len(lines)):
             for separator in SEPARATORS:
                 names = next(csv.reader(lines[above:], delimiter=separator, skipinitialspace=True))
-                names = [re.sub(_SINGLE_QUOTED, r"\1", name.strip()) for name in names]
+                names = [re.sub(SINGLE_QUOTED, r"\1", name.strip()) for name in names]
                 yield Header(above, separator, names)
 
     def fit(header: Header) -> tuple[int, int]:
@@ -92,12 +92,16 @@ def _loosely_quoted_rows(text: str, header: Header) -> Iterator[list[str]]:
         raise FraudgateError(f"row {number + 1} has a stray quote: {error}") from None
 
 
-def _without_single_quotes(column: pl.Series) -> pl.Series:
-    """They are quotes, and no part of the text, where every value has them."""
-    if not column.head(100).str.contains(_SINGLE_QUOTED).all():
-        return column
-    bare = column.str.extract(_SINGLE_QUOTED)
-    return bare if bare.null_count() == column.null_count() else column
+def _refuse_rows_inside_a_cell(frame: pl.DataFrame, header: Header) -> None:
+    """Two stray quotes make one cell of all that lies between them."""
+    mark, others = re.escape(header.separator), len(header.names) - 1
+    whole_row = rf"\n(?:[^{mark}\n]*{mark}){{{min(others, 20)}}}[^\n]*\n"
+    for column in frame if others > 2 else ():
+        for at in column.str.contains(whole_row).arg_true():
+            raise FraudgateError(
+                f"row {at + header.lines_above + 2} has a stray quote in column {column.name!r}, "
+                "which takes in the rows after it"
+            )
 
 
 def _rows_with_content(frame: pl.DataFrame) -> pl.Series:

@@ -1,24 +1,21 @@
 """CSV, Parquet and JSON, each read into one flat frame."""
 
 import csv
-import re
 import zipfile
 import zlib
 from collections.abc import Collection
 from pathlib import Path, PurePath
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import unquote
 
-import msgspec
 import polars as pl
 from bs4.dammit import UnicodeDammit
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.containers import WORKBOOKS, is_data, unpacked
 from fraudgate.io.delimited import read_csv
-from fraudgate.io.dialects import strict_json
-from fraudgate.io.limits import over_limits
-from fraudgate.records.values import loosely
+from fraudgate.io.frames import flattened
+from fraudgate.io.json_lines import read_json
 
 _DAMAGED = EOFError, zlib.error, zipfile.BadZipFile, csv.Error, pl.exceptions.PolarsError
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -65,8 +62,9 @@ def _read_one(path: Path, expected: Collection[str]) -> Contents | None:
             return None
         if kind == "csv":
             return Contents(*read_csv(data, expected))
-        frame = flattened(pl.read_parquet(data) if kind == "parquet" else _read_json(data))
-        return Contents.of(frame if kind == "parquet" else _one_column_a_name(frame), kind)
+        return Contents.of(
+            flattened(pl.read_parquet(data)) if kind == "parquet" else read_json(data), kind
+        )
     except OSError as error:
         cause = error.strerror or str(error)
     except MemoryError:
@@ -107,52 +105,3 @@ def _read_folder(folder: Path, expected: Collection[str]) -> Contents | None:
             f"cannot read {folder}: its parts give a column different types"
         ) from None
     return Contents.of(frame, parts[0].format, parts[0].separator)
-
-
-def flattened(frame: pl.DataFrame) -> pl.DataFrame:
-    while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
-        frame = frame.unnest(nested, separator=".")
-    return frame
-
-
-def _one_column_a_name(frame: pl.DataFrame) -> pl.DataFrame:
-    """Join the columns that come of some lines spelling a key differently from others."""
-    first: dict[str, str] = {}
-    for name in frame.columns:
-        other = first.setdefault(loosely(name), name)
-        if other != name and not (frame[name].is_not_null() & frame[other].is_not_null()).any():
-            joined = pl.select(pl.coalesce(frame[other], frame[name])).to_series()
-            frame = frame.with_columns(joined.alias(other))
-            frame.drop_in_place(name)
-    return frame
-
-
-def _read_json(data: bytes) -> pl.DataFrame:
-    data, unit = strict_json(data), "line"
-    if re.match(rb"\s*\[", data):
-        data, unit = _array_as_lines(data), "item"
-    # Polars recurses, and deep enough nesting would end the process.
-    for index, rejection in over_limits(data.splitlines(), max_bytes=len(data)).items():
-        raise FraudgateError(f"{unit} {index + 1}: {rejection.reason}")
-    try:
-        return pl.read_ndjson(data, infer_schema_length=None) if data else pl.DataFrame()
-    except pl.exceptions.PolarsError:  # which does not say where the fault is
-        for number, line in enumerate(data.splitlines(), 1):
-            if line.strip():
-                _decode(line, dict[str, msgspec.Raw], f"{unit} {number}", "object")
-        raise
-
-
-def _array_as_lines(data: bytes) -> bytes:
-    items = _decode(data, list[msgspec.Raw], "it", "array")
-    return b"\n".join(bytes(item).translate(None, b"\r\n") for item in items)
-
-
-def _decode(text: bytes, expected: Any, what: str, kind: str) -> Any:
-    try:
-        return msgspec.json.decode(text, type=expected)
-    except msgspec.ValidationError:
-        raise FraudgateError(f"{what} is not a JSON {kind}") from None
-    except (msgspec.DecodeError, RecursionError) as error:
-        cause = str(error).removeprefix("JSON is malformed: ")
-        raise FraudgateError(f"{what} is not valid JSON: {cause}") from None

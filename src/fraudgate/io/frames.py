@@ -40,6 +40,13 @@ def as_frame(record: type[msgspec.Struct], columns: Mapping[str, Any]) -> pl.Dat
     return pl.select(fields)
 
 
+def flattened(frame: pl.DataFrame) -> pl.DataFrame:
+    """Nested fields become columns with dotted names."""
+    while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
+        frame = frame.unnest(nested, separator=".")
+    return frame
+
+
 def time_series(times: Ints) -> pl.Series:
     return pl.Series(times.view("datetime64[us]")).cast(UTC_TIME)
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from fraudgate.errors import FraudgateError
+from fraudgate.errors import BadRows, FraudgateError
 from fraudgate.io import cells
-from fraudgate.io.delimited import FORMULA
-from fraudgate.io.formats import Contents, flattened, read_contents
-from fraudgate.io.frames import as_iso, frame_schema
+from fraudgate.io.delimited import FORMULA, SINGLE_QUOTED
+from fraudgate.io.formats import Contents, read_contents
+from fraudgate.io.frames import as_iso, flattened, frame_schema
 from fraudgate.records import values
 from fraudgate.records.batch import (
     NUMBER,
@@ -35,14 +35,6 @@ LISTED_COLUMNS = 12
 SHOWN_CHARACTERS = 60
 NULLS_IN_CSV = ["", "NULL", "null", "\\N"]  # how databases export a gap
 NO_VALUE = "gives no value, and every row needs one"
-
-
-class BadRows(FraudgateError):
-    """The message names the first of them."""
-
-    def __init__(self, message: str, numbers: pl.Series) -> None:
-        super().__init__(message)
-        self.numbers = numbers
 
 
 def read_file(path: str | Path, fields: Fields | None = None) -> "InputFile":
@@ -74,25 +66,24 @@ class InputFile:
         self._frame, self._row_numbers, self._separator, self.format = contents
         self.derived: set[str] = set()  # columns that were made here from the file's own
         self._role_of = fields.roles
-        self._add_elements(self._role_of)
         for name in self._role_of:
             if found := self._find(name):
                 self._frame = self._frame.rename({found: name})
+                self.derived |= {name} if found in self.derived else set()
         self.time_name = self._add_joined_time()
 
     def _add(self, name: str, column: pl.Series) -> None:
         self._frame = self._frame.with_columns(column.alias(name))
         self.derived = self.derived | {name}
 
-    def _add_elements(self, names: Collection[str]) -> None:
+    def _add_element(self, name: str) -> None:
         """Make the columns that a name such as `items.0.amount` asks for."""
-        for name in names:
-            for step in re.finditer(r"\.(\d{1,3})(?=\.|$)", name):
-                found = self._find(name[: step.start()])
-                if found and self._frame[found].dtype == pl.List:
-                    element = self._frame[found].list.get(int(step[1]), null_on_oob=True)
-                    for column in flattened(element.alias(found + step[0]).to_frame()):
-                        self._add(column.name, column)
+        step = re.fullmatch(r"(.+)\.(\d{1,3})(?:\..+)?", name)
+        if step and (found := self._find(step[1])) and self._frame[found].dtype == pl.List:
+            element = self._frame[found].list.get(int(step[2]), null_on_oob=True)
+            for column in flattened(element.alias(f"{found}.{step[2]}").to_frame()):
+                if not self._match(column.name):
+                    self._add(column.name, column)
 
     def _add_joined_time(self) -> str:
         """The name of the column with the whole time, which is made if it comes in parts."""
@@ -127,8 +118,8 @@ class InputFile:
         kept._frame, kept._row_numbers = self._frame.filter(keep), self._row_numbers.filter(keep)
         return kept
 
-    def without(self, row_numbers: pl.Series) -> "InputFile":
-        return self.where(~self._row_numbers.is_in(row_numbers.implode()))
+    def without(self, row_numbers: list[int]) -> "InputFile":
+        return self.where(~self._row_numbers.is_in(row_numbers))
 
     def numbered(self) -> "InputFile":
         """Where no id is named or found, the rows' positions from 1 stand in for it."""
@@ -140,7 +131,9 @@ class InputFile:
 
     def batches(self, schema: Schema) -> Iterator[Batch]:
         """The rows as the engine takes them. A column that is absent must be optional."""
-        self._add_elements([spec.name for spec in schema.specs])
+        for spec in schema.specs:
+            if "." in spec.name:
+                self.require_objects_above(self._find(spec.name) or "")
         try:
             names = schema.match(tuple(self.columns))
         except values.Ambiguous as error:
@@ -152,6 +145,12 @@ class InputFile:
             yield schema.batch(
                 rows, [x.to_list() if x.dtype == pl.String else x.to_numpy() for x in parts]
             )
+
+    def require_objects_above(self, name: str) -> None:
+        """As in an event, `device` must be an object if `device.type` is wanted."""
+        for above in (name[:at] for at, char in enumerate(name) if char == "."):
+            if self.format == "jsonl" and self._frame.schema.get(above, pl.List) != pl.List:
+                self.refuse(above, self._frame[above].is_not_null(), "is not an object")
 
     def _column_for(self, spec: FieldSpec, found: str | None) -> pl.Series:
         kind, name = spec.kind, found or spec.name
@@ -178,7 +177,7 @@ class InputFile:
         _, reason, spec = rejected[first := min(rejected)]
         alike = sorted(index for index, why in rejected.items() if why.reason == reason)
         if spec is None:
-            raise BadRows(f"{self.place(first)}: {reason}", self._row_numbers[alike])
+            raise BadRows(f"{self.place(first)}: {reason}", self._row_numbers[alike].to_list())
         is_gap = not spec.kind.beyond_bounds or self.numbers(spec.name)[first] is None
         raise self._bad_rows(spec.name, alike, NO_VALUE if is_gap else spec.kind.beyond_bounds)
 
@@ -301,7 +300,9 @@ class InputFile:
             column = column.str.strip_chars()
             column = column.set(column.is_in(NULLS_IN_CSV).fill_null(False), None)
             if column.str.starts_with("'").any():
-                column = column.str.replace(f"^'({FORMULA})", "$1")
+                bare = column.str.extract(SINGLE_QUOTED)
+                is_quoted = bare.null_count() == column.null_count()
+                column = bare if is_quoted else column.str.replace(f"^'({FORMULA})", "$1")
         try:
             result = convert(column).alias(name)
         except cells.BadCell as error:
@@ -318,9 +319,14 @@ class InputFile:
             "a blank" if value is None or str(value) == "" else repr(str(value)[:SHOWN_CHARACTERS])
         )
         message = f"{self.place(first)}, column {name!r}: {shown} {problem}"
-        return BadRows(message, self._row_numbers[indices])
+        return BadRows(message, self._row_numbers[indices].to_list())
 
     def _find(self, name: str) -> str | None:
+        if not (found := self._match(name)):
+            self._add_element(name)
+        return found or self._match(name)
+
+    def _match(self, name: str) -> str | None:
         try:
             return name if name in self._frame else values.match_names((name,), (*self.columns,))[0]
         except values.Ambiguous as error:

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from fraudgate.errors import FraudgateError
-from fraudgate.io.input_file import BadRows, InputFile
+from fraudgate.errors import BadRows, FraudgateError
+from fraudgate.io.input_file import InputFile
 
 Result = TypeVar("Result")
 LISTED_ROWS = 50

@@ -46,7 +46,13 @@ def to_messages(frame: pl.DataFrame, key: str = "id") -> Messages:
         as_iso(pl.selectors.datetime()),
         (pl.selectors.float() | pl.selectors.decimal()).cast(pl.Float64).fill_nan(None),
     )
-    paths = {tuple(name.split(".")): pl.nth(at) for at, name in enumerate(frame.columns)}
+    # The key may have been picked out of an array, which then holds it already.
+    arrays = tuple(f"{name}." for name, dtype in frame.schema.items() if dtype == pl.List)
+    paths = {
+        tuple(name.split(".")): pl.nth(at)
+        for at, name in enumerate(frame.columns)
+        if not (name == key and name.lower().startswith(tuple(map(str.lower, arrays))))
+    }
     values = plain.select(_nested(paths).struct.json_encode().cast(pl.Binary)).to_series()
     return Messages(frame[key].cast(pl.String).cast(pl.Binary).to_list(), values.to_list())
 

@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import BeforeValidator, ValidationError
 from sklearn.exceptions import InconsistentVersionWarning
 
-from fraudgate.errors import FraudgateError, describe_invalid
+from fraudgate.errors import BadRows, FraudgateError, describe_invalid
 from fraudgate.models.admission import TOLERANCE, check_score, checked, positive_class
 from fraudgate.models.boosters import IsCategorical, LGBMClassifier, read_lightgbm, read_xgboost
 from fraudgate.models.compiled.columns import Unsupported
@@ -47,6 +47,7 @@ class Notes(Document):
     optional: tuple[str, ...] = ()
     presence: dict[str, float] = {}  # since format 2
     amount: str | None = None  # likewise: the input that takes the amount in the base currency
+    currency: str | None = None  # that base currency
     example: dict[str, Annotated[str | bool | int | float, BeforeValidator(_plain)]] | None = None
 
 
@@ -68,6 +69,8 @@ def opened(path: str | Path) -> Iterator[tuple[Any, str]]:
     content = read_model_file(path)
     try:
         yield _parse(content), hash_of_content(content)
+    except BadRows:  # no fault of the model's
+        raise
     except FraudgateError as error:
         raise type(error)(f"cannot use the model {path}: {error}") from None
 
@@ -109,7 +112,10 @@ def admit(
     may_be_absent = {loosely(name) for name in (*optional, *notes.optional)}
     as_written = bool(description.why_unclear and not stored)
     inputs = tuple(_input(x, description, may_be_absent, as_written) for x in columns if x.dtype)
-    inputs = tuple(x._replace(in_base_currency=x.name == notes.amount) for x in inputs)
+    inputs = tuple(
+        x._replace(in_base_currency=True, currency=notes.currency) if x.name == notes.amount else x
+        for x in inputs
+    )
     schema = schema.model_copy(update={"columns": tuple(columns)})
     try:
         return Model(content_hash, inputs, compile_model(plain, inputs), None, schema)

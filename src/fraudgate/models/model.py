@@ -37,6 +37,7 @@ class Input(NamedTuple):
     presence: float | None = None  # the share of training or tuning rows that had a value
     categories: tuple[str, ...] = ()  # text that the model is known to take, as it spells it
     in_base_currency: bool = False  # it is the amount, and takes that once it is converted
+    currency: str | None = None  # the base currency that it was trained in, if one was named
     as_written: bool = False  # nothing tells which other spellings its own code expects
 
     def spec(self, fields: Fields) -> FieldSpec:

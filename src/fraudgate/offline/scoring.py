@@ -10,7 +10,7 @@ from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import as_frame, time_series
 from fraudgate.io.input_file import InputFile
-from fraudgate.io.normalise import Normaliser, PassThrough, refuse_mostly_refunds
+from fraudgate.io.normalise import Normaliser, refuse_mostly_refunds
 from fraudgate.models.model import Model
 from fraudgate.offline.tune import Scored
 from fraudgate.policy.policy import Policy
@@ -32,11 +32,9 @@ class Payments(NamedTuple):
     warnings: list[str]
 
 
-def payments_in(
-    file: InputFile, blank: Policy, pass_through: PassThrough | None = None
-) -> Payments:
+def payments_in(file: InputFile, blank: Policy) -> Payments:
     fields = file.fields.model_copy(update={"segment": None})
-    normaliser = Normaliser(fields, blank.money, pass_through or {})
+    normaliser = Normaliser(fields, blank.money, blank.pass_through)
     batches = _checked(file, Schema(normaliser.specs, essential=()), normaliser.settle)
     kinds = ("amount", "unscored", "refund")
     rows = pl.concat(pl.DataFrame({key: each.columns[key] for key in kinds}) for each in batches)
@@ -48,7 +46,7 @@ def payments_in(
     warnings = [
         f"{what}, which are allowed unscored, left out: {n:,}." for what, n in counts.items() if n
     ]
-    warnings += currency_warnings(file, normaliser)
+    warnings += setting_warnings(file, normaliser)
     return Payments(file.where(is_payment), rows["amount"].filter(is_payment), is_payment, warnings)
 
 
@@ -157,7 +155,17 @@ def unused_cost_warnings(file: InputFile, blank: Policy) -> list[str]:
     ]
 
 
-def currency_warnings(file: InputFile, normaliser: Normaliser) -> list[str]:
+def setting_warnings(file: InputFile, normaliser: Normaliser) -> list[str]:
+    """Where the file suggests that `[money]` or `[screen] pass_through` is amiss."""
+    passing = (spec.name for key, spec in normaliser.specs.items() if key.startswith("passes "))
+    return _currency_warnings(file, normaliser) + [
+        f"There is no column {name!r}, so nothing passes through by it."
+        for name in passing
+        if not file.has(name)
+    ]
+
+
+def _currency_warnings(file: InputFile, normaliser: Normaliser) -> list[str]:
     """Amounts may be converted already, so several currencies are no proof of a mistake."""
     if "currency" in normaliser.specs or not file.has("currency"):
         return []

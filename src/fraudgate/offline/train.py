@@ -12,7 +12,6 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.io.cells import stray_words
 from fraudgate.io.input_file import InputFile
-from fraudgate.io.normalise import PassThrough
 from fraudgate.models.load import admit
 from fraudgate.models.model import Model
 from fraudgate.models.store import hash_of_content
@@ -80,13 +79,12 @@ def train(
     exclude: Collection[str] = (),
     keep: Collection[str] = (),
     in_file_order: bool = False,
-    pass_through: PassThrough | None = None,
     step: Callable[[str], None] = lambda _: None,
 ) -> Training:
     """`blank` gives the costs and segments. `keep` overrules the judgement of some columns."""
     blank.require_sound_costs()
     step("Checking the columns")
-    file, amounts, _, unscored = payments_in(file, blank, pass_through)
+    file, amounts, _, unscored = payments_in(file, blank)
     labels = file.labels()
     is_fraud, parts = labels.fill_null(False).to_numpy(), _split(file, labels, in_file_order)
     _refuse_one_class(is_fraud, parts)
@@ -97,10 +95,13 @@ def train(
     outcomes = is_fraud[parts["training"]]
     inputs, codes, left_out, warnings = choose_features(past, outcomes, {*keep, amount})
 
+    for name in {x for x in file.columns if file.column(x).dtype == pl.List} - {*exclude}:
+        left_out[name] = f"an array; to learn from a part of it, pass --keep {name}.0.FIELD"
+
     step(f"Training on {len(past):,} transactions and {len(inputs)} columns")
     estimator, saved = fit(past[inputs], outcomes, codes), io.BytesIO()
     estimator.fraudgate_["optional"] = [name for name in inputs if name in with_gaps]
-    estimator.fraudgate_["amount"] = amount
+    estimator.fraudgate_ |= {"amount": amount, "currency": blank.money.base}
     del past
     joblib.dump(estimator, saved)
     model = admit(estimator, hash_of_content(saved.getvalue()))
@@ -129,6 +130,8 @@ def _candidates(
     """These rows of each possible feature, and the features that have a gap in any row."""
     columns, with_gaps = {}, set()
     text_may_be_numbers = file.format != "parquet"
+    for name in keep:
+        file.has(name)  # makes the column of an array's element
     for column in file.features(exclude):
         name = column.name
         is_known = name in (*keep, *file.fields.segment_fields)

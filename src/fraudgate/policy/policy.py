@@ -49,6 +49,9 @@ class Policy(Document):
     thresholds: dict[str, Threshold] = {}
     overrides: dict[str, Override] = {}
     costs: CostMatrix = CostMatrix(cost_fn="amount")
+    # As they were configured, for callers that have no configuration.
+    currency_field: str | None = None
+    pass_through: dict[str, tuple[str | int | bool, ...]] = {}
     money: Money = Money()
     basis: Basis | None = None
     paused: bool = Field(False, description="The worker may propose but not publish")

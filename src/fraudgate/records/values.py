@@ -120,8 +120,13 @@ def text_rule(
     return to_text
 
 
-def _plainly(text: str) -> str:
+def _unquoted(text: str) -> str:
     text = text.strip()
+    return text[1:-1].strip() if text[:1] == text[-1:] == "'" and text.count("'") == 2 else text
+
+
+def _plainly(text: str) -> str:
+    text = _unquoted(text)
     if text.lower() in ("true", "false"):
         return text.lower()
     whole = _WHOLE_WITH_POINT.fullmatch(text) if text.endswith("0") else None
@@ -152,7 +157,7 @@ def _limited(text: str, longest: float) -> str:
 def _tidied(value: Any) -> str | None:
     """Lower-case text in plain characters, or None for a gap."""
     text = value if isinstance(value, str) else _spelled(value)
-    text = _limited(unicodedata.normalize("NFKC", text).strip().lower(), 1000)
+    text = _limited(_unquoted(unicodedata.normalize("NFKC", text)).lower(), 1000)
     return None if text in _GAP_WORDS_IN_ANY_CASE else text
 
 

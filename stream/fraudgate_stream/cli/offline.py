@@ -84,7 +84,6 @@ def train(
             exclude=exclude or (),
             keep=keep or (),
             in_file_order=in_file_order,
-            pass_through=settings.screen.pass_through,
             step=step,
         )
         result, set_aside = setting_aside(read_file(file, settings.fields), job)

@@ -21,12 +21,12 @@ from fraudgate.offline.predict import load_policy_and_model
 from fraudgate.offline.reports import backtest as backtest_report
 from fraudgate.offline.reports.thresholds import write_report
 from fraudgate.offline.scoring import (
-    currency_warnings,
     decide_file,
     labelled_rows,
     lookalike_warnings,
     payments_in,
     score_file,
+    setting_warnings,
     unused_cost_warnings,
 )
 from fraudgate.offline.tune import Scored, tune
@@ -67,7 +67,7 @@ def tune_file(
     check_outputs([path, settings.model.path], [out, report])
 
     def score(whole: InputFile) -> tuple[Model | None, Scored, list[str]]:
-        file, _, _, cautions = payments_in(whole, blank, settings.screen.pass_through)
+        file, _, _, cautions = payments_in(whole, blank)
         cautions += unused_cost_warnings(file, blank)
         is_labelled = file.labels().is_not_null()
         model = _model_for(file.where(is_labelled) if is_labelled.any() else file, settings, step)
@@ -113,7 +113,7 @@ def predict_file(
     decisions, warnings = setting_aside(file, lambda x: decide_file(x, engine, now, step.advance))
     refunds = decisions.filter(pl.col("fraud_probability").is_null(), pl.col("amount") < 0)
     refuse_mostly_refunds(len(refunds), len(decisions))
-    warnings += currency_warnings(file, engine.normaliser)
+    warnings += setting_warnings(file, engine.normaliser)
     write_file(decisions, out)
     values = [split_segment(segment)[0] for segment in decisions["segment"].unique()]
     return decisions, warnings + lookalike_warnings(file, [*values, *policy.segment_values])
@@ -130,7 +130,7 @@ def backtest_file(
     def score(
         whole: InputFile,
     ) -> tuple[Model | None, pl.DataFrame, list[pl.DataFrame], pl.Series, list[str]]:
-        file, _, is_payment, warnings = payments_in(whole, blank, settings.screen.pass_through)
+        file, _, is_payment, warnings = payments_in(whole, blank)
         warnings += unused_cost_warnings(file, blank)
         model = _model_for(file, settings, step)
         step("Scoring" if model else "Checking")

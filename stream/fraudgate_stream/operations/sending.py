@@ -26,15 +26,18 @@ def transaction_rows(file: InputFile) -> pl.DataFrame:
     The screener judges each transaction, so one with a gap is sent too.
     """
     fields = file.fields
+    for name in {fields.label, fields.label_time} & file.derived:
+        raise FraudgateError(f"{name!r} lies in an array, so it cannot be left out; remove it")
     columns = [file.ids()]
     for name in file.columns:
         if name in (fields.id, fields.label, fields.label_time, *file.derived):
             continue
+        file.require_objects_above(name)
         if name == fields.time and file.optional_times() is not None:
             column = file.event_times().alias(name)
         elif name == fields.time_fields[0] and len(fields.time_fields) == 2:
             # Only the whole column can show whether its days or its months come first.
-            column = file.datetimes(name).dt.to_string("%Y-%m-%d")
+            column = file.datetimes(name).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
         elif name in (fields.amount, fields.score):
             column = file.numbers(name)
         elif (column := file.typed(name)).dtype == pl.Binary:
