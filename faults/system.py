@@ -87,6 +87,8 @@ class System:
             process.stop()
 
     def wait(self, condition):
+        if self.plan.on_cluster:  # twice the servers share the same cores
+            return wait_until(condition, 3 * PATIENCE_SECONDS, interval=1)
         return wait_until(condition, PATIENCE_SECONDS, interval=0.2)
 
     def heartbeats(self, role=None):

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import ssl
+import time
 from collections.abc import AsyncIterator, Collection, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from contextvars import ContextVar
@@ -24,7 +25,8 @@ from fraudgate_stream.settings import KafkaSettings
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
 REQUEST_TIMEOUT_MS = 15_000
 DISCONNECT_SECONDS = 2
-FIRST_TRY_SECONDS = 1.0
+FIRST_TRY_SECONDS = 3
+_failed_at: dict[str, float] = {}  # by address; the latest to fail is tried last
 _last_attempt: ContextVar[Any] = ContextVar("last_attempt", default=None)
 
 
@@ -99,12 +101,13 @@ async def start(client: Client) -> None:
     bootstrap, addresses = inner.bootstrap, inner._bootstrap_servers
 
     async def bootstrap_from_a_prompt_broker() -> None:
-        for address in addresses:
+        for address in sorted(addresses, key=lambda each: _failed_at.get(each, 0)):
             inner._bootstrap_servers = [address]
             with suppress(TimeoutError, KafkaError):
                 async with asyncio.timeout(FIRST_TRY_SECONDS):
                     await bootstrap()
                     return
+            _failed_at[address] = time.monotonic()
         inner._bootstrap_servers = addresses
         await bootstrap()
 
