@@ -2,14 +2,19 @@
 
 FOLDER holds ieee_scored.parquet and handbook_scored.parquet, with the columns id, time, amount,
 score, is_fraud, label_time, part ("history" or "live") and, for IEEE-CIS, category.
+
+Each figure is the change in cost, in percent. A twentieth of the rows is drawn several times, and
+shown as the mean and its standard error. The alerts that any run raised follow it.
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
-from benchmarks.scenarios import Scenario
+from benchmarks.scenarios import FLAT, MARGIN, Scenario
 from fraudgate.io.input_file import read_file
 from fraudgate.offline.backtest import LOOP, NEVER_UPDATED, backtest_rows
 from fraudgate.offline.scoring import score_file
@@ -46,7 +51,14 @@ SCENARIOS = {
     "30-day stall": lambda base: base.stall(30),
     "Stall, slow catch-up": lambda base: base.stall(30, catch_up_days=10),
     "Early good labels": lambda base: base.early_good_labels(),
+    "Low-risk traffic leaves": lambda base: base.low_risk_leaves(),
+    "Low-risk traffic joins": lambda base: base.low_risk_joins(),
+    "Attack under a limit": lambda base: base.blocked_attack(max_flag_rate=0.25),
+    "Another scale": lambda base: base.on_another_scale(lambda logit: 4 * logit - 20),
+    "Mostly zeros, drift +2": lambda base: base.mostly_zeros().drift(2),
+    "One amount of 1e308": lambda base: base.one_huge_amount(),
 }
+COSTS = {"flat": FLAT, "default": MARGIN}
 
 
 def load(path, segment):
@@ -56,22 +68,34 @@ def load(path, segment):
     return Scenario(rows, start)
 
 
+def measure(scenarios, costs):
+    changes, alerts = [], set()
+    for scenario in scenarios:
+        result = scenario.run(costs)
+        changes.append(100 * (result.totals[LOOP].cost / result.totals[NEVER_UPDATED].cost - 1))
+        alerts |= {alert.kind for run in result.runs for alert in run.alerts}
+    error = f" ± {np.std(changes, ddof=1) / len(changes) ** 0.5:.1f}" if changes[1:] else ""
+    return f"{np.mean(changes):+.1f}{error}", alerts
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--data", nargs="+", choices=DATA, default=DATA)
     parser.add_argument("--scenarios", nargs="+", choices=SCENARIOS, default=SCENARIOS)
+    parser.add_argument("--costs", nargs="+", choices=COSTS, default=COSTS)
+    parser.add_argument("--one-in", nargs="+", type=int, default=[1, 20], help="rows to keep")
+    parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
     for data in options.data:
         file, segment = DATA[data]
-        base = load(options.folder / file, segment)
-        print(f"{data:22} {'never updated':>13} {'loop':>10} {'change':>7}  runs")
-        for name in options.scenarios:
-            result = SCENARIOS[name](base).run()
-            never, loop = (result.totals[policy].cost for policy in (NEVER_UPDATED, LOOP))
-            statuses = ", ".join(f"{count} {status}" for status, count in result.statuses.items())
-            figures = f"{never:13,.0f} {loop:10,.0f} {loop / never - 1:+7.1%}"
-            print(f"{name:22} {figures}  {statuses}", flush=True)
+        whole = load(options.folder / file, segment)
+        for one_in, costs in product(options.one_in, options.costs):
+            bases = [whole.thinned(one_in, seed) for seed in range(min(options.seeds, one_in))]
+            print(f"{data}, 1 row in {one_in}, {costs} costs")
+            for name in options.scenarios:
+                change, alerts = measure(map(SCENARIOS[name], bases), COSTS[costs])
+                print(f"  {name:26}{change:14}{', '.join(sorted(alerts))}", flush=True)
 
 
 if __name__ == "__main__":

@@ -121,10 +121,17 @@ groups:
           summary: The worker is absent, or has not finished a run for three hours.
 
       - alert: FraudgateWorkerHolding
-        expr: fraudgate_recalibrate_alert == 1
+        expr: fraudgate_recalibrate_alert{kind!="surge"} == 1
         labels: {severity: warning}
         annotations:
           summary: The worker has raised the alert {{ $labels.kind }}.
+
+      - alert: FraudgateSurge
+        expr: fraudgate_recalibrate_alert{kind="surge"} == 1
+        labels: {severity: warning}
+        annotations:
+          summary: Traffic or flags are far above the usual. It may be an attack.
+          action: fraudgate status
 
       - alert: FraudgateProposalWaiting
         expr: fraudgate_recalibrate_needs_operator == 1

@@ -47,7 +47,12 @@ def archived(rows=LIVE, policy=TUNED, until=NOW):
 def run_on(outcomes, policy=TUNED, limits=None, lag=0, **options):
     options = RecalibrateSettings(**options)
     return recalibrate(
-        outcomes, policy, options, limits or Limits(), at=NOW, collector_lag_seconds=lag
+        outcomes,
+        policy,
+        options,
+        limits or Limits(),
+        at=NOW + timedelta(100),
+        collector_lag_seconds=lag,
     )
 
 

@@ -1,4 +1,4 @@
-"""Signs that the outcomes cannot be trusted. Any of them stops the worker from learning."""
+"""Signs that the outcomes cannot be trusted. Any of them stops the learning from labels."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,12 +12,22 @@ from fraudgate.learning.delays import Delay
 from fraudgate.learning.drift import looks_inverted
 from fraudgate.learning.run import Alert
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.traffic import CLEAR_SEPARATION, dot, scores_are_constant, separation
+from fraudgate.learning.traffic import (
+    CLEAR_SEPARATION,
+    Traffic,
+    dot,
+    scores_are_constant,
+    separation,
+)
 from fraudgate.learning.window import Window
+from fraudgate.policy.segments import EVERYTHING
+from fraudgate.types import Floats
 
 _MIN_ROWS = 50
 _LATELY_DAYS = 10
 _MAX_SOURCES = 20
+_MIN_BINS = 3
+_MOSTLY_THERE = 0.85  # of the usual volume
 _MAX_RISE = 4.0  # logits since approval
 _CLEAR_SHIFT = 0.5  # logits
 _SOURCE_LENIENCY = 2 / 3  # a few days of one source vary more than the whole window does
@@ -36,17 +46,23 @@ class FraudReportCount(NamedTuple):
 
 
 def score_alerts(window: Window, has_evidence: bool) -> Iterator[Alert]:
-    traffic, seen = window.traffic, window.observed
+    traffic = window.traffic
     volume_since = np.cumsum(np.bincount(window.today - traffic.day, traffic.count))
     latest = traffic.where(window.today - traffic.day <= volume_since.searchsorted(_MIN_ROWS))
     if latest.count.sum() >= _MIN_ROWS and scores_are_constant(latest):
         yield Alert(kind="constant_scores", message="the latest scores are all the same")
+    elif _is_too_coarse(window):
+        message = "the scores lie too close together to learn from; spread them out and tune again"
+        yield Alert(kind="not_learning", message=message)
     elif has_evidence:
+        # Where good low-risk traffic has left, the low scores that remain may be mostly fraud.
+        is_whole = window.volume_ratio > _MOSTLY_THERE
+        seen, trials = window.observed.where(is_whole), window.trials[is_whole]
         lately = seen.day > window.today - _LATELY_DAYS
-        overall = separation(seen, window.trials)
-        if min(overall, separation(seen.where(lately), window.trials[lately])) < -CLEAR_SEPARATION:
+        overall = separation(seen, trials)
+        if min(overall, separation(seen.where(lately), trials[lately])) < -CLEAR_SEPARATION:
             yield Alert(kind="inverted_scores", message="fraud scores lower than good payments")
-        elif overall < CLEAR_SEPARATION / 2 and _should_separate(window):
+        elif overall < CLEAR_SEPARATION / 2 and _should_separate(window.prior, seen, trials):
             yield Alert(kind="degenerate_fit", message="the scores do not separate fraud")
 
 
@@ -55,7 +71,7 @@ def shift_alert(window: Window) -> Alert | None:
     recent = window.recent
     drift = window.drift[recent.segment]
     has_moved = abs(dot(drift, recent.count)) > _CLEAR_SHIFT * recent.count.sum()
-    if has_moved and looks_inverted(window.traffic, window.score_distribution):
+    if has_moved and looks_inverted(window.traffic, window.basis.score_distribution):
         message = "the latest scores look like one minus the usual ones"
         return Alert(kind="inverted_scores", message=message)
     if drift.max() > _MAX_RISE:
@@ -64,13 +80,22 @@ def shift_alert(window: Window) -> Alert | None:
     return None
 
 
-def _should_separate(window: Window) -> bool:
+def _is_too_coarse(window: Window) -> bool:
+    """Whether most scores fall within a few of the bins that outcomes are counted in."""
+    cells = window.recent.where(window.recent.is_inner)
+    quantiles = window.basis.score_distribution.get(EVERYTHING)
+    if not quantiles or quantiles[-1] == quantiles[0]:
+        return False
+    spread = quantiles[-1] - quantiles[0]
+    return dot(cells.high - cells.low, cells.count) * _MIN_BINS > spread * float(cells.count.sum())
+
+
+def _should_separate(prior: Curve | None, seen: Traffic, trials: Floats) -> bool:
     """Tight thresholds let only low scores through, and even a good model may not rank those."""
-    if window.prior is None:
+    if prior is None:
         return True
-    seen = window.observed
-    expected = window.trials * window.prior.probability(seen.segment, seen.logit)
-    return separation(replace(seen, fraud=expected), window.trials) > 2 * CLEAR_SEPARATION
+    expected = trials * prior.probability(seen.segment, seen.logit)
+    return separation(replace(seen, fraud=expected), trials) > 2 * CLEAR_SEPARATION
 
 
 def fraud_report_count(window: Window, curve: Curve) -> FraudReportCount:
@@ -78,6 +103,8 @@ def fraud_report_count(window: Window, curve: Curve) -> FraudReportCount:
     seen = window.observed
     unsettled = seen.settled < seen.count
     expected = curve.probability(seen.segment, seen.logit) * window.trials
+    # Traffic that has joined may be safer than its scores say, so no reports are expected of it.
+    expected /= np.maximum(window.volume_ratio, 1)
     return FraudReportCount(dot(seen.fraud, unsettled), dot(expected, unsettled))
 
 
@@ -104,6 +131,7 @@ def _counts_by_source(
     since = int(window.horizon) - settings.silence_days
     seen = window.observed
     at_risk = curve.probability(seen.segment, seen.logit) * (seen.count - seen.settled)
+    at_risk /= np.maximum(window.volume_ratio, 1)
     elapsed = since - np.unique(window.fraud_reports["day"].to_numpy())
     # A fraud report with no time is taken to have come after the usual delay.
     arrival = pl.col("reported").fill_null(pl.col("day") + round(window.delay.median_days))

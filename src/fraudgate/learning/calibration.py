@@ -13,15 +13,16 @@ from fraudgate.policy.basis import Calibration
 from fraudgate.types import Floats, Ints
 
 _KNOTS = 13
-_MIN_RISE = 0.01  # of the log odds from knot to knot, so that the curve can be inverted
-_FIT_BINS = 50
-_MAX_HALVINGS = 12
+_MIN_RISE = 0.002  # of the log odds from knot to knot, so that the curve can be inverted
+_FIT_BINS = 48
+_MAX_HALVINGS = 20
+_MAX_GAP = 5  # times the usual distance between knots
 WEEKS = 4
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A `Calibration` laid out on a grid. The line is extended beyond its outer knots."""
+    """A `Calibration` laid out on a grid. The line is extended above its last knot."""
 
     knots: Floats
     heights: Floats
@@ -40,7 +41,8 @@ class Curve:
         )
 
     def probability(self, segment: Ints, logits: Floats) -> Floats:
-        return expit(_interpolate(self.knots, self.heights, logits) + self.offsets[segment])
+        log_odds = _interpolate(self.knots, self.heights, np.maximum(logits, self.knots[0]))
+        return expit(log_odds + self.offsets[segment])
 
     def logits_at(self, log_odds: Floats) -> Floats:
         """The logit at which each segment reaches the given log odds of fraud."""
@@ -88,16 +90,19 @@ class Sample(NamedTuple):
     fraud: Floats
 
     @classmethod
-    def of(cls, traffic: Traffic, trials: Floats, week: Ints, shift: Floats) -> "Sample":
+    def of(
+        cls, traffic: Traffic, knots: Floats, trials: Floats, week: Ints, shift: Floats
+    ) -> "Sample":
         """Pool cells of one segment and week that have nearly the same logit and shift."""
-        bins = (traffic.logit - traffic.logit.min()) / _bin_width(traffic.logit) // 1
+        logits = np.maximum(traffic.logit, knots[0])
+        bins = np.floor(np.add(*_locate(knots, logits)) * max(_FIT_BINS // (len(knots) - 1), 1))
         key = (traffic.segment * WEEKS + week) * (bins.max() + 1) + bins
         _, first, pool = np.unique(
             key * 1024 + np.round(shift * 2), return_index=True, return_inverse=True
         )
         trials = trials + 1e-9
         total, fraud = sums(pool, trials), sums(pool, traffic.fraud)
-        logit, shift = (sums(pool, trials * x) / total for x in (traffic.logit, shift))
+        logit, shift = (sums(pool, trials * x) / total for x in (logits, shift))
         return cls(traffic.segment[first], logit, week[first], shift, total, fraud)
 
 
@@ -119,19 +124,15 @@ class Fit:
 
 def choose_knots(traffic: Traffic) -> Floats:
     """Evenly spread over the logits that occur, skipping empty stretches."""
-    step = _bin_width(traffic.logit)
-    occupied = np.unique(np.round(traffic.logit / step)) * step
-    return np.quantile(occupied, np.linspace(0, 1, min(_KNOTS, len(occupied))))
-
-
-def _bin_width(logits: Floats) -> float:
-    """Narrow enough that outlying scores cannot squeeze all the others into a few bins."""
-    above_least, width = logits - logits.min(), float(np.ptp(logits) or 1.0) / _FIT_BINS
+    logits = traffic.logit
+    step = float(np.ptp(logits)) / _FIT_BINS
+    # Narrow enough that outlying scores cannot squeeze all the others into a few bins.
     for _ in range(_MAX_HALVINGS):
-        if np.count_nonzero(np.bincount((above_least / width).astype(int))) >= _FIT_BINS / 2:
+        occupied = np.unique(np.round(logits / step)) * step
+        if len(occupied) >= _FIT_BINS / 2:
             break
-        width /= 2
-    return width
+        step /= 2
+    return np.quantile(occupied, np.linspace(0, 1, min(_KNOTS, len(occupied))))
 
 
 def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats) -> Fit:
@@ -141,17 +142,20 @@ def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats)
     real change in risk; `shifts` holds each segment's present one.
     """
     if isinstance(start, Curve):
-        prior, penalties = start, _FROM_PRIOR
+        # The change is as stiff however many knots the curve has, and wherever they lie.
+        prior, places = start, np.arange(len(start.knots), dtype=float)
+        density = max((len(places) - 1) / (_KNOTS - 1), 1)
+        height, bend = _FROM_PRIOR.height / density, _FROM_PRIOR.bend * density**3
+        penalties = _FROM_PRIOR._replace(height=height, bend=bend)
     else:
         base_rate = (sample.fraud.sum() + 1) / (sample.trials.sum() + 2)
         level = np.full(len(start), np.log(base_rate / abs(1 - base_rate)))
-        prior, penalties = Curve(start, level, np.zeros(len(grid))), _FROM_SCRATCH
+        prior, places, penalties = Curve(start, level, np.zeros(len(grid))), start, _FROM_SCRATCH
     knots = prior.knots
     design = _design(grid, knots, sample.segment, sample.logit, sample.week, sample.shift)
     prior_log_odds = design[:, : len(knots)] @ prior.heights + prior.offsets[sample.segment]
-    change, precision = _minimise(
-        design, prior_log_odds, sample, _penalty(grid, knots, penalties), np.diff(prior.heights)
-    )
+    penalty = _penalty(grid, places, penalties)
+    change, precision = _minimise(design, prior_log_odds, sample, penalty, np.diff(prior.heights))
     # A segment's offset changes by its whole change at the first knot, less the knot's own.
     at_first_knot, this_week = np.full(len(grid), knots[0]), np.zeros(len(grid), np.int64)
     now = _design(grid, knots, np.arange(len(grid)), at_first_knot, this_week, shifts)
@@ -165,7 +169,7 @@ def _design(
     grid: Grid, knots: Floats, segment: Ints, logits: Floats, week: Ints, shift: Floats
 ) -> sparse.csr_array:
     """Columns: knots, bands, values, weeks and the shift."""
-    interval, along = _locate(knots, logits)
+    interval, along = _locate(knots, np.maximum(logits, knots[0]))
     bands, values, weeks, last = np.cumsum([len(knots), grid.band_count, len(grid.values), WEEKS])
     value = grid.value_of[segment]
     entries = [
@@ -183,12 +187,12 @@ def _design(
     return sparse.csr_array((weights, columns, rows), shape=(len(segment), last + 1))
 
 
-def _penalty(grid: Grid, knots: Floats, penalties: Penalties) -> sparse.csc_array:
-    slopes = np.diff(np.eye(len(knots)), axis=0) / np.diff(knots)[:, None]
-    bends = np.diff(slopes, axis=0) * np.median(np.diff(knots))
+def _penalty(grid: Grid, places: Floats, penalties: Penalties) -> sparse.csc_array:
+    gaps = np.minimum(np.diff(places) / np.median(np.diff(places)), _MAX_GAP)
+    bends = np.diff(np.diff(np.eye(len(places)), axis=0) / gaps[:, None], axis=0)
     weekly_steps = np.diff(np.eye(WEEKS), axis=0, append=0)
     blocks = [
-        penalties.height * np.eye(len(knots)) + penalties.bend * bends.T @ bends,
+        penalties.height * np.eye(len(places)) + penalties.bend * bends.T @ bends,
         penalties.band * sparse.eye_array(grid.band_count),
         penalties.value * sparse.eye_array(len(grid.values)),
         penalties.week * weekly_steps.T @ weekly_steps,

@@ -11,7 +11,7 @@ from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.run import Proposal, Saving
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.thresholds import UnitCosts
-from fraudgate.learning.traffic import dot, scores_are_constant
+from fraudgate.learning.traffic import dot
 from fraudgate.learning.window import Window
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.policy import Policy
@@ -38,11 +38,13 @@ class Forecast:
     @cached_property
     def fit(self) -> Fit | None:
         window, seen = self.window, self.window.observed
-        if not self.has_evidence or scores_are_constant(seen):
+        # With an approved calibration to start from, even a few labels can be weighed.
+        if not (self.has_evidence or window.prior) or len(np.unique(seen.logit)) < 2:
             return None
         week = np.minimum((window.today - seen.day) // 7, WEEKS - 1)
-        sample = Sample.of(seen, window.trials, week, window.observed_drift)
-        return fit_curve(sample, window.grid, window.prior or choose_knots(seen), window.drift)
+        knots = window.prior.knots if window.prior else choose_knots(seen)
+        sample = Sample.of(seen, knots, window.trials, week, window.observed_drift)
+        return fit_curve(sample, window.grid, window.prior or knots, window.drift)
 
     @property
     def curve(self) -> Curve | None:

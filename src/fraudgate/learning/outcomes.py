@@ -10,7 +10,10 @@ import polars as pl
 
 from fraudgate.policy.segments import ANY, Segmentation
 
-MAX_LOGIT = 16.0
+# These stand for scores of exactly 0 and 1. The largest float below 1 has a logit of 36.7.
+MIN_LOGIT, MAX_LOGIT = -200.0, 37.0
+# Past this, adding an amount to a sum and taking it away again would not restore the sum.
+LARGEST_AMOUNT = 1e12
 CELL_KEYS = ("day", "model", "value", "band", "bin", "blocked", "enforced")
 DAY_SECONDS = 86_400
 _BIN_LOGITS = 0.25
@@ -66,6 +69,16 @@ class Outcomes:
         frames = _merge(self.cells.lazy(), self.fraud_reports.lazy(), self.hours.lazy())
         return Outcomes(*(frame.filter(pl.col("count") != 0) for frame in frames))
 
+    def as_of(self, wall_clock: datetime) -> "Outcomes":
+        """Without the times that have yet to come, which can only be from a wrong clock."""
+        hours = self.hours.filter(pl.col("hour") <= wall_clock.timestamp() // 3600)
+        reported = pl.when(pl.col("reported") <= in_days(wall_clock)).then("reported")
+        return Outcomes(
+            self.cells,
+            self.fraud_reports.with_columns(reported=reported),
+            hours.with_columns(pl.col("time").clip(upper_bound=wall_clock.astimezone(UTC))),
+        )
+
     @cached_property
     def now(self) -> datetime | None:
         return transaction_now(self.hours["time"], self.hours["count"])
@@ -91,8 +104,9 @@ def _complete(rows: pl.LazyFrame) -> pl.LazyFrame:
 
 
 def _as_cells(rows: pl.LazyFrame, segmentation: Segmentation) -> pl.LazyFrame:
-    score, amount, count = pl.col("score"), pl.col("amount"), pl.col("count")
-    logit = (score / (1 - score)).log().clip(-MAX_LOGIT, MAX_LOGIT)
+    score, count = pl.col("score"), pl.col("count")
+    amount = pl.col("amount").clip(upper_bound=LARGEST_AMOUNT)
+    logit = (score / (1 - score)).log().clip(MIN_LOGIT, MAX_LOGIT)
     band = sum(((amount >= edge).cast(pl.Int16) for edge in segmentation.band_edges), pl.lit(0))
     fraud = count * pl.col("label").fill_null(False)
     return rows.with_columns(

@@ -1,18 +1,18 @@
 """One run of the feedback loop. The worker and the backtest both call `recalibrate`."""
 
 from dataclasses import dataclass, field
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any
 
 from fraudgate.learning.alerts import fraud_report_count, score_alerts, shift_alert, silence_alerts
 from fraudgate.learning.calibration import DegenerateFitError
 from fraudgate.learning.forecast import Forecast
-from fraudgate.learning.guardrails import Guardrails, within_flag_rate
+from fraudgate.learning.guardrails import Guardrails, move_without_labels
 from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.run import Alert, AlertKind, Evidence, Proposal, Run, Saving, Status
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.thresholds import LimitError
-from fraudgate.learning.window import NoTrafficError
+from fraudgate.learning.window import RECENT_DAYS, NoTrafficError
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
 
@@ -20,9 +20,12 @@ AUTHOR = "recalibrate"
 # The least saving, as a share of the daily cost, that is worth a new version or an operator's time.
 _WORTH_PUBLISHING = 0.002
 _WORTH_ASKING = 0.02
-# These put the labels in doubt but not the scores, so the flag rate can still be measured.
-_LABEL_ALERTS = {"reports_missing", "source_silent", "limits_unmet"}
-_NEEDS_APPROVAL = "loosening beyond the shift in the scores needs an operator"
+# These put the labels in doubt but not the scores, so a shift and the flag rate can be measured.
+_LABEL_ALERTS = {"reports_missing", "source_silent", "limits_unmet", "degenerate_fit"}
+_NEEDS_APPROVAL = (
+    "loosening beyond the shift in the scores, or more than doubling the flags, needs an operator"
+)
+_SEGMENTS_NAMED = 3
 
 
 def recalibrate(
@@ -34,21 +37,24 @@ def recalibrate(
     at: datetime,
     collector_lag_seconds: float = 0.0,
 ) -> Run:
-    """Decide whether to move the thresholds. `at`, the wall clock, only dates the record."""
+    """Decide whether to move the thresholds. `at` is the wall clock."""
+    outcomes = outcomes.as_of(at)
     run = _Recalibration(outcomes, policy, settings, limits, at)
     if collector_lag_seconds > settings.max_collector_lag_seconds:
         run.alert("collector_lag", f"the collector is {collector_lag_seconds:,.0f} s behind")
     try:
         forecast = Forecast(outcomes, policy, settings)
     except NoTrafficError as error:
-        return run.hold(str(error))
+        age = at - (policy.created_at or at)
+        return run.warm_up(str(error), for_a_week=age >= timedelta(RECENT_DAYS))
     try:
         return run.decide(forecast)
     except DegenerateFitError as error:
         run.alert("degenerate_fit", str(error))
+        return run.hold()
     except LimitError as error:
         run.alert("limits_unmet", str(error))
-    return run.hold_within_flag_rate(forecast)
+    return run.do_without_labels(forecast)
 
 
 @dataclass
@@ -58,46 +64,59 @@ class _Recalibration:
     settings: RecalibrateSettings
     limits: Limits
     at: datetime
-    alerts: tuple[Alert, ...] = ()
+    alerts: tuple[Alert, ...] = ()  # these hold the worker
+    warnings: tuple[Alert, ...] = ()  # alerts that do not
     evidence: Evidence = field(default_factory=Evidence)
 
     def alert(self, kind: AlertKind, message: str) -> None:
         self.alerts += (Alert(kind=kind, message=message),)
 
-    def hold(self, shortage: str = "") -> Run:
+    def hold(self) -> Run:
+        return self._record("held", self._alert_messages())
+
+    def warm_up(self, shortage: str, for_a_week: bool) -> Run:
         if self.alerts:
-            return self._record("held", self._alert_messages())
+            return self.hold()
+        if for_a_week:
+            message = f"the worker has been unable to learn for a week or more: {shortage}"
+            self.warnings += (Alert(kind="not_learning", message=message),)
         return self._record("warming_up", f"warming up: {shortage}")
 
-    def hold_within_flag_rate(self, forecast: Forecast) -> Run:
-        rate = self.limits.max_flag_rate
-        only_labels_in_doubt = all(alert.kind in _LABEL_ALERTS for alert in self.alerts)
-        may_move = only_labels_in_doubt and not self._why_not_publish()
-        if rate is not None and may_move and (move := within_flag_rate(forecast, rate)):
-            return self._publish(move, f"the flag rate broke its limit; {self._alert_messages()}")
-        return self.hold()
+    def do_without_labels(self, forecast: Forecast) -> Run:
+        scores_are_sound = all(alert.kind in _LABEL_ALERTS for alert in self.alerts)
+        found = scores_are_sound and move_without_labels(forecast, self.limits, self.settings)
+        if found and not self._why_not_publish():
+            move, why = found
+            return self._publish(move, f"{why}; {self._alert_messages() or self._shortage()}")
+        return self.warm_up(self._shortage(), for_a_week=_covers_a_week(forecast))
 
     def decide(self, forecast: Forecast) -> Run:
-        self.alerts += tuple(score_alerts(forecast.window, forecast.has_evidence))
+        window = forecast.window
+        self.alerts += tuple(score_alerts(window, forecast.has_evidence))
         scores_broken = any(a.kind in ("constant_scores", "inverted_scores") for a in self.alerts)
-        if suspect_shift := None if scores_broken else shift_alert(forecast.window):
+        if suspect_shift := None if scores_broken else shift_alert(window):
             self.alerts += (suspect_shift,)
+        if window.surges.volume and not (scores_broken or suspect_shift):
+            self._warn_of_surge("traffic is far above its usual volume", window.surges.volume)
         self._check_labels(forecast)
-        if self.alerts and not (suspect_shift and forecast.curve):
-            return self.hold_within_flag_rate(forecast)
-        if forecast.curve:
-            guardrails = Guardrails(forecast, forecast.curve, self.limits)
-            if suspect_shift:
-                reason = f"{self._alert_messages()}; accept the proposal only if the model is sound"
-                proposal = guardrails.as_proposal(guardrails.best())
-                return self._record("held", reason, proposal=proposal, needs_operator=True)
-            if forecast.has_evidence:
-                return self._learn(forecast, guardrails)
-            if guardrails.costs_changed and not self._why_not_publish():
-                moved = guardrails.solver.within(self.limits, guardrails.start)
-                return self._publish(guardrails.as_move(moved, learned=False), "the costs changed")
-        return self.hold(
-            f"{forecast.fraud_labels} of the {self.settings.min_fraud_labels} fraud labels "
+        if not forecast.curve or (self.alerts and not suspect_shift):
+            return self.do_without_labels(forecast)
+        guardrails = Guardrails(forecast, forecast.curve, self.limits)
+        if suspect_shift:
+            reason = f"{self._alert_messages()}; accept the proposal only if the model is sound"
+            proposal = guardrails.as_proposal(guardrails.best())
+            return self._record("held", reason, proposal=proposal, needs_operator=True)
+        return self._learn(forecast, guardrails)
+
+    def _warn_of_surge(self, what: str, segments: list[str]) -> None:
+        names = ", ".join(name[:80] for name in segments[:_SEGMENTS_NAMED])
+        more = len(segments) - _SEGMENTS_NAMED
+        message = f"{what} in {names}" + (f" and {more} more segments" if more > 0 else "")
+        self.warnings += (Alert(kind="surge", message=message),)
+
+    def _shortage(self) -> str:
+        return (
+            f"{self.evidence.fraud_labels} of the {self.settings.min_fraud_labels} fraud labels "
             "needed on the current model's scores"
         )
 
@@ -121,7 +140,10 @@ class _Recalibration:
         current, best = forecast.window.logit_thresholds, guardrails.best()
         allowed = guardrails.allowed_part(best, self.settings)
         move = guardrails.as_move(guardrails.step_towards(allowed, self.settings))
-        proposal = guardrails.as_proposal(best)
+        in_surge = guardrails.surge_breaks_limit
+        proposal = guardrails.as_proposal(guardrails.best(with_surge=True) if in_surge else best)
+        if in_surge and not self.warnings:
+            self._warn_of_surge("far more than usual is flagged", forecast.window.surges.flags)
         cost = abs(forecast.effect_at(current).cost_per_day or 0)
 
         def is_worth(saving: Saving, share: float) -> bool:
@@ -130,19 +152,26 @@ class _Recalibration:
 
         if guardrails.costs_changed:
             why = "the costs changed"
-        elif not guardrails.solver.meets(self.limits, current):
+        elif guardrails.breaks_limit and not forecast.window.surges.volume:
             why = "the thresholds broke a limit"
         elif is_worth(move.saving, _WORTH_PUBLISHING):
             why = f"expected to save {_describe(move.saving)}"
         else:
             why = None
-        ask = is_worth(forecast.saving(allowed, best), _WORTH_ASKING)
+        ask = in_surge or is_worth(forecast.saving(allowed, best), _WORTH_ASKING)
         if not (why or ask):
+            if not (forecast.has_evidence or _covers_a_week(forecast)):
+                return self.warm_up(self._shortage(), for_a_week=False)
             reason = f"no clear gain from the move now allowed: {_describe(move.saving)}"
             return self._record("unchanged", reason, proposal=proposal)
-        if why and not self._why_not_publish():
+        obstacle = self._why_not_publish()
+        if guardrails.costs_multiply_flags:
+            obstacle = "the new costs would more than double the flags, which needs an operator"
+        if why and not obstacle:
             return self._publish(move, why, proposal=proposal, needs_operator=ask)
-        obstacle = self._why_not_publish() or _NEEDS_APPROVAL
+        if in_surge and not obstacle:
+            obstacle = "a surge breaks a limit, and loosening for it needs an operator"
+        obstacle = obstacle or _NEEDS_APPROVAL
         reason = f"{obstacle}; the proposal would save {_describe(proposal.saving)}"
         return self._record("waiting", reason, proposal=proposal, needs_operator=True)
 
@@ -167,10 +196,14 @@ class _Recalibration:
             model=self.policy.model,
             status=status,
             reason=reason,
-            alerts=self.alerts,
+            alerts=self.alerts + self.warnings,
             evidence=self.evidence,
             **details,
         )
+
+
+def _covers_a_week(forecast: Forecast) -> bool:
+    return forecast.window.today - forecast.window.first_day >= RECENT_DAYS
 
 
 def _describe(saving: Saving) -> str:

@@ -19,6 +19,8 @@ AlertKind: TypeAlias = Literal[
     "score_jump",
     "degenerate_fit",
     "limits_unmet",
+    "surge",
+    "not_learning",
 ]
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.calibration import Curve
-from fraudgate.learning.outcomes import MAX_LOGIT
-from fraudgate.learning.traffic import Traffic, dot
+from fraudgate.learning.outcomes import MAX_LOGIT, MIN_LOGIT
+from fraudgate.learning.traffic import Traffic, dot, shift_logits
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.types import Floats, Ints
@@ -118,9 +118,11 @@ class ThresholdSolver:
     def _break_even(self, gain: Floats, harm: Floats) -> Floats:
         """The logits from which a flag pays: where fraud's odds are `harm / gain` (Elkan, 2001)."""
         log_odds = np.log(np.maximum(harm, 1e-300)) - np.log(np.maximum(gain, 1e-300))
-        logits = np.where(harm > 0, self.curve.logits_at(log_odds) + self.shifts, -MAX_LOGIT)
+        logits = np.where(
+            harm > 0, shift_logits(self.curve.logits_at(log_odds), self.shifts), MIN_LOGIT
+        )
         can_pay = (gain > 0) & (logits <= MAX_LOGIT)
-        return np.minimum(np.where(can_pay, np.maximum(logits, -MAX_LOGIT), np.inf), self.ceiling)
+        return np.minimum(np.where(can_pay, np.maximum(logits, MIN_LOGIT), np.inf), self.ceiling)
 
 
 def _least_raise(

@@ -8,8 +8,9 @@ from typing import TypeVar
 
 import numpy as np
 import polars as pl
+from scipy.special import ndtri
 
-from fraudgate.learning.outcomes import MAX_LOGIT
+from fraudgate.learning.outcomes import LARGEST_AMOUNT, MAX_LOGIT, MIN_LOGIT
 from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, join_segment, split_segment
 from fraudgate.types import Bools, Floats, Ints
 
@@ -17,16 +18,36 @@ T = TypeVar("T")
 MAX_VALUES = 500  # of the segment field, that get thresholds of their own
 _TIE = 1e-7  # what rounding a threshold can do to its logit
 CLEAR_SEPARATION = 3.0  # standard errors
+_OUTLIERS = 10  # the amounts that may be too large to believe
 
 
 def logit(scores: Floats) -> Floats:
     with np.errstate(divide="ignore"):
         logits: Floats = np.log(scores) - np.log1p(-scores)
-    return logits.clip(-MAX_LOGIT, MAX_LOGIT)
+    return logits.clip(MIN_LOGIT, MAX_LOGIT)
 
 
 def expit(logits: Floats) -> Floats:
     return np.exp(-np.logaddexp(0, -logits))
+
+
+def shift_logits(logits: Floats, by: Floats) -> Floats:
+    """Scores of exactly 0 and 1 have no logit to shift, and no other score becomes one of them."""
+    moved = np.clip(logits + by, MIN_LOGIT + 0.1, MAX_LOGIT - 0.1)
+    return np.where((logits > MIN_LOGIT) & (logits < MAX_LOGIT), moved, logits)
+
+
+def normal_scores(weights: Floats) -> Floats:
+    """The normal quantile of each rank, for weighted points in rising order."""
+    return np.asarray(ndtri((weights.cumsum() - weights / 2 + 0.5) / (weights.sum() + 1)))
+
+
+def without_outliers(amounts: Floats, counts: Floats, least: float) -> Floats:
+    """Cells' total amounts, capped so that no payment counts as more than a few large ones."""
+    totals = np.minimum(amounts, LARGEST_AMOUNT * counts)
+    rank = max(len(totals) - min(_OUTLIERS, 2 + len(totals) // 100), 0)
+    large = max(np.partition(totals / np.maximum(counts, 1e-300), rank)[rank], least)
+    return np.minimum(totals, large * (counts + 3))
 
 
 def to_logit_thresholds(thresholds: Floats) -> Floats:
@@ -35,7 +56,7 @@ def to_logit_thresholds(thresholds: Floats) -> Floats:
 
 
 def _to_threshold(logit_threshold: float) -> float | None:
-    if not -MAX_LOGIT < logit_threshold <= MAX_LOGIT:
+    if not MIN_LOGIT < logit_threshold <= MAX_LOGIT:
         return None if logit_threshold > 0 else 0.0
     # Rounding moves the logit by under 1e-8, and hides the order in which sums were taken.
     digits = 9 + int(abs(logit_threshold) / math.log(10))
@@ -135,31 +156,43 @@ class Traffic:
             segment=value.cast(pl.Int64).fill_null(0) * grid.band_count + pl.col("band"),
             observed=~(pl.col("blocked") & pl.col("enforced")),
         )
-        return cls(
-            grid,
-            low=logit(cells["low"].to_numpy()),
-            high=logit(cells["high"].to_numpy()),
-            **{column.name: column.to_numpy() for column in columns},
-        )
+        arrays = {column.name: column.to_numpy() for column in columns}
+        last_edge = max(segmentation.band_edges, default=0)
+        arrays["amount"] = without_outliers(arrays["amount"], arrays["count"], last_edge)
+        low, high = (logit(cells[name].to_numpy()) for name in ("low", "high"))
+        return cls(grid, low=low, high=high, **arrays)
 
     @cached_property
     def logit(self) -> Floats:
         return (self.low + self.high) / 2
 
-    @property
+    @cached_property
+    def is_zero(self) -> Bools:
+        return self.high <= MIN_LOGIT
+
+    @cached_property
+    def is_inner(self) -> Bools:
+        """The score is neither exactly 0 nor exactly 1."""
+        return ~self.is_zero & (self.low < MAX_LOGIT)
+
+    @cached_property
     def logit_range(self) -> tuple[float, float]:
-        """The logit thresholds that flag everything and nothing."""
-        return self.low.min(), self.high.max() + 0.01
+        """The logit thresholds that flag all and none of the scores between 0 and 1."""
+        inner = self.where(self.is_inner) if self.is_inner.any() else self
+        return inner.low.min(), inner.high.max() + 0.01
 
     def where(self, mask: Bools) -> "Traffic":
-        if mask.all():
-            return self
-        chosen = np.flatnonzero(mask)
+        return self if mask.all() else self.take(np.flatnonzero(mask))
+
+    def take(self, cells: Ints) -> "Traffic":
         arrays = (field.name for field in fields(self) if field.name != "grid")
-        return replace(self, **{name: getattr(self, name).take(chosen) for name in arrays})
+        return replace(self, **{name: getattr(self, name).take(cells) for name in arrays})
 
     def shifted(self, logits: Floats) -> "Traffic":
-        return replace(self, low=self.low + logits, high=self.high + logits)
+        if not logits.any():
+            return self
+        low, high = shift_logits(self.low, logits), shift_logits(self.high, logits)
+        return replace(self, low=low, high=high)
 
     def by_segment(self, per_cell: Floats) -> Floats:
         return sums(self.segment, per_cell, len(self.grid))
@@ -189,7 +222,8 @@ def separation(traffic: Traffic, trials: Floats) -> float:
     """By how many standard errors fraud scores above the rest of its segment. Below 0: inverted."""
     totals = traffic.by_segment(trials) + 1e-12
     rate = np.minimum(traffic.by_segment(traffic.fraud) / totals, 1)[traffic.segment]
-    mean = (traffic.by_segment(trials * traffic.logit) / totals)[traffic.segment]
-    above = traffic.logit - mean
+    _, place = np.unique(traffic.logit, return_inverse=True)
+    rank = normal_scores(sums(place, trials))[place]
+    above = rank - (traffic.by_segment(trials * rank) / totals)[traffic.segment]
     variance = dot(trials * rate * (1 - rate), above**2)
     return float(dot(traffic.fraud, above) / np.sqrt(variance + 1e-9))

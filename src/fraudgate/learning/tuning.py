@@ -1,20 +1,33 @@
 """Calibrated thresholds for fully labelled scores."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.calibration import Curve, Sample, choose_knots, fit_curve
-from fraudgate.learning.drift import score_distribution
-from fraudgate.learning.outcomes import days_covered
+from fraudgate.learning.outcomes import LARGEST_AMOUNT, days_covered
+from fraudgate.learning.reference import describe_scores, weekday_volumes
 from fraudgate.learning.thresholds import ThresholdSolver
-from fraudgate.learning.traffic import CLEAR_SEPARATION, Traffic, scores_are_constant, separation
+from fraudgate.learning.traffic import (
+    CLEAR_SEPARATION,
+    Traffic,
+    dot,
+    normal_scores,
+    scores_are_constant,
+    separation,
+    sums,
+)
 from fraudgate.optimise.rows import binary, distinct, non_negative
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
 from fraudgate.types import Bools, Floats
+
+_RANK_KNOTS = 61  # enough that straight lines between them can follow any scale
+_RANK_LEAD = 2  # in log likelihood: ranks are worked out from the labels, which flatters their fit
 
 
 def calibrated_policy(
@@ -35,13 +48,18 @@ def calibrated_policy(
     _refuse_unusable(traffic)
 
     grid, no_shifts = traffic.grid, np.zeros(len(traffic.grid))
-    sample = Sample.of(traffic, traffic.count, traffic.day, 0 * traffic.count)
-    curve = fit_curve(sample, grid, choose_knots(traffic), no_shifts).curve
+    curve = _calibrate(traffic)
     days = None if times is None else days_covered(times)
     solver = ThresholdSolver(traffic, traffic.fraud, days, curve, no_shifts, blank.costs)
     thresholds = grid.write_thresholds(solver.within(limits or Limits(), solver.cheapest()))
-    calibration, distribution = curve.write(grid), score_distribution(traffic)
-    basis = Basis(costs=blank.costs, calibration=calibration, score_distribution=distribution)
+    distribution, shares = describe_scores(traffic)
+    basis = Basis(
+        costs=blank.costs,
+        calibration=curve.write(grid),
+        score_distribution=distribution,
+        shares=shares,
+        weekday_volumes=None if times is None else _volumes(times, traffic.count.sum()),
+    )
     # Every band has a threshold, so the default is only shown: make it the busiest band's.
     typical = np.bincount(grid.band_of[traffic.segment], traffic.count).argmax()
     return blank.replace(
@@ -63,6 +81,36 @@ def calibrated_probability(
     return curve.probability(traffic.segment, traffic.logit - shifts[traffic.segment])
 
 
+def _calibrate(traffic: Traffic) -> Curve:
+    """Most models' log odds are nearly straight in the logit. Ranks serve for any other scale."""
+    logits, place = np.unique(traffic.logit, return_inverse=True)
+    good, fraud = sums(place, traffic.count - traffic.fraud), sums(place, traffic.fraud)
+    # Ranks among frauds count too, or the scores above all good payments would lie as one.
+    ranks = normal_scores(good) + normal_scores(fraud)
+    curve, likelihood = _fit(traffic)
+    by_rank, rank_likelihood = _fit(replace(traffic, low=ranks[place], high=ranks[place]))
+    if rank_likelihood <= likelihood + _RANK_LEAD:
+        return curve
+    points = np.linspace(ranks[0], ranks[-1], _RANK_KNOTS)
+    knots, kept = np.unique(np.interp(points, ranks, logits), return_index=True)
+    heights = np.interp(points[kept], by_rank.knots, by_rank.heights)
+    return Curve(knots, heights + 1e-5 * kept, by_rank.offsets)  # still rising once rounded
+
+
+def _fit(traffic: Traffic) -> tuple[Curve, float]:
+    """The curve, and the log likelihood of the labels under it."""
+    knots = choose_knots(traffic)
+    sample = Sample.of(traffic, knots, traffic.count, traffic.day, 0 * traffic.count)
+    curve = fit_curve(sample, traffic.grid, knots, np.zeros(len(traffic.grid))).curve
+    p = curve.probability(traffic.segment, traffic.logit).clip(1e-12, 1 - 1e-12)
+    return curve, dot(traffic.fraud, np.log(p)) + dot(traffic.count - traffic.fraud, np.log1p(-p))
+
+
+def _volumes(times: pl.Series, total: float) -> tuple[float, ...]:
+    days = times.dt.epoch("d").to_numpy()
+    return weekday_volumes(days, np.full(len(days), total / len(days)))
+
+
 def _rows(
     policy: Policy,
     scores: ArrayLike,
@@ -75,7 +123,7 @@ def _rows(
     score = non_negative("scores", scores, None if is_fraud is None else len(is_fraud))
     if score.max() > 1:
         raise FraudgateError(f"scores must lie between 0 and 1, but one is {score.max():g}")
-    amount = non_negative("amounts", amounts, len(score))
+    amount = np.minimum(non_negative("amounts", amounts, len(score)), LARGEST_AMOUNT)
     count = np.ones(len(score)) if weights is None else non_negative("weights", weights, len(score))
     return pl.select(
         low=score,

@@ -1,6 +1,7 @@
 """The recent outcomes of the current model, as one run of the worker sees them."""
 
 from datetime import datetime
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -8,15 +9,18 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.calibration import Curve
 from fraudgate.learning.delays import Cohorts, Delay, came_in_bulk, label_horizon
-from fraudgate.learning.drift import daily_shifts, score_distribution
+from fraudgate.learning.drift import measure_drift
 from fraudgate.learning.outcomes import Outcomes, in_days
+from fraudgate.learning.reference import describe_scores, share_of_day_before, weekday_volumes
 from fraudgate.learning.settings import RecalibrateSettings
+from fraudgate.learning.surges import Surges, find_surges
 from fraudgate.learning.traffic import Traffic, sums
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.policy import Policy
 from fraudgate.types import Floats
 
-_RECENT_DAYS = 7
+RECENT_DAYS = 7
+_FORMAT_1_ZERO = -16.0  # the logit that policy format 1 gave a score of 0
 
 
 class NoTrafficError(FraudgateError):
@@ -29,6 +33,7 @@ class Window:
     `traffic` is as it was scored. `observed` is the part with outcomes, less each day's shift, so
     that the days can be fitted together. `recent` is the last week, as if scored today.
 
+    `basis` is the policy's, with any gaps filled and its volumes up to date.
     `shifts` is how far each segment's logits now lie from those calibrated, and `drift` is the
     part of that which has come since the thresholds were approved.
     """
@@ -56,7 +61,7 @@ class Window:
         self.traffic = traffic = Traffic.of(cells, policy.segmentation, keep)
         self.grid = traffic.grid
         self.logit_thresholds = self.grid.read_thresholds(policy.thresholds, policy.default)
-        self._align(traffic)
+        self._align(traffic, outcomes.hours)
         self._find_recent(outcomes.hours)
 
         calibration = self.basis.calibration
@@ -77,11 +82,62 @@ class Window:
         elapsed = (self.horizon if by is None else by) - days
         return delay.share_reported(elapsed)[self.observed.day - self.first_day]
 
-    def _align(self, traffic: Traffic) -> None:
+    @cached_property
+    def surges(self) -> Surges:
+        as_of_today = self._aligned.shifted(self.shifts[self._aligned.segment])
+        flagged = as_of_today.flagged(self.logit_thresholds)
+        return find_surges(self._aligned, flagged, self._daily, self.basis)
+
+    @cached_property
+    def calm(self) -> tuple[Traffic, float]:
+        """Like `recent` and `recent_days`, but of the latest days with no surge, if any."""
+        days = np.flatnonzero(self.surges.is_calm)[-RECENT_DAYS - 1 :] + self.first_day
+        if not len(days) or np.array_equal(days, np.unique(self.recent.day)):
+            return self.recent, self.recent_days
+        calm = self._aligned.where(np.isin(self.traffic.day, days))
+        length = np.where(days == self.traffic.day.max(), self._share_of_last_day, 1).sum()
+        return calm.shifted(self.shifts[calm.segment]), max(length, 1 / 24)
+
+    @cached_property
+    def volume_ratio(self) -> Floats:
+        """Of each observed cell's day to an ordinary one: not 1 where traffic joined or left."""
+        totals = sums(self.traffic.day - self.first_day, self.traffic.count)
+        ratio = (totals + 1) / (self._daily.volumes + 1)
+        return np.asarray(ratio[self.observed.day - self.first_day])
+
+    def as_approved(self) -> Basis:
+        """The basis, with the recent traffic as what is ordinary from now on."""
+        recent = self.recent
+        distribution, shares = describe_scores(recent.shifted(-self.shifts[recent.segment]))
+        changes = {
+            "score_distribution": distribution,
+            "shares": shares,
+            "weekday_volumes": weekday_volumes(recent.day, recent.count),
+            "shifts": self.grid.write(self.shifts.round(3).tolist()),
+        }
+        return self.basis.model_copy(update=changes)
+
+    def _complete_basis(self, hours: pl.DataFrame) -> None:
+        """Take what the policy does not say about ordinary traffic from the earliest there is."""
+        basis, week_ends = self.basis, self.first_day + RECENT_DAYS
+        stored = basis.score_distribution
+        if not stored or any(len(row) < 5 and row[0] <= _FORMAT_1_ZERO for row in stored.values()):
+            stored, shares = describe_scores(self.traffic.where(self.traffic.day < week_ends))
+            basis = basis.model_copy(update={"score_distribution": stored, "shares": shares})
+        if basis.weekday_volumes is None:
+            early = hours.filter(pl.col("hour") // 24 <= week_ends)
+            volumes = weekday_volumes(early["hour"].to_numpy() // 24, early["count"].to_numpy())
+            basis = basis.model_copy(update={"weekday_volumes": volumes})
+        self.basis = basis
+
+    def _align(self, traffic: Traffic, hours: pl.DataFrame) -> None:
         first, last = self.first_day, traffic.day.max()
-        first_week = traffic.where(traffic.day < first + _RECENT_DAYS)
-        self.score_distribution = self.basis.score_distribution or score_distribution(first_week)
-        daily = daily_shifts(traffic, self.score_distribution, min(in_days(self.now) - last, 1))
+        self._complete_basis(hours)
+        self._share_of_last_day = share_of_day_before(hours, in_days(self.now) - last)
+        self._daily = measure_drift(traffic, self.basis, self._share_of_last_day)
+        self.basis = self.basis.model_copy(update={"weekday_volumes": self._daily.weekday_volumes})
+        daily = self._daily.shifts
+        self.has_shifted = bool(daily.any())
         cell_shifts = daily[traffic.day - first, traffic.segment]
         self.shifts: Floats = daily[-1]
         self._aligned = traffic.shifted(-cell_shifts)
@@ -92,7 +148,7 @@ class Window:
 
     def _find_recent(self, hours: pl.DataFrame) -> None:
         last = int(self.traffic.day.max())
-        recent = self._aligned.where(self.traffic.day >= last - _RECENT_DAYS)
+        recent = self._aligned.where(self.traffic.day >= last - RECENT_DAYS)
         self.recent = recent.shifted(self.shifts[recent.segment])
         # `hours` counts every model's transactions, so scale the days by this model's share.
         hours = hours.filter((pl.col("hour") // 24).is_between(int(recent.day.min()), last))

@@ -1,7 +1,7 @@
 """Thresholds from scored and labelled transactions, for `tune` and `train` alike."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from functools import cached_property
 from typing import Literal
@@ -12,9 +12,10 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.outcomes import days_covered
 from fraudgate.learning.thresholds import LimitError
+from fraudgate.learning.traffic import without_outliers
 from fraudgate.learning.tuning import calibrated_policy
 from fraudgate.optimise.limits import optimal_threshold_within_limits
-from fraudgate.optimise.rows import Details
+from fraudgate.optimise.rows import Details, price
 from fraudgate.policy.decider import Decider
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy, infinity_as_none
@@ -22,6 +23,8 @@ from fraudgate.records.values import EPOCH
 from fraudgate.types import Bools, Floats
 
 LEAST_ROWS_TO_JUDGE = 100
+_FOLDS = 3
+_LARGE_AMOUNT = 25  # times the median; no amount up to this is an outlier
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,6 +51,13 @@ class Scored:
     def days(self) -> float | None:
         return None if self.times is None else days_covered(self.times)
 
+    def where(self, mask: Bools) -> "Scored":
+        """A sample of the rows. It keeps all the times, which say what period it is drawn from."""
+        values = None if self.segment_values is None else self.segment_values.filter(mask)
+        return Scored(
+            self.is_fraud[mask], self.scores[mask], self.amounts[mask], values, self.times
+        )
+
     def details(self, policy: Policy) -> Details:
         """What the optimisers need to price these rows under a policy's costs."""
         return Details(
@@ -63,8 +73,9 @@ def tune(
 ) -> Policy:
     """Fill in the thresholds of `blank`, which gives the costs, segments and model.
 
-    "calibrated" gives each segment a threshold, and "sweep" finds the one that is best on these
-    rows. Where only a single threshold meets the limits, both give that one.
+    "calibrated" gives each segment a threshold, unless a single one clearly costs less on held-out
+    rows or alone meets the limits. The policy's `reason` says which won. "sweep" finds the single
+    threshold that is best on these rows.
     """
     limits = limits or Limits()
     blank.require_sound_costs()
@@ -80,22 +91,69 @@ def tune(
 
 
 def _chosen(rows: Scored, blank: Policy, limits: Limits, method: str) -> Policy:
+    large = _LARGE_AMOUNT * float(np.median(rows.amounts))
+    rows = replace(rows, amounts=without_outliers(rows.amounts, np.ones(len(rows)), large))
     if method == "sweep":
         return _swept(rows, blank, limits)
     try:
-        return calibrated_policy(
-            rows.is_fraud,
-            rows.scores,
-            rows.amounts,
-            blank,
-            values=rows.segment_values,
-            times=rows.times,
-            limits=limits,
-        )
+        by_segment = _calibrated(rows, blank, limits)
     except LimitError:
         with suppress(FraudgateError):
-            return _swept(rows, blank, limits)
+            return _because(_swept(rows, blank, limits), "only one threshold meets the limits")
         raise
+    try:
+        return _better_of(by_segment, rows, blank, limits)
+    except FraudgateError:
+        return _because(by_segment, "one threshold could not be compared on held-out rows")
+
+
+def _better_of(by_segment: Policy, rows: Scored, blank: Policy, limits: Limits) -> Policy:
+    segmented, single = _held_out_costs(rows, blank, limits)
+    figures = f"{segmented.sum():,.0f} by segment, and {single.sum():,.0f} with one threshold"
+    lead = segmented - single
+    # A few large frauds can decide the contest, so a lead within its standard error is none.
+    if lead.sum() <= np.sqrt((lead**2).sum()):
+        verdict = "won" if lead.sum() < 0 else "drew, and are kept,"
+        return _because(by_segment, f"thresholds by segment {verdict} on held-out rows: {figures}")
+    assert by_segment.basis
+    basis = by_segment.basis.model_copy(update={"single_threshold": True})
+    swept = _swept(rows, blank, limits).replace(basis=basis)
+    return _because(swept, f"one threshold won on held-out rows: {figures}")
+
+
+def _held_out_costs(rows: Scored, blank: Policy, limits: Limits) -> Floats:
+    """Each row's cost under thresholds tuned on the other folds: by segment, and a single one."""
+    fold = np.empty(len(rows), int)
+    fold[np.lexsort((rows.amounts, rows.scores, rows.is_fraud))] = np.arange(len(rows)) % _FOLDS
+    if (per_day := limits.max_false_positives_per_day) is not None:
+        share = {"max_false_positives_per_day": per_day * (1 - 1 / _FOLDS)}
+        limits = limits.model_copy(update=share)
+    costs = np.empty((2, len(rows)))
+    for is_held_out in (fold == each for each in range(_FOLDS)):
+        known, held_out = rows.where(~is_held_out), rows.where(is_held_out)
+        values = None if held_out.segment_values is None else held_out.segment_values.to_list()
+        prices = price(held_out.is_fraud, blank.costs, held_out.details(blank))
+        for cost, method in zip(costs, (_calibrated, _swept), strict=True):
+            decider = Decider(method(known, blank, limits).replace(overrides={}))
+            decisions = decider.decide(held_out.scores, held_out.amounts, values, EPOCH)
+            cost[is_held_out] = prices.costs(decisions.blocked)
+    return costs
+
+
+def _because(policy: Policy, verdict: str) -> Policy:
+    return policy.replace(reason="; ".join(filter(None, [policy.reason, verdict])))
+
+
+def _calibrated(rows: Scored, blank: Policy, limits: Limits) -> Policy:
+    return calibrated_policy(
+        rows.is_fraud,
+        rows.scores,
+        rows.amounts,
+        blank,
+        values=rows.segment_values,
+        times=rows.times,
+        limits=limits,
+    )
 
 
 def _swept(rows: Scored, blank: Policy, limits: Limits) -> Policy:

@@ -3,15 +3,18 @@
 from itertools import pairwise
 from typing import Annotated, Self, TypeAlias
 
-from pydantic import AwareDatetime, ConfigDict, Field, model_validator
+from pydantic import AwareDatetime, ConfigDict, Field, NonNegativeFloat, model_validator
 
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.types import Document
 
-# Four quantiles of the scores' logits, by segment pattern.
+# Five quantiles of the scores' logits, by segment pattern. Policy format 1 has the first four.
 ScoreDistribution: TypeAlias = dict[
-    str, Annotated[tuple[float, ...], Field(min_length=4, max_length=4)]
+    str, Annotated[tuple[float, ...], Field(min_length=4, max_length=5)]
 ]
+_Share: TypeAlias = Annotated[float, Field(ge=0, le=1)]
+# By segment pattern, the shares of all traffic with a score between 0 and 1, and with exactly 0.
+Shares: TypeAlias = dict[str, tuple[_Share, _Share]]
 
 
 class Calibration(Document):
@@ -39,6 +42,14 @@ class Basis(Document):
     costs: CostMatrix = Field(description="The costs that the thresholds and the anchor reflect")
     calibration: Calibration | None = None
     score_distribution: ScoreDistribution = Field({}, alias="profile", description="As calibrated")
+    shares: Shares = {}
+    weekday_volumes: (
+        Annotated[tuple[NonNegativeFloat, ...], Field(min_length=7, max_length=7)] | None
+    ) = Field(None, description="Transactions on an ordinary day, from Thursday to Wednesday")
+    single_threshold: bool = Field(
+        False,
+        description="One threshold beat the calibration's, so only changes to it are followed",
+    )
     shifts: dict[str, float] = Field(
         {}, description="How far each segment's logits lay from that distribution at approval"
     )

@@ -2,11 +2,11 @@
 
 import polars as pl
 
-from fraudgate.learning.outcomes import MAX_LOGIT
 from fraudgate.policy.segments import ANY
 from fraudgate_stream.archive.summary import Summary
 
 MAX_OUTLIER_EVENTS = 10  # a future day with no more than this is misdated, and left off charts
+_CHART_LOGIT = 16.0  # for scores of exactly 0 and 1
 _COUNT, _BLOCKED = pl.col("count"), pl.col("blocked")
 _TRAFFIC = {
     "decisions": _COUNT.sum().cast(pl.Int64),
@@ -18,7 +18,7 @@ _TRAFFIC = {
 def by_segment(summary: Summary, days: int = 30) -> pl.DataFrame:
     """Flag rate and mean score logit, by day and segment."""
     middle = (pl.col("low") + pl.col("high")) / 2
-    logit = (middle / (1 - middle)).log().clip(-MAX_LOGIT, MAX_LOGIT)
+    logit = (middle / (1 - middle)).log().clip(-_CHART_LOGIT, _CHART_LOGIT)
     mean_logit = ((logit * _COUNT).sum() / _COUNT.sum()).alias("mean_logit")
     traffic = (figure.alias(name) for name, figure in _TRAFFIC.items())
     return _by(summary, days, *traffic, mean_logit).sort("day", "segment")

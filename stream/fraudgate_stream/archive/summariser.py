@@ -38,8 +38,6 @@ STORE_AFTER_ROWS = 50_000  # store the summary again once this many rows have ch
 ROWS_AT_ONCE = 1_000_000
 MAX_VALUES = 500  # of the segment field; any others are counted under `*`
 SPARE_DAYS = 3  # extra days of cells, in case the newest transaction time moves back
-# Past this, adding an amount to a sum and taking it away again would not restore the sum.
-LARGEST_AMOUNT = 1e12
 
 
 class Tables(NamedTuple):
@@ -246,7 +244,7 @@ def _count(
         "policy_version",
         "model",
         "enforced",
-        pl.col("amount").clip(upper_bound=LARGEST_AMOUNT),
+        "amount",
         score="fraud_probability",
         value=pl.col("segment").replace_strict(values, default=None, return_dtype=pl.String),
         blocked=pl.col("action") == "block",

@@ -5,7 +5,8 @@ import math
 import operator
 import zlib
 from dataclasses import astuple, dataclass, field
-from datetime import datetime
+from datetime import UTC, datetime
+from functools import cached_property
 from typing import NamedTuple
 
 import msgspec
@@ -77,10 +78,15 @@ class Summary:
     outcomes: Outcomes = field(default_factory=lambda: Outcomes.concat([]))
     ledger: pl.DataFrame = field(default_factory=empty_ledger)  # for the same days as the cells
 
+    @cached_property
+    def credible(self) -> Outcomes:
+        """The outcomes, without times that were still to come when this was first asked for."""
+        return self.outcomes.as_of(datetime.now(UTC))
+
     @property
     def clock(self) -> datetime | None:
         """The newest transaction time, ignoring outliers."""
-        return self.outcomes.now
+        return self.credible.now
 
     @property
     def segmentation(self) -> Segmentation:

@@ -131,8 +131,10 @@ def tune(
         policy, assessment, warnings = tune_file(file, out, report, method, settings, step)
     print_warnings(warnings)
     chosen = {"model": policy.model, "default": policy.default, "thresholds": policy.thresholds}
-    summary = {**chosen, "assessment": assessment, "warnings": warnings}
-    return Reply(summary, lambda _: print_assessment(assessment, f"{out} and {report}"))
+    summary = {**chosen, "reason": policy.reason, "assessment": assessment, "warnings": warnings}
+    return Reply(
+        summary, lambda _: print_assessment(assessment, policy.reason, f"{out} and {report}")
+    )
 
 
 @command(app)

@@ -66,10 +66,10 @@ def print_training(result: "Training", written: Iterable[Path]) -> None:
     print(f"Inputs: {', '.join(repr(each.name) for each in result.model.inputs)}.")
     for name, reason in result.left_out.items():
         print(f"Left out {name!r}: {reason}.")
-    print_assessment(result.assessment, ", ".join(map(str, written)))
+    print_assessment(result.assessment, result.policy.reason, ", ".join(map(str, written)))
 
 
-def print_assessment(assessment: "Assessment", written: str) -> None:
+def print_assessment(assessment: "Assessment", reason: str, written: str) -> None:
     tuned = assessment.tuned
     table = _table("", "Cost", "Tuning saves", "Flag rate", "Precision", "Recall")
     for name, effect in {"Tuned thresholds": tuned, **assessment.alternatives}.items():
@@ -91,6 +91,7 @@ def print_assessment(assessment: "Assessment", written: str) -> None:
         f"The tuned thresholds flag {percent(tuned.flag_rate)} of transactions. "
         f"The best global threshold is {score(assessment.single_threshold)}."
     )
+    console.print(printable(f"{reason[:1].upper()}{reason[1:]}."))
     print(f"Wrote {written}")
 
 

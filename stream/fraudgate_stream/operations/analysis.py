@@ -192,7 +192,7 @@ class Analysis:
         with self._lock:
             known = self._estimates_of
             if not known or known[0] is not summary or known[1] != policy.version:
-                known = summary, policy.version, Estimates(summary.outcomes, policy, self._settings)
+                known = summary, policy.version, Estimates(summary.credible, policy, self._settings)
                 self._estimates_of = known
             return known[2]
 

@@ -27,7 +27,7 @@ class PastPolicies:
         for version in versions:
             self._read(version, live)
         settings = self._store.settings.recalibrate
-        money = statement(ledger, summary.outcomes, summary.segmentation, self, settings)
+        money = statement(ledger, summary.credible, summary.segmentation, self, settings)
         if lost := sorted(self._lost.keys() & versions):
             money.notes.append(
                 f"The journal lacks {len(lost):,} of the policy versions, from {lost[0]} to "
