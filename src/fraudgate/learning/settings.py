@@ -13,7 +13,7 @@ class RecalibrateSettings(Document):
         10, gt=0, description="The median delay of a fraud report, until the data shows its own"
     )
     min_fraud_labels: int = Field(
-        50, ge=1, description="Fraud labels on the current model's scores needed to publish"
+        50, ge=1, description="Fraud labels needed to fit a calibration where the policy has none"
     )
     max_step_per_day: float = Field(
         1.0, gt=0, description="How far a threshold's logit may move in a day of transaction time"
