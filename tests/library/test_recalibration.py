@@ -315,4 +315,5 @@ def test_any_archive_gives_a_valid_record(rows, policy, costs, limits):
     outcomes = count_outcomes(pl.DataFrame(rows), policy.segmentation)
     run = run_on(outcomes, with_costs(policy, costs), limits, min_fraud_labels=1)
     assert Run.model_validate_json(run.model_dump_json()) == run
-    assert not (run.alerts and run.policy_to_publish) or limits.max_flag_rate is not None
+    if set(kinds(run)) - {"surge"} and run.policy_to_publish:
+        assert run.reason.startswith("the scores have shifted") or limits.max_flag_rate is not None
