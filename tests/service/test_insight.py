@@ -103,7 +103,9 @@ def test_a_change_of_costs_is_previewed_by_the_thresholds_that_it_leads_to(deplo
     assert answer["difference"]["moves"] == cheap["difference"]["moves"] != []
 
     cli.text("thresholds", "costs", "--cost-fp", 1)
-    cli.text("recalibrate", "--once")
+    run = cli.json("recalibrate", "--once")
+    assert "more than double the flags" in run["reason"]
+    cli.text("proposals", "accept", run["id"])
     assert cli.json("thresholds", "diff")["moves"] == cheap["difference"]["moves"]
 
 

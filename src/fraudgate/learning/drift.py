@@ -68,7 +68,8 @@ def _overall_drift(traffic: Traffic, basis: Basis, share_of_last_day: float) -> 
     everything = _Groups(traffic, *next(groupings(traffic.grid)), basis)
     share = np.nan_to_num(everything.shares, nan=everything.daily_rows.sum() / totals.sum())
     usual, span = np.array(basis.weekday_volumes), everything.spans[0]
-    shifts, volumes, is_ordinary = np.zeros_like(totals), np.zeros_like(totals), totals < 0
+    shifts, due, volumes = np.zeros((3, len(totals)))
+    is_ordinary = np.zeros(len(totals), bool)
     shift = sure = np.zeros(1)
     for day, total in enumerate(totals):
         weekday, is_last = (first + day) % WEEK, day == len(totals) - 1
@@ -80,6 +81,10 @@ def _overall_drift(traffic: Traffic, basis: Basis, share_of_last_day: float) -> 
         is_ordinary[day] = (moves.fit(shift) & ~_is_unusual(everything.rows[day], inner))[0]
         shift, sure = moves.settle(sure, slice(None))
         shifts[day] = shift[0]
+        # Pooled days vouch for today's volume only if theirs was as far from the usual.
+        due[day] = volumes[day]
+        alike = due[day] * totals[days].sum(keepdims=True) / max(due[days].sum(), 1e-9)
+        is_ordinary[day] &= ~_is_unusual(totals[day : day + 1], alike)[0]
         if is_ordinary[day] or EVERYTHING not in basis.score_distribution:
             volumes[day] = total
             if day and not is_last:  # the others may be partial

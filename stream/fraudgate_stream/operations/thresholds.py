@@ -195,7 +195,10 @@ class Thresholds(Editor):
             return with_costs(policy, replace(policy.costs, segments=segments))
 
         change = self.amend(edit, reason or "Change the costs")
-        change.notes.append("Thresholds follow the new costs at the worker's next run.")
+        change.notes.append(
+            "Thresholds follow the new costs at the worker's next run. "
+            "If that would more than double the flags, it makes a proposal instead."
+        )
         return change
 
 
