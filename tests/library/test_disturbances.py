@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 from benchmarks.scenarios import FLAT, LABEL, MARGIN, REPORTED, SCORE, TIME, generated
-from fraudgate.learning.forecast import Forecast
+from fraudgate.learning.estimates import Estimates
 from fraudgate.learning.outcomes import count_outcomes
 from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import accept_proposal, with_costs
@@ -237,7 +237,7 @@ def test_one_huge_amount_moves_no_fit_or_estimate_far(is_fraud):
     rows = BASE.rows.filter(BASE.start <= TIME)
     assert cost(tuned_on(with_huge(history(BASE))), rows) < 1.01 * cost(tuned(), rows)
     clean, dirty = (
-        Forecast(archived(replace(BASE, rows=each), tuned()), tuned(), SETTINGS).effect(
+        Estimates(archived(replace(BASE, rows=each), tuned()), tuned(), SETTINGS).effect(
             tuned(), BASE.end
         )
         for each in (rows, with_huge(rows))
