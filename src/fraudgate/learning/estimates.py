@@ -74,7 +74,7 @@ class Estimates:
         self.as_scored = window.traffic.where(is_recent)
         moved = recent.logit - self.as_scored.logit
         self._as_now = self.as_scored.shifted(moved * (np.abs(moved) >= _SHIFT_NOISE))
-        surge = excess_traffic(window._aligned, outcomes.hours, window.now)[is_recent]
+        surge = excess_traffic(window.aligned, outcomes.hours, window.now)[is_recent]
         self.surge = surge
         if self.curve is None:
             self.risk = Risk(0 * surge, recent.count, 0 * surge, 0.0)

@@ -84,9 +84,9 @@ class Window:
 
     @cached_property
     def surges(self) -> Surges:
-        as_of_today = self._aligned.shifted(self.shifts[self._aligned.segment])
+        as_of_today = self.aligned.shifted(self.shifts[self.aligned.segment])
         flagged = as_of_today.flagged(self.logit_thresholds)
-        return find_surges(self._aligned, flagged, self._daily, self.basis)
+        return find_surges(self.aligned, flagged, self._daily, self.basis)
 
     @cached_property
     def calm(self) -> tuple[Traffic, float]:
@@ -94,7 +94,7 @@ class Window:
         days = np.flatnonzero(self.surges.is_calm)[-RECENT_DAYS - 1 :] + self.first_day
         if not len(days) or np.array_equal(days, np.unique(self.recent.day)):
             return self.recent, self.recent_days
-        calm = self._aligned.where(np.isin(self.traffic.day, days))
+        calm = self.aligned.where(np.isin(self.traffic.day, days))
         length = np.where(days == self.traffic.day.max(), self._share_of_last_day, 1).sum()
         return calm.shifted(self.shifts[calm.segment]), max(length, 1 / 24)
 
@@ -140,15 +140,15 @@ class Window:
         self.has_shifted = bool(daily.any())
         cell_shifts = daily[traffic.day - first, traffic.segment]
         self.shifts: Floats = daily[-1]
-        self._aligned = traffic.shifted(-cell_shifts)
-        self.observed = self._aligned.where(traffic.observed)
+        self.aligned = traffic.shifted(-cell_shifts)
+        self.observed = self.aligned.where(traffic.observed)
         approved = np.array(self.grid.read(self.basis.shifts, 0.0))
         self.drift: Floats = self.shifts - approved
         self.observed_drift: Floats = (cell_shifts - approved[traffic.segment])[traffic.observed]
 
     def _find_recent(self, hours: pl.DataFrame) -> None:
         last = int(self.traffic.day.max())
-        recent = self._aligned.where(self.traffic.day >= last - RECENT_DAYS)
+        recent = self.aligned.where(self.traffic.day >= last - RECENT_DAYS)
         self.recent = recent.shifted(self.shifts[recent.segment])
         # `hours` counts every model's transactions, so scale the days by this model's share.
         hours = hours.filter((pl.col("hour") // 24).is_between(int(recent.day.min()), last))
