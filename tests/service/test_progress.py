@@ -317,8 +317,9 @@ def test_payments_behind_an_open_transaction_count_as_waiting(deployment):
     assert "screen is behind, with 5,000" in problems(deployment)
 
     producer.commit_transaction(60)
+    wait_until(lambda: written(deployment) == 5000)  # the broker ends it a moment after it answers
     drain(deployment, "screen", "transactions")
-    assert written(deployment) == 5000 and problems(deployment) == ""
+    assert problems(deployment) == ""
 
 
 def test_sequence_numbers_wrap_to_zero(deployment):
