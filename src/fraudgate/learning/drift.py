@@ -18,6 +18,7 @@ from fraudgate.types import Bools, Floats, Ints
 
 _MIN_ROWS = 20
 _POOLED_ROWS = 300  # a group with fewer a day is measured over several days, up to a week
+_SHAPE_ROWS = 200  # with fewer, chance can hide a new mix of traffic
 _DAILY_VARIATION = 0.07  # as a share of the spread; smaller moves are learned from labels
 _VOLUME_VARIATION = 0.1
 _MAX_SHIFT_RATIO = 4  # of a shift to the smallest move of any quantile
@@ -84,6 +85,7 @@ def _overall_drift(traffic: Traffic, basis: Basis, share_of_last_day: float) -> 
         # Pooled days vouch for today's volume only if theirs was as far from the usual.
         due[day] = volumes[day]
         alike = due[day] * totals[days].sum(keepdims=True) / max(due[days].sum(), 1e-9)
+        alike = alike if everything.rows[day, 0] >= _SHAPE_ROWS else due[day : day + 1]
         is_ordinary[day] &= ~_is_unusual(totals[day : day + 1], alike)[0]
         if is_ordinary[day] or EVERYTHING not in basis.score_distribution:
             volumes[day] = total
@@ -185,7 +187,8 @@ class _Groups:
         least, most = witnesses.min(axis=1) - noise / 2, witnesses.max(axis=1) + noise / 2
         # Once both ends show a shift, an unchanged shape says that all traffic grew or shrank.
         kept_shape = (least * most > 0) & (np.ptp(quantiles, axis=1) < noise)
-        is_usual = crossed | ~_is_unusual(rows, expected) | (kept_shape & (rows < 2 * expected))
+        kept_shape &= (rows >= _SHAPE_ROWS) & (rows < 2 * expected)
+        is_usual = crossed | ~_is_unusual(rows, expected) | kept_shape
         least, most = np.where(is_usual, common, least), np.where(is_usual, common, most)
         return _Moves(quantiles, ends, least, most, noise, rows >= _MIN_ROWS)
 
