@@ -29,8 +29,7 @@ def kill_broker(choose, system):
     system.make_busy()
     broker.stop(SIGKILL)
     _work_without_it(system)
-    broker.start()
-    system.kafka.await_in_sync()
+    system.kafka.bring_back(broker)
 
 
 def freeze_broker(choose, system):
@@ -54,8 +53,7 @@ def restart_in_turn(system):
     for broker in system.kafka.brokers.values():
         system.make_busy()
         broker.stop(SIGTERM)
-        broker.start()
-        system.kafka.await_in_sync()
+        system.kafka.bring_back(broker)
 
 
 def stop_s3(system):

@@ -6,6 +6,7 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
+from fraudgate.errors import FraudgateError
 from testbed.deployment import wait_until
 from testbed.kafka import KafkaBroker, kafka_command
 
@@ -57,6 +58,15 @@ class KafkaCluster:
             return answers[group].result().coordinator.id
 
         return self._until(ask)
+
+    def bring_back(self, broker):
+        """Start a stopped broker, twice if it does not join in time on a busy machine."""
+        try:
+            broker.start()
+        except FraudgateError:
+            broker.stop()
+            broker.start()
+        self.await_in_sync()
 
     def await_in_sync(self):
         """Wait until every broker has joined and every replica has caught up."""
