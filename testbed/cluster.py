@@ -6,7 +6,6 @@ from pathlib import Path
 from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient
 
-from fraudgate.errors import FraudgateError
 from testbed.deployment import wait_until
 from testbed.kafka import KafkaBroker, kafka_command
 
@@ -60,12 +59,7 @@ class KafkaCluster:
         return self._until(ask)
 
     def bring_back(self, broker):
-        """Start a stopped broker, twice if it does not join in time on a busy machine."""
-        try:
-            broker.start()
-        except FraudgateError:
-            broker.stop()
-            broker.start()
+        broker.start()
         self.await_in_sync()
 
     def await_in_sync(self):

@@ -16,6 +16,7 @@ from fraudgate_stream.demo.redis_server import free_port, wait_for_port
 KAFKA_VERSION = "4.4.0"
 COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies"
 OLDEST_JAVA = 17
+START_SECONDS = 600  # a broker that recovers its logs on a busy machine takes minutes
 CLUSTER_ID = "ZnJhdWRnYXRlLXRlc3RiZQ"
 # Skipping the optimising compiler halves start-up, but benchmarks want it.
 QUICK_START = "-XX:TieredStopAtLevel=1"
@@ -131,7 +132,7 @@ class KafkaBroker:
             self.process = subprocess.Popen(
                 [*self._launcher, *command, "kafka.Kafka", config], stdout=output, stderr=output
             )
-        wait_for_port(self.ports["PLAINTEXT"], self.process, log, self.host)
+        wait_for_port(self.ports["PLAINTEXT"], self.process, log, self.host, START_SECONDS)
 
     def stop(self, how=signal.SIGKILL):
         self.process.send_signal(how)

@@ -17,9 +17,13 @@ def free_port() -> int:
 
 
 def wait_for_port(
-    port: int, process: subprocess.Popen[bytes], log: Path, host: str = "127.0.0.1"
+    port: int,
+    process: subprocess.Popen[bytes],
+    log: Path,
+    host: str = "127.0.0.1",
+    seconds: float = 120,
 ) -> None:
-    deadline = time.monotonic() + 120
+    deadline = time.monotonic() + seconds
     while process.poll() is None and time.monotonic() < deadline:
         with socket.socket() as probe:
             if probe.connect_ex((host, port)) == 0:
