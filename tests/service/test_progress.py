@@ -303,9 +303,10 @@ def test_payments_behind_an_open_transaction_count_as_waiting(deployment):
     producer.init_transactions(60)
     producer.begin_transaction()
     a_minute_ago = int(time.time() - 60) * 1000
-    producer.produce(topic, json.dumps(next(payments([0]))), partition=0, timestamp=a_minute_ago)
+    next_hour = a_minute_ago + 3_600_000  # a wrong clock must not hide the wait
+    producer.produce(topic, json.dumps(next(payments([0]))), partition=0, timestamp=next_hour)
     producer.flush(60)
-    deployment.send("transactions", payments(range(1, 50)), partition=0)
+    deployment.send("transactions", payments(range(1, 50)), partition=0, timestamp=a_minute_ago)
 
     deployment.start("screen")
 

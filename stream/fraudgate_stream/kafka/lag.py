@@ -20,6 +20,7 @@ from fraudgate_stream.settings import KafkaSettings
 
 # Records behind an open transaction wait too, though a reader of committed ones cannot see them.
 _ALL_RECORDS = {"isolation_level": "read_uncommitted"}
+_MOST_PASSED_OVER = 1000  # a longer wait shows in its count
 
 
 class Position(NamedTuple):
@@ -75,16 +76,22 @@ def has_read_any(positions: Mapping[TopicPartition, Position]) -> bool:
 def seconds_waited(
     kafka: KafkaSettings, waiting: Mapping[TopicPartition, range]
 ) -> dict[TopicPartition, float]:
-    """The age of the first record in each range, by its Kafka timestamp. This blocks."""
+    """The age of the first record in each range, by its Kafka timestamp. This blocks.
+
+    Records dated in the future are passed over, or one of them would hide those behind it.
+    """
 
     async def age(reader: AIOKafkaConsumer, partition: TopicPartition, offsets: range) -> float:
         reader.assign([partition])
         reader.seek(partition, offsets.start)
-        while await reader.position(partition) < offsets.stop:
+        stop = min(offsets.stop, offsets.start + _MOST_PASSED_OVER)
+        while await reader.position(partition) < stop:
             for (unread,) in (await reader.getmany(timeout_ms=200)).values():
-                for record in unread.take(1, 1)[0].items:
-                    return max(0.0, time.time() - float(record.timestamp) / 1000)
-        return 0.0  # only transaction markers wait
+                while unread.offsets and unread.start < stop:
+                    for record in unread.take(1, 1)[0].items:
+                        if (seconds := time.time() - float(record.timestamp) / 1000) >= 0:
+                            return seconds
+        return 0.0  # only these and transaction markers wait
 
     async def read(reader: AIOKafkaConsumer) -> dict[TopicPartition, float]:
         unpack_in_bulk(reader, BatchReader(longest_field=0))  # reads whatever a screener can
