@@ -123,6 +123,7 @@ fraudgate_decision_latency_seconds_bucket{{le="+Inf"}} {seconds}
 fraudgate_archive_write_failures_total {seconds}
 fraudgate_recalibrate_last_run_timestamp_seconds {time.time() - 4 * 3600}
 fraudgate_recalibrate_alert{{kind="reports_missing"}} 1
+fraudgate_recalibrate_alert{{kind="surge"}} 1
 fraudgate_recalibrate_needs_operator 1
 """
 
