@@ -51,7 +51,8 @@ def test_the_demo_shows_the_loop_saving_money_and_ends_by_itself(tmp_path):
         output += process.stdout.read()
 
         assert process.wait() == 0, output
-    story = "#token=.*operator: version 2 is live.*drift:.*worker: version.*Screened 135,000"
+    # The worker may publish before the operator does.
+    story = r"#token=.*operator: version \d+ is live.*drift:.*worker: version.*Screened 135,000"
     assert re.search(story, output, re.DOTALL), output
     ours, never, at_half = (
         float(re.search(rf"^  {name} +([\d,]+)", output, re.MULTILINE)[1].replace(",", ""))
