@@ -3,7 +3,6 @@
 import json
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -39,6 +38,7 @@ from fraudgate.offline.scoring import decide_file, score_file
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.cli.main import app
 from fraudgate_stream.cli.terminal import progress
+from fraudgate_stream.kafka.records import Items, Record
 from fraudgate_stream.operations.files import backtest_file
 from fraudgate_stream.operations.sending import transaction_rows
 from fraudgate_stream.policy_store.policies import PolicyStore
@@ -68,10 +68,10 @@ class Doors:
         if not hasattr(self, "engine"):  # kept, since it learns the layout of what it has seen
             self.engine = MessageEngine(self.policy, self.model, self.settings)
         values = (each if isinstance(each, bytes) else json.dumps(each).encode() for each in events)
-        records = [SimpleNamespace(key=None, value=value) for value in values]
-        encoded = self.engine.decide(records, np.zeros(len(records)), DAY)
+        records = Items.of([Record(0, 0, None, value) for value in values])
+        encoded = self.engine.decide(records, DAY)
         assert encoded.rejected == {}
-        decisions = map(json.loads, encoded.messages.data.tobytes().splitlines())
+        decisions = map(json.loads, encoded.messages)
         return _plain([each | {"time": datetime.fromisoformat(each["time"])} for each in decisions])
 
     def predict(self, path):

@@ -16,6 +16,7 @@ from fraudgate.io.compiled import iso_times
 from fraudgate.io.dialects import strict_json
 from fraudgate.io.events import EventDecoder
 from fraudgate.io.objects import ObjectReader
+from fraudgate.io.packed import Packed
 from fraudgate.records import batch as kinds
 from fraudgate.records.batch import FieldSpec, Schema
 from fraudgate.records.values import EPOCH, NO_TIME, BadValue, text_rule, to_number, to_time
@@ -201,7 +202,7 @@ def test_what_a_decoder_has_learned_changes_no_result(batches):
     decoder = EventDecoder(SCHEMA)
 
     for batch in batches * 2:
-        decoded = decoder.decode([json.dumps(event).encode() for event in batch], 1000)
+        decoded = decoder.decode(Packed.of([json.dumps(event).encode() for event in batch]), 1000)
 
         assert contents(decoded) == contents(ObjectReader(SCHEMA).from_objects(batch))
 
@@ -217,7 +218,7 @@ def test_only_bare_constants_are_made_strict(values):
 def test_a_fault_in_an_unused_field_does_no_harm():
     message = b'{"id": 1, "amount": 5, "shop": "caf\xe9", "limit": 1e999}'
 
-    assert EventDecoder(SCHEMA).decode([message] * 2, 1000).rejected == {}
+    assert EventDecoder(SCHEMA).decode(Packed.of([message] * 2), 1000).rejected == {}
 
 
 def test_two_other_spellings_of_a_name_are_refused():

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 import msgspec
 import pytest
 
+from fraudgate.io.packed import Packed
 from fraudgate.records.decisions import Decision
 from fraudgate.records.fields import Fields
 from fraudgate_stream.archive.archive import Archive
@@ -38,7 +39,7 @@ def test_labels_are_read_as_users_spell_them():
     messages += [{"id": "007", "is_fraud": 0, "label_time": t, "final": "yes"} for t in times]
     messages += [{"id": "b", "is_fraud": 1, "label_time": "", "source": "", "final": None, "x": 1}]
 
-    rows, rejected = Parser(Fields(time_unit="ms")).labels(encoded(*messages))
+    rows, rejected = Parser(Fields(time_unit="ms")).labels(Packed.of(encoded(*messages)))
 
     assert not rejected
     assert rows["is_fraud"][:12].to_list() == [True] * 7 + [False] * 5
@@ -64,7 +65,7 @@ def test_labels_are_read_as_users_spell_them():
 def test_a_bad_label_is_named_and_its_neighbours_are_kept(change, reason):
     messages = encoded(b"{", label("a"), label("bad") | change, label("b", on=1))
 
-    rows, rejected = Parser(Fields()).labels(messages)
+    rows, rejected = Parser(Fields()).labels(Packed.of(messages))
 
     assert rows.to_dicts() == [label("a"), label("b", on=1)]
     assert rejected.keys() == {0, 2} and rejected[2].reason.startswith(reason)
@@ -85,7 +86,9 @@ def test_a_bad_label_is_named_and_its_neighbours_are_kept(change, reason):
 def test_a_bad_decision_is_named_and_its_neighbours_are_kept(change):
     exact = decision("b", time=datetime(2025, 1, 1, 1, 2, 3, 456789, UTC), amount=None)
 
-    rows, rejected = Parser(Fields()).decisions(encoded(decision("a"), decision(0) | change, exact))
+    rows, rejected = Parser(Fields()).decisions(
+        Packed.of(encoded(decision("a"), decision(0) | change, exact))
+    )
 
     assert rows.to_dicts() == [decision("a"), exact]
     assert list(rejected) == [1] and rejected[1].reason.startswith(f"{next(iter(change))} must be")

@@ -1,6 +1,5 @@
 import json
 from datetime import UTC, datetime
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -8,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from fraudgate.models.model import Input, Model, Scores
+from fraudgate_stream.kafka.records import Items, Record
 from fraudgate_stream.screen.message_engine import MessageEngine
 from fraudgate_stream.settings import Settings
 
@@ -20,13 +20,10 @@ def screen(messages, model=None, key=None, **sections):
     settings = Settings(**sections)
     policy = settings.blank_policy().replace(default=0.5, model=model and model.hash)
     engine = MessageEngine(policy, model, settings)
-    records = [
-        SimpleNamespace(key=key, value=m if isinstance(m, bytes | None) else json.dumps(m).encode())
-        for m in messages
-    ]
-    encoded = engine.decide(records, np.full(len(records), float(STAMP_MS)), datetime.now(UTC))
-    text, starts, ends = encoded.messages
-    decisions = [json.loads(text[a:b].tobytes()) for a, b in zip(starts, ends, strict=True)]
+    values = [m if isinstance(m, bytes | None) else json.dumps(m).encode() for m in messages]
+    records = Items.of([Record(0, STAMP_MS, key, value) for value in values])
+    encoded = engine.decide(records, datetime.now(UTC))
+    decisions = list(map(json.loads, encoded.messages))
     assert encoded.blocked.tolist() == [decision["is_fraud"] for decision in decisions]
     return dict(zip(encoded.rows, decisions, strict=True)), encoded.rejected
 

@@ -8,9 +8,9 @@ from contextlib import suppress
 import pytest
 from aiokafka.record.default_records import _DefaultRecordBatchBuilderPy
 
+from fraudgate.io.packed import Packed
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_producer
-from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.transport.agent import BatchAgent
 from fraudgate_stream.kafka.transport.consumer import BatchConsumer

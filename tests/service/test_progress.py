@@ -25,9 +25,9 @@ from confluent_kafka.admin import (
     ResourceType,
 )
 
+from fraudgate.io.packed import Packed
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.operations.status import system_status
 from fraudgate_stream.policy_store.policies import PolicyStore

@@ -11,6 +11,7 @@ from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from fraudgate.io.packed import Packed
 from fraudgate.io.registered import RegisteredSchemas
 from testbed.deployment import wait_until
 from testbed.schema_registry import SchemaRegistry
@@ -113,6 +114,6 @@ def test_a_schema_that_allows_an_endless_message_is_refused(kind):
     schemas = RegisteredSchemas()
     schemas.add(1, "AVRO", record(rest=kind))
 
-    _, rejected = schemas.as_json([(1).to_bytes(5) + b"\x02" * 200_000], 2**20)
+    _, rejected = schemas.as_json(Packed.of([(1).to_bytes(5) + b"\x02" * 200_000]), 2**20)
 
     assert "could be endless" in rejected[0].reason

@@ -1,7 +1,10 @@
 """The compiled short cuts agree with the libraries that they stand in for."""
 
-from types import SimpleNamespace
+import math
+from contextlib import suppress
+from datetime import UTC, datetime
 
+import msgspec
 import numpy as np
 import pytest
 from aiokafka import TopicPartition
@@ -12,8 +15,14 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from fraudgate.io.compiled import as_matrix
-from fraudgate_stream.kafka.packed import Packed
-from fraudgate_stream.kafka.record_batch import record_batches
+from fraudgate.io.decision_messages import encode_decisions
+from fraudgate.io.frames import as_frame
+from fraudgate.io.packed import Packed
+from fraudgate.records.batch import Batch
+from fraudgate.records.decisions import Decision, DecisionBatch
+from fraudgate.records.values import EARLIEST_TIME, LATEST_TIME
+from fraudgate_stream.kafka.record_batch import RECORDS_AT, read_records, record_batches
+from fraudgate_stream.kafka.records import Items, Record
 from fraudgate_stream.kafka.transport.decompress import CHUNK_BYTES, BatchReader
 from fraudgate_stream.kafka.transport.fetch import Unread, batches
 from fraudgate_stream.kafka.transport.unpack import _checked_batches
@@ -45,6 +54,38 @@ def test_aiokafka_reads_our_batches(records):
     assert read == [(key or None, value) for key, value in records]
 
 
+maybe_blobs = st.none() | blobs | st.binary()
+batches_sent = st.lists(st.tuples(st.integers(0, 2**50), maybe_blobs, maybe_blobs), min_size=1)
+
+
+@given(st.lists(st.tuples(st.integers(0, 4), st.booleans(), batches_sent), min_size=1, max_size=4))
+def test_we_read_batches_as_aiokafka_does(sent):
+    raws, expected = [], []
+    for number, (codec, has_append_time, records) in enumerate(sent):
+        builder = DefaultRecordBatchBuilder(2, codec, 0, -1, -1, 0, 10**8)
+        for offset, record in enumerate(records):
+            builder.append(2 * offset, *record, [("name", b"header")] * (offset % 2))
+        raws.append(raw := builder.build())
+        raw[:8] = (number << 40).to_bytes(8)
+        raw[22] |= 8 * has_append_time
+        batch = MemoryRecords(bytes(raw)).next_batch()
+        expected += [(each.offset, each.timestamp, each.key, each.value) for each in batch]
+
+    chunks = list(BatchReader(longest_field=10**6).chunks(map(memoryview, raws)))
+
+    assert list(Items.joined([*chunks, *chunks])) == expected * 2
+
+
+@given(st.binary(max_size=40))
+def test_damaged_records_are_never_read_past_their_end(body):
+    (raw,) = encode([(b"k", b"v")] * 2, 1000)
+
+    with suppress(CorruptRecordException):
+        items = read_records([memoryview(raw[:RECORDS_AT] + body)])
+        assert (items.keys.ends <= items.values.starts).all()
+        assert (items.values.ends <= RECORDS_AT + len(body)).all()
+
+
 def test_a_cut_batch_waits_and_a_damaged_one_is_refused():
     (raw,) = encode([(b"k", b"v")] * 3, 1000)
     where = TopicPartition("t", 0)
@@ -63,11 +104,11 @@ def test_a_batch_is_read_in_bounded_chunks(codec, size):
     for offset, timestamp, key, value in sent:
         builder.append(offset, timestamp, key, value, [("name", b"header")])
 
-    chunks = list(BatchReader(longest_field=size + 30).chunks(memoryview(builder.build())))
+    chunks = list(BatchReader(longest_field=size + 30).chunks([memoryview(builder.build())]))
 
-    assert [(r.offset, r.timestamp, r.key, r.value) for rs, _ in chunks for r in rs] == sent
+    assert [record for chunk in chunks for record in chunk] == sent
     if codec not in (0, 2):  # the broker's limit on a batch bounds those two
-        assert all(len(records) * size < CHUNK_BYTES + 2 * size for records, _ in chunks)
+        assert all(len(chunk) * size < CHUNK_BYTES + 2 * size for chunk in chunks)
 
 
 @given(
@@ -81,9 +122,10 @@ def test_batches_cover_each_offset_once_and_in_order(partitions, most, chunk_byt
         chunks, end = [], 0
         for has_record in layout:
             offsets = [at for at, is_data in enumerate(has_record, end) if is_data]
-            chunks.append(([SimpleNamespace(offset=at) for at in offsets], chunk_bytes))
+            chunks.append(Items.of([Record(at, 0, None, b"%d" % at) for at in offsets]))
+            chunks[-1].values.data += bytes(chunk_bytes)
             end += len(has_record)
-        expected[number] = end, [record.offset for records, _ in chunks for record in records]
+        expected[number] = end, [record.offset for chunk in chunks for record in chunk]
         fetch.append(Unread("t", number, 0, end, iter(chunks)))
 
     read = dict.fromkeys(expected, (0, []))
@@ -92,6 +134,7 @@ def test_batches_cover_each_offset_once_and_in_order(partitions, most, chunk_byt
         for records in batch:
             (end, before), offsets = read[records.partition], [r.offset for r in records.items]
             assert records.start == end and all(end <= at < records.end for at in offsets)
+            assert list(map(int, records.items.values)) == offsets
             read[records.partition] = records.end, before + offsets
 
     assert read == expected
@@ -108,3 +151,32 @@ def test_the_matrix_is_numpys(values, shape):
     matrix = as_matrix(cells.tolist(), rows)
 
     np.testing.assert_array_equal(matrix, cells.astype(float).T.reshape(rows, width))
+
+
+decided_rows = st.tuples(
+    st.text(min_size=1),
+    st.integers(EARLIEST_TIME, LATEST_TIME)
+    | st.integers(-(10**4), 10**4).map(lambda n: n * 10**11),
+    st.floats(),
+    st.sampled_from([None, "a", 'b"\0\n']),
+    st.sampled_from([None, "scorer"]),
+    st.floats(0, 1) | st.just(math.nan),
+    st.integers(0, 1),
+)
+
+
+@given(st.lists(decided_rows, min_size=1))
+@example([("leap day", 951_782_400 * 10**6, 1.0, None, None, 0.5, 0)])
+def test_decisions_are_written_as_msgspec_writes_them(rows):
+    ids, times, amounts, segments, models, scores, bands = map(list, zip(*rows, strict=True))
+    times, amounts, scores, bands = map(np.array, (times, amounts, scores, bands))
+    thresholds = np.where([each is None for each in segments], np.inf, 0.3 + bands / 7) + 0 * scores
+    given = {"id": ids, "time": times, "amount": amounts, "segment": segments, "model": models}
+    decisions = DecisionBatch(
+        Batch(range(len(rows)), given, np.empty((len(rows), 0))),
+        *(scores, thresholds, (scores >= thresholds).view(np.uint8), bands, ("low", "high")),
+        *(True, 3, "abc", datetime(2026, 1, 1, tzinfo=UTC)),
+    )
+
+    expected = [Decision(*row) for row in as_frame(Decision, decisions.columns()).rows()]
+    assert list(encode_decisions(decisions)) == list(map(msgspec.json.encode, expected))

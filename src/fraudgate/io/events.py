@@ -7,12 +7,13 @@ have, and then reads all that are like them far faster. It hands any other event
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import compress
 from typing import Any
 
 import msgspec
+import numpy as np
 from msgspec.structs import astuple
 
 from fraudgate.io.dialects import (
@@ -24,6 +25,7 @@ from fraudgate.io.dialects import (
 )
 from fraudgate.io.limits import over_limits
 from fraudgate.io.objects import Index, Keys, ObjectReader, Unusable
+from fraudgate.io.packed import Packed
 from fraudgate.records.batch import NUMBER, Batch, FieldSpec, Rejection, Schema
 from fraudgate.records.values import loosely
 
@@ -40,20 +42,20 @@ class EventDecoder:
         self._layout = _Layout(self._reader, [], is_closed=True)
         self._names_payload = self._reader.is_parent(("payload",))
         self._repairs = 0  # in the last batch
+        over_limits(Packed.of([]), 0)  # warm up the numba JIT
 
-    def decode(self, messages: Sequence[Any], max_bytes: int) -> Batch:
-        """Each message is bytes, or None for a tombstone."""
+    def decode(self, messages: Packed, max_bytes: int) -> Batch:
         rejected, layout = over_limits(messages, max_bytes), self._layout
         rows: Sequence[int] = range(len(messages))
         if rejected:
             rows = [row for row in rows if row not in rejected]
-            messages = [messages[row] for row in rows]
+            messages = messages.pick(np.array(rows, np.int64))
         # Repairing all first is quicker where many need it. With names such as `payload.amount`
         # it is needed, since an envelope would fit the layout with its decimals unread.
         are_plain = self._names_payload or 4 * self._repairs > len(messages)
         self._repairs = 0
         if are_plain:
-            messages = list(map(self._plain, messages))
+            messages = Packed.of(list(map(self._plain, messages)))
         events: list[Any] = []
         # The values and faults of the events that are not like the rest.
         others: dict[int, tuple[list[Any], list[Rejection]]] = {}
@@ -63,8 +65,8 @@ class EventDecoder:
                 events.extend(remaining)  # keeps those before the one that fails
                 break
             at = len(events)
-            message = messages[at] if are_plain else self._plain(messages[at])
-            if message is not messages[at]:
+            sent = messages[at] or b""
+            if (message := sent if are_plain else self._plain(sent)) is not sent:
                 with suppress(*_NOT_DECODED):
                     events.extend(layout.decode([message]))
                     continue
@@ -165,7 +167,7 @@ class _Layout:
         self._decode = msgspec.json.Decoder(struct, strict=False).decode if keys else _refuse
         self.nulls = (None,) * len(self._fields[()])
 
-    def decode(self, messages: Sequence[bytes]) -> Iterator[tuple[Any, ...]]:
+    def decode(self, messages: Iterable[bytes]) -> Iterator[tuple[Any, ...]]:
         """An event that does not fit raises, and the iterator then goes on with the next."""
         return map(astuple, map(self._decode, messages))
 

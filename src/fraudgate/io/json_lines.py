@@ -13,6 +13,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.dialects import strict_json
 from fraudgate.io.frames import flattened
 from fraudgate.io.limits import over_limits
+from fraudgate.io.packed import Packed
 from fraudgate.records.values import loosely
 
 
@@ -21,7 +22,7 @@ def read_json(data: bytes) -> pl.DataFrame:
     if re.match(rb"\s*\[", data):
         data, unit = _array_as_lines(data), "item"
     # Polars recurses, and deep enough nesting would end the process.
-    for index, rejection in over_limits(data.splitlines(), max_bytes=len(data)).items():
+    for index, rejection in over_limits(Packed.of(data.splitlines()), max_bytes=len(data)).items():
         raise FraudgateError(f"{unit} {index + 1}: {rejection.reason}")
     with suppress(pl.exceptions.PolarsError):
         frame = flattened(pl.read_ndjson(data, infer_schema_length=None))

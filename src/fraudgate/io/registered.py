@@ -2,25 +2,28 @@
 
 import io
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import fastavro
+import numpy as np
 
-from fraudgate.io.dialects import HEADER_BYTES, encode, has_header
+from fraudgate.io.dialects import HEADER_BYTES, encode
+from fraudgate.io.packed import Packed
 from fraudgate.records.batch import Rejection
+from fraudgate.types import Ints
+
+NO_SCHEMA = -1
 
 
 class RegisteredSchemas:
     def __init__(self) -> None:
-        # By header: what reads the rest of a message, or why nothing can.
-        self._readers: dict[bytes, Callable[[bytes], bytes] | str] = {}
+        # By id: what reads the rest of a message, or why nothing can.
+        self._readers: dict[int, Callable[[bytes], bytes] | str] = {}
 
-    def missing(self, messages: Iterable[bytes | None]) -> list[int]:
+    def missing(self, messages: Packed) -> list[int]:
         """The ids of the schemas that these messages need."""
-        headers = {message[: HEADER_BYTES + 1] for message in messages if message}
-        new = {each[:HEADER_BYTES] for each in filter(has_header, headers)} - self._readers.keys()
-        return sorted(map(int.from_bytes, new))
+        return sorted(set(_schema_ids(messages).tolist()) - self._readers.keys() - {NO_SCHEMA})
 
     def add(self, id: int, kind: str, text: str, referenced: Sequence[str] = ()) -> None:
         """`referenced` holds the schemas that this one names, each after those that it names."""
@@ -31,26 +34,37 @@ class RegisteredSchemas:
             reader = _avro_reader([*referenced, text])
         else:
             reader = f"is {kind[:20].title()}, and only Avro and JSON are read"
-        self._readers[id.to_bytes(HEADER_BYTES)] = reader
+        self._readers[id] = reader
 
-    def as_json(
-        self, messages: Sequence[bytes | None], max_bytes: int
-    ) -> tuple[list[bytes | None], dict[int, Rejection]]:
+    def as_json(self, messages: Packed, max_bytes: int) -> tuple[Packed, dict[int, Rejection]]:
         """A message with no header, or over the limit, is left as it is. A rejected one is None."""
-        plain, rejected = list(messages), {}
-        for row, message in enumerate(messages):
-            if not message or message[0] or not HEADER_BYTES < len(message) <= max_bytes:
+        ids = np.where(messages.sizes <= max_bytes, _schema_ids(messages), NO_SCHEMA)
+        if (ids == NO_SCHEMA).all():
+            return messages, {}
+        bodies = Packed(messages.data, messages.starts + HEADER_BYTES, messages.ends)
+        plain, rejected = list[bytes | None](), {}
+        for row, (id, body) in enumerate(zip(ids.tolist(), bodies, strict=True)):
+            if id == NO_SCHEMA:
+                plain.append(messages[row])
                 continue
-            reader = self._readers.get(header := message[:HEADER_BYTES], "is not in the registry")
-            if not isinstance(reader, str):
+            if not isinstance(reader := self._readers.get(id, "is not in the registry"), str):
                 try:
-                    plain[row] = reader(message[HEADER_BYTES:])
+                    plain.append(reader(body))
                     continue
                 except Exception:  # fastavro raises whatever the bytes lead it into
                     reader = "does not fit its Avro bytes"
-            reason = f"the message's schema, id {int.from_bytes(header)}, {reader}"
-            plain[row], rejected[row] = None, Rejection("not_json", reason)
-        return plain, rejected
+            plain.append(None)
+            rejected[row] = Rejection("not_json", f"the message's schema, id {id}, {reader}")
+        return Packed.of(plain), rejected
+
+
+def _schema_ids(messages: Packed) -> Ints:
+    (data, starts, _), ids = messages.arrays, np.full(len(messages), NO_SCHEMA)
+    is_long = messages.sizes > HEADER_BYTES
+    headers = data[starts[is_long, None] + np.arange(HEADER_BYTES)]
+    numbers = headers @ 256 ** np.arange(HEADER_BYTES)[::-1]
+    ids[is_long] = np.where(headers[:, 0] == 0, numbers, NO_SCHEMA)
+    return ids
 
 
 def _avro_reader(texts: Sequence[str]) -> Callable[[bytes], bytes] | str:

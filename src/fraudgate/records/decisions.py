@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from datetime import datetime
 from enum import IntEnum
 from functools import cache
-from itertools import repeat
 from operator import add
 from types import NoneType
 from typing import Annotated, Any, get_args
@@ -89,7 +88,7 @@ class DecisionBatch:
     def columns(self) -> dict[str, Any]:
         """Each field of `Decision`, as an array, a list, or one value that all rows share."""
         given = self.transactions.columns
-        values, scorers = given.get("segment", [None] * len(self.scores)), given.get("model")
+        values, scorers = given.get("segment", [None] * len(self.bands)), given.get("model")
         values = values if all(values) else [value or "*" for value in values]
         return {
             "id": given["id"],
@@ -105,16 +104,6 @@ class DecisionBatch:
             "model": [name or self.model for name in scorers] if scorers else self.model,
             "decided_at": self.decided_at,
         }
-
-    def messages(self) -> list[Decision]:
-        """Every row must have its time. JSON writes NaN and infinity as null."""
-        columns = self.columns()
-        columns["time"] = as_datetimes(columns["time"])
-        fields = map(columns.__getitem__, Decision.__struct_fields__)
-        return list(map(Decision, *[_BY_ROW.get(type(each), repeat)(each) for each in fields]))
-
-
-_BY_ROW: dict[type, Any] = {np.ndarray: np.ndarray.tolist, list: iter, tuple: iter}
 
 
 @cache

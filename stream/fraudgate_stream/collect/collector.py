@@ -3,10 +3,12 @@
 import asyncio
 from collections.abc import Awaitable
 
+import numpy as np
 import polars as pl
 
 from fraudgate.io.events import EventDecoder
 from fraudgate.io.frames import as_frame
+from fraudgate.io.packed import Packed
 from fraudgate.records.batch import Rejection, Schema
 from fraudgate.records.decisions import Decision, Label, field_specs
 from fraudgate.records.fields import Fields
@@ -28,11 +30,11 @@ class Parser:
             Schema(field_specs(Label), (), fields.microseconds_per_time_unit)
         )
 
-    def decisions(self, messages: list[bytes | None]) -> tuple[pl.DataFrame, dict[int, Rejection]]:
+    def decisions(self, messages: Packed) -> tuple[pl.DataFrame, dict[int, Rejection]]:
         batch = self._decisions.decode(messages, MAX_MESSAGE_BYTES)
         return as_frame(Decision, batch.columns), batch.rejected
 
-    def labels(self, messages: list[bytes | None]) -> tuple[pl.DataFrame, dict[int, Rejection]]:
+    def labels(self, messages: Packed) -> tuple[pl.DataFrame, dict[int, Rejection]]:
         batch = self._labels.decode(messages, MAX_MESSAGE_BYTES)
         rows = as_frame(Label, batch.columns)
         return rows.with_columns(pl.col("final").fill_null(False)), batch.rejected
@@ -58,13 +60,12 @@ class Collector:
     async def _take(self, source: Records) -> set[asyncio.Event]:
         is_decisions = source.topic == self._decisions_topic
         parse = self._parser.decisions if is_decisions else self._parser.labels
-        rows, rejected = parse([record.value for record in source.items])
+        rows, rejected = parse(source.items.values)
         await self._dead_letters.set_aside(self._sender, source, rejected)
         if rows.is_empty():
             return set()
         if is_decisions:  # those of one batch share `decided_at`, and only this orders them
-            offsets = [each.offset for at, each in enumerate(source.items) if at not in rejected]
-            rows = rows.with_columns(offset=pl.Series(offsets, dtype=pl.Int64))
+            rows = rows.with_columns(offset=np.delete(source.items.offsets, list(rejected)))
         return {await self._writer.add("decisions" if is_decisions else "labels", rows)}
 
     def flush(self) -> None:

@@ -10,12 +10,12 @@ import polars as pl
 from aiokafka import AIOKafkaConsumer
 
 from fraudgate.io.frames import frame_schema
+from fraudgate.io.packed import Packed
 from fraudgate.io.writing import to_messages
 from fraudgate.records.decisions import Decision
 from fraudgate_stream.demo.payments import Payments
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_consumer
-from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.reading import partitions_of
 from fraudgate_stream.kafka.records import DeadLetter
 from fraudgate_stream.kafka.sender import Sender, open_sender

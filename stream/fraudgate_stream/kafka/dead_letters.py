@@ -8,8 +8,8 @@ from typing import get_args
 import msgspec
 from prometheus_client import Counter as CounterMetric
 
+from fraudgate.io.packed import Packed
 from fraudgate.records.batch import Cause, Rejection
-from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.records import MAX_KEY_BYTES, DeadLetter, Record, Records
 from fraudgate_stream.kafka.sender import Sender
 from fraudgate_stream.telemetry.recent import Recent

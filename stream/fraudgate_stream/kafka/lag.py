@@ -88,8 +88,8 @@ def seconds_waited(
         while await reader.position(partition) < stop:
             for (unread,) in (await reader.getmany(timeout_ms=200)).values():
                 while unread.offsets and unread.start < stop:
-                    for record in unread.take(1, 1)[0].items:
-                        if (seconds := time.time() - float(record.timestamp) / 1000) >= 0:
+                    for timestamp in unread.take(1, 1)[0].items.timestamps.tolist():
+                        if (seconds := time.time() - int(timestamp) / 1000) >= 0:
                             return seconds
         return 0.0  # only these and transaction markers wait
 

@@ -10,9 +10,9 @@ from itertools import count
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError, KafkaTimeoutError
 
+from fraudgate.io.packed import Packed
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.clients import connected, new_producer, writing
-from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.record_batch import (
     BATCH_OVERHEAD_BYTES,
     RECORD_OVERHEAD_BYTES,

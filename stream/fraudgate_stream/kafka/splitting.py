@@ -14,8 +14,8 @@ from aiokafka.errors import MessageSizeTooLargeError, RecordListTooLargeError
 from aiokafka.producer.message_accumulator import MessageBatch
 from aiokafka.record.default_records import DefaultRecordBatch
 
+from fraudgate.io.packed import Packed
 from fraudgate_stream.errors import Unavailable
-from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.record_batch import RecordBatch, record_batches
 
 Shorten = Callable[[bytes], bytes | None]

@@ -10,8 +10,8 @@ import polars as pl
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.input_file import InputFile
+from fraudgate.io.packed import Packed
 from fraudgate.io.writing import Messages, to_messages
-from fraudgate_stream.kafka.packed import Packed
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.settings import KafkaSettings
 

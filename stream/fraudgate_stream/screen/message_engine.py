@@ -7,24 +7,24 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
+from fraudgate.io.decision_messages import encode_decisions, warm_up
 from fraudgate.io.events import EventDecoder
 from fraudgate.io.normalise import MOSTLY_REFUNDS
+from fraudgate.io.packed import Packed
 from fraudgate.io.registered import RegisteredSchemas
 from fraudgate.models.model import Model
 from fraudgate.policy.policy import Policy
 from fraudgate.records.batch import Rejection, Schema
 from fraudgate.records.decisions import Decision, as_datetimes
 from fraudgate.records.values import NO_TIME, from_epoch
-from fraudgate.types import Bools, Floats, Ints
-from fraudgate_stream.kafka.packed import Packed
-from fraudgate_stream.kafka.records import MAX_KEY_BYTES, Record
+from fraudgate.types import Bools, Ints
+from fraudgate_stream.kafka.records import MAX_KEY_BYTES, Items
 from fraudgate_stream.screen.metrics import InputGaps, RefundShare
 from fraudgate_stream.settings import Settings
 
 MAX_BYTES_FOR_AN_ID = 16 * 2**20  # a message too large to score may still be blocked
 # The key goes with the decision, which must fit its topic.
 _LONG_KEY = Rejection("too_large", f"the message's key has more than {MAX_KEY_BYTES} bytes")
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Encoded(NamedTuple):
@@ -48,22 +48,17 @@ class MessageEngine:
         self._engine = settings.engine(policy, model)
         self._decoder = EventDecoder(self._engine.schema)
         self._id_decoder = EventDecoder(Schema({"id": self._engine.schema.columns["id"]}))
+        warm_up()
 
     def decide(
-        self,
-        records: Sequence[Record],
-        stamps_ms: Floats,
-        now: datetime,
-        schemas: RegisteredSchemas | None = None,
+        self, records: Items, now: datetime, schemas: RegisteredSchemas | None = None
     ) -> Encoded:
-        keys = [record.key or b"" for record in records]
-        values = [record.value for record in records]
+        keys, values, stamps_ms = records.keys, records.values, records.timestamps
         max_bytes = self._settings.max_message_bytes
         values, unread = schemas.as_json(values, max_bytes) if schemas else (values, {})
         batch = self._decoder.decode(values, max_bytes)
         batch.rejected |= unread
-        packed_keys = Packed.of(keys)
-        key_sizes = packed_keys.ends - packed_keys.starts
+        key_sizes = keys.sizes
         if (longest_key := key_sizes.max()) > MAX_KEY_BYTES:
             too_long = np.flatnonzero(key_sizes[batch.rows] > MAX_KEY_BYTES)
             batch = batch.without(dict.fromkeys(too_long.tolist(), _LONG_KEY))
@@ -79,36 +74,27 @@ class MessageEngine:
 
         decided = self._engine.decide_scored(batch, now)
         rows, rejected = decided.transactions.rows, decided.transactions.rejected
-        decisions, blocked = decided.messages(), decided.blocked
+        ids, blocked = batch.columns["id"], decided.blocked
+        messages = encode_decisions(decided)
         if rejected and self._settings.on_invalid == "block":
-            by_row = dict(zip(rows, decisions, strict=True))
-            by_row.update(self._block_unscored(values, stamps_ms, sorted(rejected), now))
+            by_row = dict(zip(rows, zip(ids, messages, blocked.tolist(), strict=True), strict=True))
+            for row, block in self._block_unscored(values, stamps_ms, sorted(rejected), now):
+                by_row[row] = block.id, msgspec.json.encode(block), True
             rows = sorted(by_row)
-            decisions = [by_row[row] for row in rows]
-            blocked = np.array([decision.is_fraud for decision in decisions], bool)
-        if longest_key > MAX_KEY_BYTES or not key_sizes.all():
-            packed_keys = Packed.of(
-                [
-                    keys[row] if 0 < len(keys[row]) <= MAX_KEY_BYTES else decision.id.encode()
-                    for row, decision in zip(rows, decisions, strict=True)
-                ]
-            )
-        elif rejected:
-            packed_keys = packed_keys.pick(np.array(rows, np.int64))
-        unscored = np.count_nonzero(batch.columns["unscored"])
-        return Encoded(
-            rows,
-            packed_keys,
-            Packed.of_lines(_encode_lines(decisions)),
-            blocked,
-            int(unscored),
-            rejected,
-        )
+            ids, texts, flags = list(zip(*map(by_row.__getitem__, rows), strict=True)) or [()] * 3
+            messages, blocked = Packed.of(texts), np.array(flags, bool)
+        if len(rows) < len(keys):
+            keys = keys.pick(np.array(rows, np.int64))
+        if longest_key > MAX_KEY_BYTES or key_sizes.min() <= 0:
+            pairs = zip(keys, ids, strict=True)
+            keys = Packed.of([k if 0 < len(k) <= MAX_KEY_BYTES else id.encode() for k, id in pairs])
+        unscored = int(np.count_nonzero(batch.columns["unscored"]))
+        return Encoded(rows, keys, messages, blocked, unscored, rejected)
 
     def _block_unscored(
-        self, values: Sequence[bytes | None], stamps_ms: Floats, rows: list[int], now: datetime
+        self, values: Packed, stamps_ms: Ints, rows: list[int], now: datetime
     ) -> Iterator[tuple[int, Decision]]:
-        readable = self._id_decoder.decode([values[row] for row in rows], MAX_BYTES_FOR_AN_ID)
+        readable = self._id_decoder.decode(values.pick(np.array(rows)), MAX_BYTES_FOR_AN_ID)
         rows = [rows[at] for at in readable.rows]
         times = as_datetimes(_record_times(stamps_ms[rows], now))
         for row, id, time in zip(rows, readable.columns["id"], times, strict=True):
@@ -124,7 +110,7 @@ class MessageEngine:
             yield row, block
 
 
-def _record_times(stamps_ms: Floats, now: datetime) -> Ints:
+def _record_times(stamps_ms: Ints, now: datetime) -> Ints:
     """A producer chooses its Kafka timestamps, so they too can be absent (-1) or absurd."""
-    times = from_epoch(stamps_ms, 1000)
+    times = from_epoch(stamps_ms.astype(float), 1000)
     return np.where(times < 0, round(now.timestamp() * 1e6), times)

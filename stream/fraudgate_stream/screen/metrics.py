@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 
 from fraudgate.models.model import Model
 from fraudgate.records.batch import Batch
-from fraudgate.types import Floats
+from fraudgate.types import Ints
 from fraudgate_stream.telemetry.recent import Recent
 
 LATENCY_BOUNDS_MS = np.array([2, 5, 10, 25, 50, 100, 250, 1e3, 5e3, 3e4, 3e5, 3.6e6])
@@ -71,7 +71,7 @@ class ScreenMetrics(Collector):
         self._latency_sum_ms = 0.0
         self._recent = Recent(self._latencies.copy())
 
-    def add(self, stamps_ms: Floats, decided: int, blocked: int, unscored: int) -> None:
+    def add(self, stamps_ms: Ints, decided: int, blocked: int, unscored: int) -> None:
         self.unscored += unscored
         self.allowed += decided - blocked
         self.blocked += blocked

@@ -4,12 +4,12 @@ import asyncio
 import logging
 import ssl
 import time
-from collections.abc import Iterable
 from typing import Any
 from urllib.parse import quote
 
 import aiohttp
 
+from fraudgate.io.packed import Packed
 from fraudgate.io.registered import RegisteredSchemas
 from fraudgate_stream.settings import SchemaRegistrySettings
 
@@ -39,7 +39,7 @@ class SchemaRegistry:
         """Waiting for the registry is no stall, since a restart would not help."""
         return time.monotonic() if self.problems else self._answered_at
 
-    async def schemas_for(self, messages: Iterable[bytes | None]) -> RegisteredSchemas | None:
+    async def schemas_for(self, messages: Packed) -> RegisteredSchemas | None:
         """None with no registry. An id that it does not know is asked for again with each batch."""
         if not self._url:
             return None

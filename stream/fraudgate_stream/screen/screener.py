@@ -6,16 +6,14 @@ import sys
 from bisect import bisect_left
 from collections.abc import Awaitable
 from datetime import UTC, datetime
-from itertools import accumulate, chain, pairwise
-from operator import attrgetter
+from itertools import accumulate, pairwise
 from typing import cast
 
-import numpy as np
 from prometheus_client import REGISTRY
 
 from fraudgate.types import Ints
 from fraudgate_stream.kafka.dead_letters import DeadLetters
-from fraudgate_stream.kafka.records import Records
+from fraudgate_stream.kafka.records import Items, Records
 from fraudgate_stream.kafka.sender import Sender, open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
@@ -74,17 +72,15 @@ class Screener:
         """Nothing is ever held back."""
 
     async def process(self, batch: list[Records]) -> Awaitable[None]:
-        records = list(chain.from_iterable(piece.items for piece in batch))
+        records = Items.joined([piece.items for piece in batch])
         if not records:  # only transaction markers and aborted records
             return asyncio.sleep(0)
-        schemas = await self._registry.schemas_for(record.value for record in records)
+        schemas = await self._registry.schemas_for(records.values)
         engine, now = cast(MessageEngine, self._follower.engine), datetime.now(UTC)
-        stamps = np.fromiter(map(attrgetter("timestamp"), records), np.int64, len(records))
-        stamps_ms = stamps.astype(np.float64)
         if engine.model is None or engine.model.compiled:
-            decided = engine.decide(records, stamps_ms, now, schemas)
+            decided = engine.decide(records, now, schemas)
         else:  # a model that runs as it is may take longer than a heartbeat can wait
-            decided = await asyncio.to_thread(engine.decide, records, stamps_ms, now, schemas)
+            decided = await asyncio.to_thread(engine.decide, records, now, schemas)
 
         spans = []
         bounds = pairwise(accumulate((len(piece.items) for piece in batch), initial=0))
@@ -97,7 +93,7 @@ class Screener:
             own = {row - start: why for row, why in decided.rejected.items() if start <= row < end}
             await self._dead_letters.set_aside(self._sender, piece, own)
         self._metrics.add(
-            stamps_ms, len(decided.rows), int(decided.blocked.sum()), decided.unscored
+            records.timestamps, len(decided.rows), int(decided.blocked.sum()), decided.unscored
         )
         return self._send_decisions(decided, spans, after=self._sender.confirmation())
 

@@ -1,22 +1,24 @@
 """Reading a record batch in chunks of bounded size, however far it expands."""
 
 import io
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import TypeAlias
+from collections.abc import Iterable, Iterator
 
 import cramjam
 from aiokafka.codec import snappy_decode
-from aiokafka.record.default_records import DefaultRecordBatch
 
-from fraudgate_stream.kafka.record_batch import HEADER, PREFIX
-from fraudgate_stream.kafka.records import Record
+from fraudgate_stream.kafka.record_batch import (
+    HEADER,
+    LOG_APPEND_TIME,
+    PREFIX,
+    RECORDS_AT,
+    read_records,
+)
+from fraudgate_stream.kafka.records import Items, Record
 
-Chunk: TypeAlias = tuple[list[Record], int]  # records, and their size in bytes
 CHUNK_BYTES = 4 * 2**20
-_RECORDS_AT = PREFIX.size + HEADER.size
+GATHERED_BYTES = 2**20  # small batches are read together, up to about here
+_OBJECT_BYTES = 200  # of a record as a Python object
 _CODEC_AT, _CODEC_MASK = PREFIX.size + 1, 0x07
-_LOG_APPEND_TIME = 0x08
 _SNAPPY = 2  # it expands about twentyfold at most, so it is always decompressed whole
 _UNBOUNDED_CODECS = {1: "gzip", 3: "lz4", 4: "zstd"}
 
@@ -25,34 +27,47 @@ class BatchReader:
     def __init__(self, longest_field: int) -> None:
         """A key or value that is longer than `longest_field` may be cut to that length."""
         self._longest_field = longest_field
-        self._buffer = memoryview(bytearray(_RECORDS_AT + CHUNK_BYTES))
+        self._buffer = memoryview(bytearray(CHUNK_BYTES))
+        read_records([memoryview(bytes(RECORDS_AT))])  # warm up the numba JIT
 
-    def chunks(self, raw: memoryview) -> Iterator[Chunk]:
-        try:
-            plain = self._decompressed(raw) if raw[_CODEC_AT] & _CODEC_MASK else raw
-            records = list(DefaultRecordBatch(plain))
-        except (cramjam.DecompressionError, UnicodeDecodeError):
-            # It outgrew the buffer, or a header's name is not text, which only aiokafka minds.
-            return self._streamed(raw)
-        return iter([(records, len(plain))])
+    def chunks(self, batches: Iterable[memoryview]) -> Iterator[Items]:
+        gathered, size = list[memoryview](), 0
+        for raw in batches:
+            if (plain := self._decompressed(raw)) is not None:
+                gathered.append(plain)
+                size += len(plain)
+            if gathered and (plain is None or size >= GATHERED_BYTES):
+                yield read_records(gathered)
+                gathered, size = [], 0
+            if plain is None:
+                yield from self._streamed(raw)
+        if gathered:
+            yield read_records(gathered)
 
-    def _decompressed(self, raw: memoryview) -> memoryview:
-        """The same batch with no compression. The next call overwrites it."""
-        codec, body, plain = raw[_CODEC_AT] & _CODEC_MASK, raw[_RECORDS_AT:], self._buffer
+    def _decompressed(self, raw: memoryview) -> memoryview | None:
+        """The same batch with its records plain, or None if they outgrow the buffer."""
+        codec, body = raw[_CODEC_AT] & _CODEC_MASK, raw[RECORDS_AT:]
+        if not codec:
+            return raw
         if codec == _SNAPPY:
-            plain = memoryview(bytearray(_RECORDS_AT) + snappy_decode(bytes(body)))
+            plain = snappy_decode(bytes(body))
         else:
             decompress = getattr(cramjam, _UNBOUNDED_CODECS[codec]).decompress_into
-            plain = plain[: _RECORDS_AT + decompress(body, plain[_RECORDS_AT:])]
-        plain[:_RECORDS_AT] = raw[:_RECORDS_AT]
-        plain[_CODEC_AT] &= ~_CODEC_MASK
-        return plain
+            try:
+                plain = self._buffer[: decompress(body, self._buffer)]
+            except cramjam.DecompressionError:
+                return None
+        return memoryview(b"".join((raw[:RECORDS_AT], plain)))
 
-    def _streamed(self, raw: memoryview) -> Iterator[Chunk]:
+    def _streamed(self, raw: memoryview) -> Iterator[Items]:
         """A record at a time, which is many times slower."""
+        import pyarrow  # most processes never get here, and it takes tens of megabytes
+
+        codec = _UNBOUNDED_CODECS[raw[_CODEC_AT] & _CODEC_MASK]
+        source = pyarrow.CompressedInputStream(pyarrow.BufferReader(raw[RECORDS_AT:]), codec)
         base_offset = PREFIX.unpack_from(raw)[0]
         attributes, _, first_time, last_time, *_, count = HEADER.unpack_from(raw, PREFIX.size)
-        stream = _Stream(self._open(raw))
+        stream = _Stream(io.BufferedReader(source))
         records: list[Record] = []
         size = 0
         for _ in range(count):
@@ -62,33 +77,13 @@ class BatchReader:
             timestamp, offset = first_time + stream.varint(), base_offset + stream.varint()
             key, value = stream.field(self._longest_field), stream.field(self._longest_field)
             stream.skip_to(end)  # past the headers
-            timestamp = last_time if attributes & _LOG_APPEND_TIME else timestamp
-            records.append(_StreamedRecord(offset, timestamp, key, value))
-            size += length + _StreamedRecord.BYTES
+            timestamp = last_time if attributes & LOG_APPEND_TIME else timestamp
+            records.append(Record(offset, timestamp, key, value))
+            size += length + _OBJECT_BYTES
             if size >= CHUNK_BYTES:
-                yield records, size
+                yield Items.of(records)
                 records, size = [], 0
-        yield records, size
-
-    def _open(self, raw: memoryview) -> io.BufferedIOBase:
-        codec = _UNBOUNDED_CODECS.get(raw[_CODEC_AT] & _CODEC_MASK)
-        if codec is None:
-            plain = self._decompressed(raw) if raw[_CODEC_AT] & _CODEC_MASK else raw
-            return io.BytesIO(plain[_RECORDS_AT:])
-        import pyarrow  # most processes never get here, and it takes tens of megabytes
-
-        body = pyarrow.BufferReader(raw[_RECORDS_AT:])
-        return io.BufferedReader(pyarrow.CompressedInputStream(body, codec))
-
-
-@dataclass(slots=True)
-class _StreamedRecord:
-    BYTES = 200  # of Python's objects
-
-    offset: int
-    timestamp: int
-    key: bytes | None
-    value: bytes | None
+        yield Items.of(records)
 
 
 class _Stream:

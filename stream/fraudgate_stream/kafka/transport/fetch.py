@@ -3,8 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 
-from fraudgate_stream.kafka.records import Record, Records
-from fraudgate_stream.kafka.transport.decompress import Chunk
+from fraudgate_stream.kafka.records import NO_ITEMS, Items, Records
 
 BATCH_BYTES = 4 * 2**20  # decompressed; the last chunk of a batch may go past it
 
@@ -16,29 +15,33 @@ class Unread:
     """
 
     def __init__(
-        self, topic: str, partition: int, start: int, end: int, chunks: Iterator[Chunk]
+        self, topic: str, partition: int, start: int, end: int, chunks: Iterator[Items]
     ) -> None:
         self.topic, self.partition = topic, partition
         self.start, self._end = start, end
         self._chunks = chunks
-        self._left_over: list[Record] = []
+        self._left_over = NO_ITEMS
 
     @property
     def offsets(self) -> int:
         return self._end - self.start
 
     def take(self, most_records: int, most_bytes: int) -> tuple[Records, int]:
-        """The next records, and the bytes that were unpacked for them."""
-        items, size, end = self._left_over, 0, self._end
-        while len(items) <= most_records and (chunk := next(self._chunks, None)):
-            items += chunk[0]
-            size += chunk[1]
-            if items and size >= most_bytes:
-                end = items[-1].offset + 1
+        """The next records, and their size in bytes."""
+        parts, count, size, end = [self._left_over], len(self._left_over), 0, self._end
+        while count <= most_records and (chunk := next(self._chunks, None)) is not None:
+            parts.append(chunk)
+            count, size = count + len(chunk), size + len(chunk.values.data)
+            if chunk and size >= most_bytes:
+                end = int(chunk.offsets[-1]) + 1
                 break
-        items, self._left_over = items[:most_records], items[most_records:]
-        if self._left_over:
-            end = self._left_over[0].offset
+        items, self._left_over = Items.joined(parts), NO_ITEMS
+        if count > most_records:
+            end, self._left_over = (
+                int(items.offsets[most_records]),
+                items.pick(slice(most_records, None)),
+            )
+            items = items.pick(slice(most_records))
         start, self.start = self.start, end
         return Records(self.topic, self.partition, start, end, items), size
 

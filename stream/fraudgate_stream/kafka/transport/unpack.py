@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import google_crc32c
+import numpy as np
 from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer import fetcher
 from aiokafka.errors import CorruptRecordException
@@ -11,7 +12,8 @@ from aiokafka.record.default_records import DefaultRecordBatch
 from aiokafka.record.memory_records import MemoryRecords
 
 from fraudgate_stream.kafka.record_batch import FORMAT, PREFIX, UNCOUNTED_BYTES
-from fraudgate_stream.kafka.transport.decompress import BatchReader, Chunk
+from fraudgate_stream.kafka.records import Items
+from fraudgate_stream.kafka.transport.decompress import BatchReader
 from fraudgate_stream.kafka.transport.fetch import Unread
 
 
@@ -61,7 +63,9 @@ def _checked_batches(raw: bytes, partition: TopicPartition) -> Iterator[memoryvi
         end = at + UNCOUNTED_BYTES + size
         if end > len(raw):
             return  # the broker truncated it, and sends it again
-        checked = raw[at + PREFIX.size : end]
+        checked = np.frombuffer(
+            raw, np.uint8, size + UNCOUNTED_BYTES - PREFIX.size, at + PREFIX.size
+        )
         if format_ != FORMAT or google_crc32c.value(checked) != checksum:
             raise CorruptRecordException(
                 f"the batch at offset {offset} of {partition.topic}, partition "
@@ -71,13 +75,11 @@ def _checked_batches(raw: bytes, partition: TopicPartition) -> Iterator[memoryvi
         at = end
 
 
-def _chunks(batches: list[memoryview], start: int, reader: BatchReader) -> Iterator[Chunk]:
-    for raw in batches:
-        for records, size in reader.chunks(raw):
-            # The broker sends whole batches, so the first may begin before our position.
-            if records and records[0].offset < start:
-                records = [record for record in records if record.offset >= start]
-            yield records, size
+def _chunks(batches: list[memoryview], start: int, reader: BatchReader) -> Iterator[Items]:
+    for items in reader.chunks(batches):
+        # The broker sends whole batches, so the first may begin before our position.
+        is_early = len(items) and items.offsets[0] < start
+        yield items.pick(slice(items.offsets.searchsorted(start), None)) if is_early else items
 
 
 def _is_committed_data(source: fetcher.PartitionRecords, batch: Any) -> bool:
