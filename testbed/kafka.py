@@ -14,7 +14,7 @@ from fraudgate_stream.demo.programs import CACHE, fetch_package, find_program
 from fraudgate_stream.demo.redis_server import free_port, wait_for_port
 
 KAFKA_VERSION = "4.4.0"
-COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.7.0:copy-dependencies"
+MAVEN_PLUGIN = "org.apache.maven.plugins:maven-dependency-plugin:3.7.0"
 OLDEST_JAVA = 17
 START_SECONDS = 600  # a broker that recovers its logs on a busy machine takes minutes
 CLUSTER_ID = "ZnJhdWRnYXRlLXRlc3RiZQ"
@@ -50,18 +50,18 @@ def kafka_command():
     jars = CACHE / f"kafka-{KAFKA_VERSION}"
     try:
         if not jars.exists():
-            _fetch_jars(jars)
+            fetch_with_maven(jars, "copy-dependencies")
         return [str(java()), "-cp", f"{jars}/*"]
     except FraudgateError as error:
         raise KafkaUnavailable(f"cannot fetch Apache Kafka {KAFKA_VERSION}: {error}") from error
 
 
-def _fetch_jars(target):
+def fetch_with_maven(target, goal, *options):
     CACHE.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=CACHE) as folder:
         (Path(folder) / "pom.xml").write_text(POM)
         maven = subprocess.run(
-            [find_program("mvn", "maven"), "-q", "-B", COPY_JARS],
+            [find_program("mvn", "maven"), "-q", "-B", f"{MAVEN_PLUGIN}:{goal}", *options],
             cwd=folder,
             env={"JAVA_HOME": str(java().parents[1]), **os.environ},
             capture_output=True,

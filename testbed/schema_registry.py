@@ -1,8 +1,38 @@
-"""As much of a Schema Registry as Confluent's serialisers and the screener ask for."""
+"""Schema registries: a real one, and a stand-in that starts at once and can be made to fail."""
 
 import json
+import subprocess
 import threading
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from fraudgate_stream.demo.programs import CACHE
+from fraudgate_stream.demo.redis_server import free_port, wait_for_port
+from testbed.kafka import QUICK_START, fetch_with_maven, java
+
+APICURIO = "apicurio-registry-app-2.3.1.Final"
+
+
+def apicurio_jar():
+    if not (folder := CACHE / APICURIO).exists():
+        artifact = "io.apicurio:{}:{}:tar.gz:all".format(*APICURIO.rsplit("-", 1))
+        fetch_with_maven(folder, "unpack", f"-Dartifact={artifact}")
+    return folder / f"{APICURIO}-runner.jar"
+
+
+@contextmanager
+def apicurio(jar, log):
+    """Yields the URL of Apicurio Registry's Confluent-compatible API."""
+    port = free_port()
+    options = [QUICK_START, "-Dquarkus.http.host=127.0.0.1", f"-Dquarkus.http.port={port}"]
+    with log.open("wb") as output:
+        server = subprocess.Popen([java(), *options, "-jar", jar], stdout=output, stderr=output)
+    try:
+        wait_for_port(port, server, log, "127.0.0.1", 300)
+        yield f"http://127.0.0.1:{port}/apis/ccompat/v6"
+    finally:
+        server.kill()
+        server.wait()
 
 
 class SchemaRegistry(ThreadingHTTPServer):

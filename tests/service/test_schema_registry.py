@@ -6,19 +6,21 @@ from datetime import UTC, datetime
 from decimal import Decimal
 
 import pytest
-from confluent_kafka.schema_registry import SchemaRegistryClient
+from confluent_kafka.schema_registry import Schema, SchemaReference, SchemaRegistryClient
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
 from confluent_kafka.serialization import MessageField, SerializationContext
 
+from fraudgate.errors import FraudgateError
 from fraudgate.io.packed import Packed
 from fraudgate.io.registered import RegisteredSchemas
 from testbed.deployment import wait_until
-from testbed.schema_registry import SchemaRegistry
+from testbed.schema_registry import SchemaRegistry, apicurio, apicurio_jar
 
 NOON = datetime(2026, 3, 1, 12, tzinfo=UTC)
 DECIMAL = {"type": "bytes", "logicalType": "decimal", "precision": 9, "scale": 2}
 MILLIS = {"type": "long", "logicalType": "timestamp-millis"}
+JSON_SCHEMA = '{"$schema": "http://json-schema.org/draft-07/schema#", "title": "P"}'
 
 
 def record(name="Payment", **fields):
@@ -26,10 +28,10 @@ def record(name="Payment", **fields):
     return json.dumps({"type": "record", "name": name, "fields": listed})
 
 
-def serialised(registry, schema, event, kind=AvroSerializer):
-    naming = {"subject.name.strategy": lambda context, name: "payments"}
+def serialised(url, schema, event, kind=AvroSerializer):
+    naming = {"subject.name.strategy": lambda context, name: f"payments-{kind.__name__}"}
     serialiser = kind(
-        schema_registry_client=SchemaRegistryClient({"url": registry.url}),
+        schema_registry_client=SchemaRegistryClient({"url": url}),
         schema_str=schema,
         conf=naming,
     )
@@ -44,25 +46,33 @@ def registry(deployment):
         yield registry
 
 
-def test_avro_and_json_are_read_through_schema_changes(deployment, registry):
+@pytest.fixture
+def real_registry_url(deployment, tmp_path):
+    try:
+        jar = apicurio_jar()
+    except FraudgateError as error:
+        pytest.skip(f"cannot fetch Apicurio Registry: {error}")
+    with apicurio(jar, tmp_path / "registry.log") as url:
+        deployment.configure(schema_registry={"url": url})
+        deployment.publish(default=0.5)
+        yield url
+
+
+def test_avro_and_json_are_read_through_schema_changes(deployment, real_registry_url):
+    url = real_registry_url
+    register = SchemaRegistryClient({"url": url}).register_schema
     first = record(id="long", amount=DECIMAL, score="float", time=MILLIS)
     second = record(note=["null", "string"], score="double", amount=["null", "double"], id="string")
-    registry.register(
-        "score", {"schema": json.dumps({"type": "enum", "name": "Id", "symbols": ["e"]})}
-    )
-    references = [{"name": "Id", "subject": "score", "version": 1}]
-    referring = {"schema": record(id="Id", amount="int", score="int"), "references": references}
-    protobuf = registry.register("other", {"schemaType": "PROTOBUF", "schema": "message P {}"})
+    register("score", Schema(json.dumps({"type": "enum", "name": "Id", "symbols": ["e"]}), "AVRO"))
+    references = [SchemaReference("Id", "score", 1)]
+    referring = Schema(record(id="Id", amount="int", score="int"), "AVRO", references)
+    protobuf = register("other", Schema('syntax = "proto3"; message P {}', "PROTOBUF"))
     messages = [
-        serialised(
-            registry, first, {"id": 1, "amount": Decimal("12.50"), "score": 0.75, "time": NOON}
-        ),
-        serialised(registry, second, {"id": "b", "amount": 3.0, "score": 0.25, "note": None}),
-        serialised(
-            registry, '{"title": "P"}', {"id": "c", "amount": 4, "score": 1}, JSONSerializer
-        ),
+        serialised(url, first, {"id": 1, "amount": Decimal("12.50"), "score": 0.75, "time": NOON}),
+        serialised(url, second, {"id": "b", "amount": 3.0, "score": 0.25, "note": None}),
+        serialised(url, JSON_SCHEMA, {"id": "c", "amount": 4, "score": 1}, JSONSerializer),
         {"id": "d", "amount": 5, "score": 0},
-        registry.register("payments", referring).to_bytes(5) + b"\0\x0c\0",
+        register("referring", referring).to_bytes(5) + b"\0\x0c\0",
         protobuf.to_bytes(5) + b"\0\x08\x01",
         (999).to_bytes(5) + b"\x02",
     ]
@@ -89,7 +99,7 @@ def test_avro_and_json_are_read_through_schema_changes(deployment, registry):
 
 def test_an_outage_delays_events(deployment, registry):
     schema = record(id="long", amount="double", score="double")
-    message = serialised(registry, schema, {"id": 1, "amount": 2.0, "score": 0.9})
+    message = serialised(registry.url, schema, {"id": 1, "amount": 2.0, "score": 0.9})
     deployment.configure(telemetry={"stall_seconds": 5})
     registry.failure = 503, {}
     deployment.send("transactions", [message])
