@@ -76,7 +76,7 @@ class Engine:
             if each.in_base_currency and each.name == fields.amount
         ]
         self._decider = Decider(policy)
-        self._band_names = policy.segmentation.bands
+        self._band_names = (*policy.segmentation.bands, ANY)  # the last is for no amount
 
     def decide(self, batch: Batch, now: datetime) -> DecisionBatch:
         return self.decide_scored(self.score(batch), now)
@@ -115,7 +115,7 @@ class Engine:
             scores,
             decided.threshold + 0 * scores,  # NaN with no score
             decided.action,
-            decided.band,
+            np.where(np.isnan(amounts), len(self._band_names) - 1, decided.band),
             self._band_names,
             self.enforced,
             self.policy.version,

@@ -335,6 +335,7 @@ def test_refunds_and_what_passes_through_need_no_score():
         (None, None, "allow"),
         (30, 0.6, "block"),
     ]
+    assert decisions[1]["segment"] == "*/*"
     assert calls == [([[4.0]], [])]
 
 
