@@ -1,10 +1,12 @@
 """The faults that need three brokers, Sentinel or S3."""
 
+import time
 from functools import partial
 from signal import SIGKILL, SIGTERM
 
 from faults.injections import PROMPT, Fault, frozen, outlast_archive_failure
 from fraudgate_stream.policy_store.policies import PolicyStore
+from fraudgate_stream.redis_client import ASK_SENTINELS_SECONDS
 
 
 def _leader(system):
@@ -64,8 +66,18 @@ def stop_s3(system):
 
 def _follow_failover(system):
     """Every process finds the new primary, and a change reaches the screeners through it."""
+    time.sleep(2 * ASK_SENTINELS_SECONDS)  # until then, the old primary may still take changes
+    changes = len(system.acknowledged())
+
+    def takes_changes():
+        # A failover can lose the newest versions. The operator then does as `status` says.
+        if "thresholds restore" in system.deployment.run("status", "--json", check=False).stdout:
+            system.deployment.run("thresholds", "restore")
+            return False
+        return len(system.acknowledged()) > changes
+
+    system.wait(takes_changes)
     system.settle()
-    system.await_change()
     version = PolicyStore(system.deployment.settings).current().version
     system.wait(lambda: all(m.policy_version >= version for m in system.heartbeats("screen")))
 
