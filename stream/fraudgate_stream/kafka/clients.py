@@ -20,6 +20,7 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.errors import Denied, Unavailable
+from fraudgate_stream.kafka.connections import FailoverClient
 from fraudgate_stream.settings import KafkaSettings
 
 Client = TypeVar("Client", AIOKafkaConsumer, AIOKafkaProducer, AIOKafkaAdminClient)
@@ -98,6 +99,7 @@ async def connected(client: Client) -> AsyncIterator[Client]:
 async def start(client: Client) -> None:
     """Give each address a short try first, so that one silent broker does not use up a deadline."""
     inner = client.client if isinstance(client, AIOKafkaProducer) else client._client
+    inner.__class__ = FailoverClient  # aiokafka builds its client, and takes no other
     bootstrap, addresses = inner.bootstrap, inner._bootstrap_servers
 
     async def bootstrap_from_a_prompt_broker() -> None:
