@@ -8,8 +8,15 @@ import polars as pl
 
 from faults.repeating import Repeating
 
+REPEATS = "decided twice"
 # These say nothing of waiting payments, and would excuse every wait for as long as they last.
-BESIDE_THE_POINT = ("the worker warns", "recalibrate@", "waits for an operator", "dead letters")
+BESIDE_THE_POINT = (
+    "the worker warns",
+    "recalibrate@",
+    "waits for an operator",
+    "dead letters",
+    REPEATS,
+)
 
 
 class StatusWatcher(Repeating):
@@ -22,6 +29,7 @@ class StatusWatcher(Repeating):
             trust_env=False,
         )
         self._answers = {}
+        self.incidents = set()
 
     def _look(self):
         try:
@@ -29,6 +37,7 @@ class StatusWatcher(Repeating):
         except httpx.HTTPError:
             return
         ok = all(any(words in p for words in BESIDE_THE_POINT) for p in status["problems"])
+        self.incidents.update(p for p in status["problems"] if REPEATS in p)
         begun_ms = int(datetime.fromisoformat(status["at"]).timestamp() * 1000)
         self._answers.setdefault(begun_ms, (begun_ms, int(time.time() * 1000), ok))
 

@@ -224,6 +224,12 @@ class Deployment:
 
         return wait_until(ask, timeout=150)
 
+    def move_offset(self, role, topic, partition, offset):
+        """As `kafka-consumer-groups --reset-offsets` does, while the group has no member."""
+        with closing(self._consumer(self.settings.kafka.group(role))) as consumer:
+            target = TopicPartition(self.topic(topic), partition, offset)
+            consumer.commit(offsets=[target], asynchronous=False)
+
     def lag(self, role, topic):
         return sum(end - committed for committed, end in self.offsets(role, topic))
 

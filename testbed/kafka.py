@@ -96,6 +96,7 @@ class KafkaBroker:
         self.process = None
         self._launcher = launcher
         self._folder = Path(folder)
+        self.data = self._folder / "data"
         self._format_options = format_options
         self._jvm_options = ["-Xmx1g", *([QUICK_START] if quick_start else [])]
         self.properties = {
@@ -106,7 +107,7 @@ class KafkaBroker:
             "inter.broker.listener.name": "PLAINTEXT",
             "listeners": ",".join(f"{n}://{host}:{port}" for n, port in self.ports.items()),
             "listener.security.protocol.map": ",".join(f"{n}:{p}" for n, p in protocols.items()),
-            "log.dirs": self._folder / "data",
+            "log.dirs": self.data,
             "auto.create.topics.enable": "false",
             "group.initial.rebalance.delay.ms": 0,
             "offsets.topic.num.partitions": 1,

@@ -6,6 +6,7 @@ With FULL_OUTAGES=1 the two outages last seven minutes, under the default settin
 import asyncio
 import json
 import os
+import shutil
 import signal
 import sys
 import time
@@ -15,7 +16,7 @@ from pathlib import Path
 
 import msgspec
 import pytest
-from confluent_kafka import Consumer, Producer, TopicPartition
+from confluent_kafka import Producer
 from confluent_kafka.admin import (
     AclBinding,
     AclOperation,
@@ -33,6 +34,7 @@ from fraudgate_stream.operations.status import system_status
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.screen.screener import PACE
 from fraudgate_stream.worker.worker import Worker
+from testbed.cluster import KafkaCluster
 from testbed.deployment import Deployment, wait_until
 from testbed.kafka import KafkaBroker
 from testbed.outcomes import decision
@@ -280,12 +282,7 @@ def test_events_that_compress_well_take_little_memory(deployment):
 def test_an_offset_past_the_end_of_the_log_is_reported_and_nothing_is_lost(deployment):
     deployment.publish(default=0.5)
     deployment.send("transactions", payments(range(10)), partition=0)
-    group = deployment.settings.kafka.group("screen")
-    member = Consumer({"bootstrap.servers": deployment.brokers, "group.id": group})
-    member.commit(
-        offsets=[TopicPartition(deployment.topic("transactions"), 0, 5000)], asynchronous=False
-    )
-    member.close()
+    deployment.move_offset("screen", "transactions", 0, 5000)
     assert "screen committed offset 5,000 in partition 0" in problems(deployment)
 
     screener = deployment.start("screen")
@@ -294,6 +291,8 @@ def test_an_offset_past_the_end_of_the_log_is_reported_and_nothing_is_lost(deplo
     assert len(deployment.read("decisions")) == 10
     wait_until(lambda: "was read again from offset 0" in problems(deployment))
     assert "reading a partition again" in screener.log()
+    screener.stop()
+    assert "was read again from offset 0" in problems(deployment)
 
 
 def test_payments_behind_an_open_transaction_count_as_waiting(deployment):
@@ -321,6 +320,152 @@ def test_payments_behind_an_open_transaction_count_as_waiting(deployment):
     wait_until(lambda: written(deployment) == 5000)  # the broker ends it a moment after it answers
     drain(deployment, "screen", "transactions")
     assert problems(deployment) == ""
+
+
+def screen_all(deployment):
+    screener = deployment.start("screen")
+    wait_until(lambda: "partitions assigned" in screener.log())
+    drain(deployment, "screen", "transactions")
+    return screener
+
+
+def test_a_restart_repeats_nothing_and_does_not_forget_dead_letters(deployment):
+    deployment.publish(default=0.5)
+    deployment.send("transactions", [*payments(range(80)), *[b"junk"] * 20], partition=0)
+    screen_all(deployment).stop()
+    deployment.send("transactions", payments(range(80, 100)), partition=0)
+
+    screen_all(deployment)
+
+    found = "20 of 120 payments became dead letters in the last 5 minutes"
+    wait_until(lambda: problems(deployment) == f"{found}; see `fraudgate dead-letters list`")
+
+
+def test_repeats_after_a_crash_are_reported_for_a_while(deployment, monkeypatch):
+    deployment.configure(kafka={"session_timeout_seconds": 6})
+    deployment.publish(default=0.5)
+    deployment.send("transactions", payments(range(10)), partition=0)
+    dies_before_its_first_commit = patched(
+        "import os, fraudgate_stream.kafka.transport.consumer as m\n"
+        "m.BatchConsumer.finish = lambda *_: os._exit(9)"
+    )
+    assert deployment.start("screen", program=dies_before_its_first_commit).wait(60) == 9
+
+    screen_all(deployment)
+
+    assert written(deployment) == 20
+    wait_until(lambda: problems(deployment).endswith("decided twice from offset 0 of partition 0"))
+    monkeypatch.setattr("fraudgate_stream.telemetry.activity.RECENT_MINUTES", 0)
+    wait_until(lambda: problems(deployment) == "")
+
+
+def test_an_offset_that_was_moved_is_reported_with_what_it_repeats_or_skips(deployment):
+    deployment.publish(default=0.5)
+    deployment.send("transactions", payments(range(50)), partition=0)
+    screen_all(deployment).stop()
+
+    deployment.move_offset("screen", "transactions", 0, 30)
+    screen_all(deployment).stop()
+    assert written(deployment) == 70
+    assert "from 50 to 30, so up to 20 payments are decided twice" in problems(deployment)
+
+    deployment.move_offset("screen", "transactions", 0, 90)
+    deployment.send("transactions", payments(range(50, 100)), partition=0)  # outgrows the offset
+    screen_all(deployment)
+    assert written(deployment) == 80
+    skipped = "up to 40 payments were skipped; to decide them, reset it to 50"
+    wait_until(lambda: problems(deployment).count(skipped) == 1)
+
+
+@pytest.mark.parametrize("is_running", [False, True])
+def test_nothing_is_skipped_in_a_log_that_lost_its_tail_and_grew_again(
+    own_deployment, own_kafka, is_running
+):
+    deployment = own_deployment
+    deployment.send("transactions", payments(range(10)), partition=0)
+    (segment,) = own_kafka.data.glob(f"{deployment.topic('transactions')}-0/*.log")
+    survives = segment.stat().st_size
+    deployment.send("transactions", payments(range(10, 30)), partition=0)
+    screener = screen_all(deployment)
+    screener.send_signal(signal.SIGSTOP) if is_running else screener.stop()
+
+    own_kafka.stop()
+    os.truncate(segment, survives)  # as a power cut does to what was not flushed
+    own_kafka.start()
+    deployment.send("transactions", payments(range(30, 80)), partition=0)
+    screener.send_signal(signal.SIGCONT) if is_running else deployment.start("screen")
+
+    wait_until(lambda: deployment.offsets("screen", "transactions")[0] == (60, 60))
+    assert sorted(int(each["id"]) for each in deployment.read("decisions")) == list(range(80))
+    wait_until(lambda: "was read again from offset 10," in problems(deployment))
+
+
+def test_an_older_copy_of_the_archive_is_refused_until_the_offsets_are_reset(deployment):
+    deployment.configure(archive={"flush_seconds": 0.1})
+    deployment.publish(default=0.5)
+    archive, backup = deployment.folder / "archive", deployment.folder / "backup"
+    deployment.send("decisions", decisions([0]), partition=0)
+    first = deployment.start("collect")
+    drain(deployment, "collect", "decisions")
+    shutil.copytree(archive, backup)
+    deployment.send("decisions", decisions([1]), partition=0)
+    drain(deployment, "collect", "decisions")
+    assert "older copy" not in problems(deployment)
+
+    archive.rename(deployment.folder / "newest")
+    backup.rename(archive)
+
+    assert "the decisions table is an older copy" in problems(deployment)
+    with pytest.raises(Unavailable, match="older copy"):
+        Worker(deployment.settings).run_once()
+    deployment.send("decisions", decisions([2]), partition=0)
+    wait_for_problem(deployment, "collect", "older copy")
+    first.stop()
+    wait_until(lambda: not deployment.heartbeats("collect"))
+    deployment.start("collect")
+    wait_for_problem(deployment, "collect", "older copy")
+    assert deployment.lag("collect", "decisions") == 1
+
+    deployment.move_offset("collect", "decisions", 0, 0)
+    drain(deployment, "collect", "decisions")
+    assert Archive(deployment.settings.archive).summary().counts.decisions == 3
+    wait_until(lambda: "older copy" not in problems(deployment))
+
+
+@pytest.mark.timeout(600)
+def test_a_screener_gets_past_a_frozen_broker_with_no_request_timing_out(
+    kafka_installed, redis_server, tmp_path
+):
+    never_times_out = patched(
+        "from fraudgate_stream.kafka import clients\n"
+        "from fraudgate_stream.kafka.transport import group\n"
+        "clients.REQUEST_TIMEOUT_MS = group.REQUEST_MARGIN_MS = 3_600_000"
+    )
+    with (
+        KafkaCluster(tmp_path / "kafka") as cluster,
+        Deployment(
+            tmp_path, cluster.address, redis_server.url, kafka={"partitions": 3}
+        ) as deployment,
+    ):
+        deployment.init()
+        deployment.publish(default=0.5)
+        screener = deployment.start("screen", program=never_times_out)
+        wait_until_ready(deployment, "screen")
+        # With three partitions it also leads one of each topic.
+        frozen = cluster.brokers[cluster.coordinator(deployment.settings.kafka.group("screen"))]
+        others = [broker.address for broker in cluster.brokers.values() if broker is not frozen]
+        deployment.brokers = ",".join(others)
+        producer = Producer({"bootstrap.servers": deployment.brokers, "socket.timeout.ms": 2000})
+
+        frozen.process.send_signal(signal.SIGSTOP)
+        for payment in payments(range(30)):
+            topic = deployment.topic("transactions")
+            producer.produce(topic, json.dumps(payment), partition=payment["id"] % 3)
+        assert producer.flush(120) == 0
+
+        drain(deployment, "screen", "transactions")
+        assert {int(each["id"]) for each in deployment.read("decisions")} == set(range(30))
+        assert screener.poll() is None
 
 
 def test_sequence_numbers_wrap_to_zero(deployment):

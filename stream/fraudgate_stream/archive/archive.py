@@ -1,6 +1,7 @@
 """The archive, as the rest of the service uses it."""
 
 import uuid
+from collections.abc import Mapping
 from contextlib import AbstractContextManager
 from typing import NamedTuple
 
@@ -20,7 +21,7 @@ from fraudgate_stream.archive.runs import RUNS, RecordedRun
 from fraudgate_stream.archive.storage import archive_errors, open_storage
 from fraudgate_stream.archive.summariser import Summariser, Tables, count_period
 from fraudgate_stream.archive.summary import Layout, Summary
-from fraudgate_stream.archive.table import PUT_IT_BACK, Table
+from fraudgate_stream.archive.table import Table
 from fraudgate_stream.settings import ArchiveSettings
 
 PAYMENTS_SHOWN = 10
@@ -48,7 +49,7 @@ class Archive:
         storage = open_storage(settings)
         self.decisions = Table(storage, "decisions", DECISIONS, "time")
         self.labels = Table(storage, "labels", LABELS, "label_time")
-        self.run_log = Table(storage, "runs", RUNS, "at")
+        self.run_log = Table(storage, "runs", RUNS, "at", may_go_back=True)
         self.tables = self.decisions, self.labels, self.run_log
         self.summariser = Summariser(storage, Tables(self.decisions, self.labels))
 
@@ -60,11 +61,12 @@ class Archive:
             for table in self.tables:
                 table.create()
 
-    def require_tables(self) -> None:
-        """Call this once collectors have committed offsets, which they do only after writing."""
+    def require_tables(self, versions: Mapping[str, int]) -> None:
+        """Refuse an archive whose tables have not reached the versions that collectors wrote."""
         with self.errors():
-            if not (self.decisions.exists() and self.labels.exists()):
-                raise OSError(f"it is missing, though collectors have written to it; {PUT_IT_BACK}")
+            for table in self.tables:
+                if table.name in versions:
+                    table.require(versions[table.name])
 
     def add_decisions(self, decisions: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
         if "offset" not in decisions:  # they did not come through Kafka

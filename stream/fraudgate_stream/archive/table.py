@@ -2,6 +2,7 @@
 
 import io
 import json
+import threading
 import time
 import uuid
 from collections.abc import Collection, Iterable
@@ -31,6 +32,10 @@ PROPERTIES = {
 COMMIT_ATTEMPTS = 100
 CONFLICT_RETRIES = 10
 PUT_IT_BACK = "put it back, or begin anew with `fraudgate collect --new-archive`"
+OLDER_COPY = (
+    "put the newest back, or stop the collectors and reset their group's offsets to before the "
+    "copy was made"
+)
 ROW_GROUP_ROWS = 8192  # small, so that reading one range of keys reads little else
 
 
@@ -44,15 +49,35 @@ class File(NamedTuple):
 class Table:
     """Each file is sorted by the first column, so that a reader can skip most of it."""
 
-    def __init__(self, storage: Storage, name: str, schema: pl.Schema, time_column: str) -> None:
+    def __init__(
+        self,
+        storage: Storage,
+        name: str,
+        schema: pl.Schema,
+        time_column: str,
+        may_go_back: bool = False,
+    ) -> None:
+        """Unless it `may_go_back`, a table that an older copy has replaced is not written to."""
         self._storage = storage
-        self._name = name
+        self.name = name
         self._schema = schema
         self._time_column = time_column
-        self._has_existed = False
+        self._may_go_back = may_go_back
+        self._id: str | None = None  # Delta's, once the table has been opened for writing
+        self.version = 0  # the newest that this process has written, or found at its start
+        self._noting_version = threading.Lock()
 
-    def exists(self) -> bool:
-        return self._open() is not None
+    def require(self, version: int) -> None:
+        if (log := self._open()) is None:
+            raise OSError(f"it is missing, though collectors have written to it; {PUT_IT_BACK}")
+        self._require_version(log, version)
+
+    def _require_version(self, log: DeltaTable, version: int) -> None:
+        if log.version() < version:
+            raise OSError(
+                f"the {self.name} table is an older copy, at version {log.version():,}, though "
+                f"collectors have written version {version:,}; {OLDER_COPY}"
+            )
 
     def files(self) -> list[File]:
         """The files that now make up the table. They stay readable for hours."""
@@ -64,7 +89,7 @@ class Table:
         return [File(unquote(path), *rest) for path, *rest in actions.select(columns).rows()]
 
     def scan(self, files: Iterable[File]) -> pl.LazyFrame:
-        uris = [self._storage.uri(f"{self._name}/{file.path}") for file in files]
+        uris = [self._storage.uri(f"{self.name}/{file.path}") for file in files]
         if not uris:
             return pl.LazyFrame(schema=self._schema)
         return pl.scan_parquet(
@@ -79,12 +104,16 @@ class Table:
 
     def create(self) -> DeltaTable:
         """Open the table for writing. It is created or upgraded if need be."""
+        known = self.version  # before the table is read, since another thread may write
         log = self._open()
-        if log is None and self._has_existed:
+        if log is None and self._id:
             # Rows written where a volume should be would vanish when it is mounted again.
-            raise OSError(f"the {self._name} table has gone; {PUT_IT_BACK}")
+            raise OSError(f"the {self.name} table has gone; {PUT_IT_BACK}")
         log = log or self._create()
-        self._has_existed = True
+        if (found := str(log.metadata().id)) != self._id:
+            self._id, self.version = found, log.version()
+        elif not self._may_go_back:
+            self._require_version(log, known)
         self._upgrade(log)
         return log
 
@@ -104,7 +133,7 @@ class Table:
     def _create(self) -> DeltaTable:
         try:
             log = DeltaTable.create(
-                self._storage.uri(self._name),
+                self._storage.uri(self.name),
                 Schema.from_arrow(self._schema),
                 mode="ignore",
                 configuration=PROPERTIES,
@@ -151,12 +180,12 @@ class Table:
             log.vacuum(dry_run=False, full=True)
 
     def _open(self) -> DeltaTable | None:
-        uri = self._storage.uri(self._name)
+        uri = self._storage.uri(self.name)
         try:
             log = DeltaTable(uri, storage_options=self._storage.delta_options)
         except DeltaError as error:
             # deltalake takes a folder that it may not read for an absent one, and is vague on S3.
-            self._storage.check_access(f"{self._name}/_delta_log")
+            self._storage.check_access(f"{self.name}/_delta_log")
             if isinstance(error, TableNotFoundError):
                 return None
             raise
@@ -181,7 +210,7 @@ class Table:
             content, compression_level=1, row_group_size=ROW_GROUP_ROWS
         )
         path = f"{batch}.parquet"
-        self._storage.put(f"{self._name}/{path}", content.getvalue())
+        self._storage.put(f"{self.name}/{path}", content.getvalue())
         return AddAction(path, content.tell(), {}, _now_ms(), data_change, self._statistics(rows))
 
     def _statistics(self, rows: pl.DataFrame) -> str:
@@ -199,9 +228,11 @@ class Table:
         log.update_incremental()
         for version in range(before + 1, log.version() + 1):
             self._make_durable(version)
+        with self._noting_version:
+            self.version = max(self.version, log.version())
 
     def _make_durable(self, version: int) -> None:
-        self._storage.make_durable(f"{self._name}/_delta_log/{version:020}.json")
+        self._storage.make_durable(f"{self.name}/_delta_log/{version:020}.json")
 
 
 def _now_ms() -> int:

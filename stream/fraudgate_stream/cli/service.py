@@ -80,7 +80,7 @@ def collect(
     settings: "Settings",
     new_archive: Annotated[
         bool,
-        typer.Option("--new-archive", help="Begin an empty archive if the old one is missing."),
+        typer.Option("--new-archive", help="Accept an archive that is missing or older."),
     ] = False,
 ) -> None:
     """Gather decisions and labels into the archive, until stopped."""

@@ -8,7 +8,7 @@ from fraudgate_stream.archive.maintenance import ArchiveMaintenance
 from fraudgate_stream.collect.collector import Collector
 from fraudgate_stream.collect.writer import FLUSH_ROWS, Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
-from fraudgate_stream.kafka.lag import has_read_any, read_positions
+from fraudgate_stream.kafka.lag import archive_versions, group_positions, read_positions
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
@@ -27,7 +27,7 @@ class CollectProcess:
         self._new_archive = new_archive
         self._inputs = [settings.topics.decisions, settings.topics.labels]
         self._dead_letters = DeadLetters(settings.topics.dead_letters)
-        archive = Archive(settings.archive)
+        archive = self._archive = Archive(settings.archive)
         layout = layout_for(settings.blank_policy(), settings.recalibrate.window_days)
         self._maintenance = ArchiveMaintenance(archive, layout)
         self._writer = Writer(archive, self._maintenance.wake)
@@ -35,19 +35,31 @@ class CollectProcess:
         pause = min(settings.archive.flush_seconds / 5, LONGEST_PAUSE_SECONDS)
         window = 2 * FLUSH_ROWS  # one buffer fills while the other is written
         pace = Pace(BATCH_RECORDS, window, window, pause)
-        self._agent = BatchAgent(settings, "collect", self._inputs, pace, self._writer.held_until)
+        self._agent = BatchAgent(
+            settings, "collect", self._inputs, pace, self._writer.held_until, self._archive_version
+        )
 
     async def run(self) -> None:
         settings = self._settings
-        with Heartbeat(settings, "collect", self._state):
+        with Heartbeat(settings, "collect", self._state, self._agent.findings):
             await require_topics(settings.kafka, self._inputs)
             async with open_sender(settings.kafka, [settings.topics.dead_letters]) as sender:
-                positions = await read_positions(settings.kafka, "collect", self._inputs)
+                await read_positions(settings.kafka, "collect", self._inputs)  # fails if denied
                 # Joining the group first would hold partitions that others could collect.
-                await self._writer.open(has_read_any(positions) and not self._new_archive)
+                await self._writer.open(self._check_archive)
                 self._maintenance.start()
                 collector = Collector(settings, self._writer, sender, self._dead_letters)
                 await self._read_and_write(collector)
+
+    def _check_archive(self) -> None:
+        """The offsets are read at each try, since resetting them is one way to put things right."""
+        if not self._new_archive:
+            positions = group_positions(self._settings.kafka, "collect", self._inputs)
+            self._archive.require_tables(archive_versions(positions, self._settings.topics))
+
+    def _archive_version(self, topic: str) -> int:
+        is_decisions = topic == self._settings.topics.decisions
+        return (self._archive.decisions if is_decisions else self._archive.labels).version
 
     async def _read_and_write(self, collector: Collector) -> None:
         """The writer outlives the agent, which hands it the last rows as it stops."""

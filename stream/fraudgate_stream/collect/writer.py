@@ -74,9 +74,9 @@ class Writer:
         """Rows wait on purpose for a flush or a retry. Only a write that hangs is a stall."""
         return self._attempted_at or time.monotonic()
 
-    async def open(self, must_exist: bool) -> None:
-        if must_exist:
-            await self._until_done(self._archive.require_tables)
+    async def open(self, check: Callable[[], None]) -> None:
+        """Wait until `check` accepts the archive, and then create what it lacks."""
+        await self._until_done(check)
         await self._until_done(self._archive.create)
 
     async def run(self) -> None:

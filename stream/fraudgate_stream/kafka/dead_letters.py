@@ -12,8 +12,7 @@ from fraudgate.io.packed import Packed
 from fraudgate.records.batch import Cause, Rejection
 from fraudgate_stream.kafka.records import MAX_KEY_BYTES, DeadLetter, Record, Records
 from fraudgate_stream.kafka.sender import Sender
-from fraudgate_stream.telemetry.recent import Recent
-from fraudgate_stream.telemetry.registry import DEAD_LETTER_MINUTES, ProcessState
+from fraudgate_stream.telemetry.registry import ProcessState
 
 DEAD_LETTERS = CounterMetric("fraudgate_dead_letters", "Records set aside", ["cause"])
 LAST_DATE_MS = 253_402_300_799_000
@@ -25,8 +24,6 @@ class DeadLetters:
     def __init__(self, topic: str) -> None:
         self._topic = topic
         self._counts: Counter[str] = Counter()
-        self._recent_letters = Recent(0, DEAD_LETTER_MINUTES * 60)
-        self._recent_input = Recent(0, DEAD_LETTER_MINUTES * 60)
         # Per topic, or many good decisions would hide that every label is rejected.
         self._samples: dict[str, tuple[int, int]] = {}
         self._is_mostly_rejected: dict[str, bool] = {}
@@ -61,8 +58,6 @@ class DeadLetters:
     def add_to(self, state: ProcessState) -> None:
         """Safe to call from any thread."""
         state.dead_letters = dict(self._counts)
-        state.recent_dead_letters, _ = self._recent_letters.growth(sum(state.dead_letters.values()))
-        state.recently_processed, _ = self._recent_input.growth(state.processed)
         state.problems += [
             f"most of topic {topic} is becoming dead letters; see `fraudgate dead-letters list`"
             for topic, is_mostly_rejected in dict(self._is_mostly_rejected).items()

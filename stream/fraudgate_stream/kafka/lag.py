@@ -7,6 +7,7 @@ from typing import NamedTuple
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from fraudgate_stream.kafka.clients import connected
+from fraudgate_stream.kafka.commit_note import CommitNote, read_note
 from fraudgate_stream.kafka.reading import (
     new_reader,
     partitions_of,
@@ -16,7 +17,7 @@ from fraudgate_stream.kafka.reading import (
 )
 from fraudgate_stream.kafka.transport.decompress import BatchReader
 from fraudgate_stream.kafka.transport.unpack import unpack_in_bulk
-from fraudgate_stream.settings import KafkaSettings
+from fraudgate_stream.settings import KafkaSettings, Topics
 
 # Records behind an open transaction wait too, though a reader of committed ones cannot see them.
 _ALL_RECORDS = {"isolation_level": "read_uncommitted"}
@@ -29,6 +30,7 @@ class Position(NamedTuple):
     committed: int | None  # None until the group first commits
     start: int
     end: int  # the high watermark
+    note: CommitNote | None = None
 
     @property
     def waiting(self) -> range:
@@ -60,17 +62,34 @@ async def read_positions(
     reader = new_reader(kafka, group_id=kafka.group(role), **_ALL_RECORDS)
     async with within_deadline(), connected(reader):
         partitions = [each for topic in topics for each in await partitions_of(reader, topic)]
-        commits = [await reader.committed(partition) for partition in partitions]
+        commits = await reader._coordinator.fetch_committed_offsets(partitions)
         starts = await reader.beginning_offsets(partitions)
         ends = await reader.end_offsets(partitions)
+    positions = {}
+    for partition in partitions:
+        offset, metadata = commits.get(partition, (None, None))
+        note = read_note(metadata)
+        positions[partition] = Position(offset, starts[partition], ends[partition], note)
+    return positions
+
+
+def archive_versions(
+    positions: Mapping[TopicPartition, Position], topics: Topics
+) -> dict[str, int]:
+    """By table, the version that the collectors' offsets vouch for. Empty until they have any."""
+    if not any(position.committed for position in positions.values()):
+        return {}
     return {
-        partition: Position(commit, starts[partition], ends[partition])
-        for partition, commit in zip(partitions, commits, strict=True)
+        table: max(
+            (
+                at.note.archive
+                for where, at in positions.items()
+                if where.topic == topic and at.note
+            ),
+            default=0,
+        )
+        for table, topic in (("decisions", topics.decisions), ("labels", topics.labels))
     }
-
-
-def has_read_any(positions: Mapping[TopicPartition, Position]) -> bool:
-    return any(position.committed for position in positions.values())
 
 
 def seconds_waited(

@@ -13,14 +13,15 @@ from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import NeedsRestore
-from fraudgate_stream.kafka.lag import Position, group_positions, has_read_any, seconds_waited
+from fraudgate_stream.kafka.lag import Position, archive_versions, group_positions, seconds_waited
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
 from fraudgate_stream.policy_store.journal import Journal, with_journal
 from fraudgate_stream.policy_store.policies import PolicyStore, existing
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.registry import DEAD_LETTER_MINUTES, Process, ProcessRegistry, Role
+from fraudgate_stream.telemetry.activity import RECENT_MINUTES, Activity, ActivityLog
+from fraudgate_stream.telemetry.registry import Process, ProcessRegistry, Role
 
 ADOPTION_GRACE = timedelta(seconds=5)
 # A group is behind when its backlog exceeds both the floor and this many seconds of its work.
@@ -29,6 +30,7 @@ BACKLOG_SECONDS = {"screen": 30, "collect": 300}
 # Dead letters are a problem from this count and share of recent input, and a warning below.
 MANY_DEAD_LETTERS, DEAD_LETTER_SHARE = 10, 0.01
 SECOND_LOOK_SECONDS = 2
+INCIDENTS_SHOWN = 10
 
 
 class PolicyInForce(PolicyHeader):
@@ -58,12 +60,15 @@ class Status(BaseModel):
 def system_status(store: PolicyStore, archive: Archive) -> Status:
     """Look at each part in turn. One that cannot be reached is a problem, not an error."""
     status, settings = Status(at=datetime.now(UTC)), store.settings
-    has_redis = has_kafka = has_collected = False
+    has_redis = has_kafka = False
+    archived: dict[str, int] = {}
     with _errors_as_problems(status):
         status.members = store.registry.processes()
         has_redis = True
         _check_processes(status, store.registry)
-        _check_dead_letters(status)
+        recent = ActivityLog(store.registry).recent()
+        _check_incidents(status, recent)
+        _check_dead_letters(status, recent)
     with _errors_as_problems(status):
         topics = settings.topics
         groups: dict[Role, list[str]] = {
@@ -75,7 +80,8 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
             _check_lag(status, role, positions, has_redis)
             if status.running(role):
                 _check_waits(status, role, positions, settings)
-            has_collected |= role == "collect" and has_read_any(positions)
+            if role == "collect":
+                archived = archive_versions(positions, topics)
         has_kafka = True
     if has_kafka:
         with _errors_as_problems(status):
@@ -84,8 +90,7 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
         with _errors_as_problems(status):
             _check_policy(status, existing(store.verified() if has_kafka else store.current()))
     with _errors_as_problems(status):
-        if has_collected:
-            archive.require_tables()
+        archive.require_tables(archived)
         for run in archive.runs(1):
             status.problems += [f"the worker warns: {alert.message}" for alert in run.alerts]
         proposals = Proposals(store, archive)
@@ -127,16 +132,24 @@ def _check_processes(status: Status, registry: ProcessRegistry) -> None:
         status.problems += [f"{process.name}: {trouble}" for trouble in troubles]
 
 
-def _check_dead_letters(status: Status) -> None:
+def _check_incidents(status: Status, recent: list[Activity]) -> None:
+    shown = {warning for process in status.members for warning in process.warnings}
+    incidents = dict.fromkeys(text for each in recent for text in each.incidents)
+    status.problems += [
+        f"in the last {RECENT_MINUTES} minutes, {text}" for text in incidents if text not in shown
+    ][:INCIDENTS_SHOWN]
+
+
+def _check_dead_letters(status: Status, recent: list[Activity]) -> None:
     inputs: dict[Role, str] = {"screen": "payments", "collect": "labels and decisions"}
     for role, noun in inputs.items():
-        dead = sum(process.recent_dead_letters for process in status.running(role))
-        read = max(dead, sum(process.recently_processed for process in status.running(role)))
+        dead = sum(each.dead_letters for each in recent if each.role == role)
+        read = max(dead, sum(each.processed for each in recent if each.role == role))
         if dead:
             are_many = dead >= max(MANY_DEAD_LETTERS, DEAD_LETTER_SHARE * read)
             (status.problems if are_many else status.warnings).append(
                 f"{dead:,} of {read:,} {noun} became dead letters in the last "
-                f"{DEAD_LETTER_MINUTES} minutes; see `fraudgate dead-letters list`"
+                f"{RECENT_MINUTES} minutes; see `fraudgate dead-letters list`"
             )
     if dead := sum(sum(process.dead_letters.values()) for process in status.members):
         status.notes.append(f"dead letters since the running processes started: {dead:,}")

@@ -43,7 +43,7 @@ class Screener:
         self._dead_letters = DeadLetters(topics.dead_letters)
         self._in_order = asyncio.Lock()
         self._metrics = ScreenMetrics()
-        self._heartbeat = Heartbeat(settings, "screen", self._state)
+        self._heartbeat = Heartbeat(settings, "screen", self._state, self._agent.findings)
         self._follower = Follower(settings, self._on_policy_change)
 
     async def run(self) -> None:

@@ -20,6 +20,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.redis_client import connect_redis
 from fraudgate_stream.settings import Settings, TelemetrySettings
+from fraudgate_stream.telemetry.activity import ActivityLog, Findings
 from fraudgate_stream.telemetry.logs import configure_logs
 from fraudgate_stream.telemetry.registry import (
     HEARTBEAT_SECONDS,
@@ -44,18 +45,26 @@ class Heartbeat:
     It ends a process that has stalled, since few supervisors act on a failed health check.
     """
 
-    def __init__(self, settings: Settings, role: Role, state: Callable[[], ProcessState]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        role: Role,
+        state: Callable[[], ProcessState],
+        findings: Findings | None = None,
+    ) -> None:
         configure_logs(role, settings.telemetry.log_level)
         self._role = role
         self._stall_seconds = settings.telemetry.stall_seconds
         self._state = state
         self._name = f"{role}@{socket.gethostname()}:{os.getpid()}"
         self._started_at = datetime.now(UTC)
+        self._findings = findings or Findings()
         self._registry = ProcessRegistry(connect_redis(settings.redis), settings.redis)
+        self._activity = ActivityLog(self._registry)
         self._server = _bind_endpoints(settings.telemetry, state)
         self._url = f"http://{settings.telemetry.host}:{self._server.server_port}"
         self._thread = threading.Thread(target=self._beat, name="heartbeat", daemon=True)
-        self._changed = threading.Event()
+        self._changed = self._findings.changed
         self._stopping = False
         READY.labels(role).set_function(self._is_ready)
         WARNINGS.labels(role).set_function(lambda: len(state().warnings))
@@ -98,6 +107,7 @@ class Heartbeat:
             )
             with suppress(Unavailable):
                 self._registry.announce(process)
+                self._activity.record(self._role, process, self._findings)
             stalled_beats = stalled_beats + 1 if process.stalled else 0
             if stalled_beats > STALLED_BEATS:
                 cause = "; ".join(process.problems) or "its work does not finish"
@@ -105,6 +115,7 @@ class Heartbeat:
                 os._exit(1)
             self._changed.wait(HEARTBEAT_SECONDS)
         with suppress(Unavailable):
+            self._activity.record(self._role, self._state(), self._findings)
             self._registry.withdraw(self._name)
 
 

@@ -13,8 +13,8 @@ RECENT_SECONDS = 10
 class Recent(Generic[Total]):
     """Call `growth` about once a second, as the heartbeat does."""
 
-    def __init__(self, zero: Total, seconds: int = RECENT_SECONDS) -> None:
-        self._past: deque[tuple[float, Total]] = deque([(time.monotonic(), zero)], seconds)
+    def __init__(self, zero: Total) -> None:
+        self._past: deque[tuple[float, Total]] = deque([(time.monotonic(), zero)], RECENT_SECONDS)
 
     def growth(self, total: Total) -> tuple[Total, float]:
         """The increase, and the seconds that it took."""

@@ -12,7 +12,6 @@ Role: TypeAlias = Literal["screen", "collect", "recalibrate", "console"]
 HEARTBEAT_SECONDS = 1.0
 ABSENT_AFTER_SECONDS = 6
 MISSED_FOR_SECONDS = 7 * 86_400  # how long a role that has stopped is still expected
-DEAD_LETTER_MINUTES = 5
 
 
 class ProcessState(BaseModel):
@@ -26,8 +25,6 @@ class ProcessState(BaseModel):
     processed: int = 0
     per_second: float = 0
     dead_letters: dict[str, int] = {}  # by cause
-    recent_dead_letters: int = 0  # in the last `DEAD_LETTER_MINUTES`
-    recently_processed: int = 0  # likewise
     lost_to_retention: int = 0
 
     # Screeners
@@ -50,38 +47,38 @@ class Process(ProcessState):
 
 class ProcessRegistry:
     def __init__(self, client: redis.Redis, settings: RedisSettings) -> None:
-        self._client = client
-        self._settings = settings
+        self.client = client
+        self.settings = settings
         self._names = settings.key("members")
 
     def _key(self, name: str) -> str:
-        return self._settings.key(f"member:{name}")
+        return self.settings.key(f"member:{name}")
 
     def announce(self, process: Process) -> None:
-        with redis_errors(), self._client.pipeline() as pipeline:
+        with redis_errors(), self.client.pipeline() as pipeline:
             pipeline.set(
                 self._key(process.name), process.model_dump_json(), ex=ABSENT_AFTER_SECONDS
             )
             pipeline.sadd(self._names, process.name)
-            pipeline.set(self._settings.key(f"ran:{process.role}"), 1, ex=MISSED_FOR_SECONDS)
+            pipeline.set(self.settings.key(f"ran:{process.role}"), 1, ex=MISSED_FOR_SECONDS)
             pipeline.execute()
 
     def has_run(self, role: Role) -> bool:
         """Whether this installation has had such a process lately."""
         with redis_errors():
-            return bool(self._client.get(self._settings.key(f"ran:{role}")))
+            return bool(self.client.get(self.settings.key(f"ran:{role}")))
 
     def withdraw(self, name: str) -> None:
         with redis_errors():
-            self._client.delete(self._key(name))
+            self.client.delete(self._key(name))
 
     def processes(self, role: Role | None = None) -> list[Process]:
         """The processes heard from in the last few seconds."""
         with redis_errors():
-            require_primary(self._client, self._settings)
-            names = sorted(n.decode() for n in cast(set[bytes], self._client.smembers(self._names)))
-            heartbeats = cast(list[bytes | None], self._client.mget(list(map(self._key, names))))
+            require_primary(self.client, self.settings)
+            names = sorted(n.decode() for n in cast(set[bytes], self.client.smembers(self._names)))
+            heartbeats = cast(list[bytes | None], self.client.mget(list(map(self._key, names))))
             if absent := [name for name, beat in zip(names, heartbeats, strict=True) if not beat]:
-                self._client.srem(self._names, *absent)
+                self.client.srem(self._names, *absent)
         processes = (Process.model_validate_json(beat) for beat in heartbeats if beat)
         return [process for process in processes if role in (None, process.role)]

@@ -15,7 +15,7 @@ from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.archive.summary import Summary
 from fraudgate_stream.errors import Conflict, Unavailable
-from fraudgate_stream.kafka.lag import group_positions, has_read_any, seconds_waited
+from fraudgate_stream.kafka.lag import archive_versions, group_positions, seconds_waited
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
 
@@ -46,8 +46,8 @@ class Backlog(NamedTuple):
 def collector_backlog(settings: Settings, archive: Archive) -> Backlog:
     kafka, topics = settings.kafka, settings.topics
     positions = group_positions(kafka, "collect", [topics.decisions, topics.labels])
-    if has_read_any(positions):
-        archive.require_tables()  # or this run would be recorded in a new, empty archive
+    # A run must not learn from, or be recorded in, an archive that is new or an older copy.
+    archive.require_tables(archive_versions(positions, topics))
     offsets = {where: place.waiting for where, place in positions.items() if place.waiting}
     return Backlog(offsets, max(seconds_waited(kafka, offsets).values(), default=0.0))
 

@@ -28,6 +28,7 @@ from fraudgate_stream.kafka.transport.runtime import tune_for_batches
 from fraudgate_stream.kafka.transport.watchdog import TICK_SECONDS, Watchdog
 from fraudgate_stream.kafka.transport.window import Pace
 from fraudgate_stream.settings import Settings
+from fraudgate_stream.telemetry.activity import Findings
 from fraudgate_stream.telemetry.recent import Recent
 from fraudgate_stream.telemetry.registry import ProcessState, Role
 
@@ -53,14 +54,20 @@ class BatchAgent:
         topics: Sequence[str],
         pace: Pace,
         held_until: Callable[[], float] = lambda: 0,
+        archive_version: Callable[[str], int] = lambda _: 0,
     ) -> None:
-        """`held_until` gives the last monotonic time at which work was held back on purpose."""
+        """`held_until` gives the last monotonic time at which work was held back on purpose.
+
+        `archive_version` gives that of a topic's table, to be stored with the topic's offsets.
+        """
         self._settings = settings
         self._role = role
         self._group = settings.kafka.group(role)
         self._topics = topics
         self._pace = pace
         self._held_until = held_until
+        self._archive_version = archive_version
+        self.findings = Findings()
         self._watchdog: Watchdog | None = None
         self._processed = 0
         self._recent = Recent(0)
@@ -76,7 +83,7 @@ class BatchAgent:
             per_second=recently / seconds,
             stalled=watchdog.is_stalled,
             problems=[problem] if problem else [],
-            warnings=list(consumer.replays.values()),
+            warnings=[*consumer.replays.values(), *self.findings.skips],
             lost_to_retention=consumer.lost_to_retention,
         )
 
@@ -126,6 +133,8 @@ class BatchAgent:
             self._pace,
             processor.flush,
             self._fail,
+            self.findings,
+            self._archive_version,
         )
 
         @app.agent(app.topic(*self._topics, schema=_AsFetched()), name=self._group)

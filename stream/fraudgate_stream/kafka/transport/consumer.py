@@ -22,6 +22,7 @@ from fraudgate_stream.kafka.transport.group import GroupClient
 from fraudgate_stream.kafka.transport.ledger import Entry, Ledger, Partition
 from fraudgate_stream.kafka.transport.window import Pace, Window
 from fraudgate_stream.settings import Settings
+from fraudgate_stream.telemetry.activity import Findings
 
 log = logging.getLogger(__name__)
 LAG = Gauge("fraudgate_lag_records", "Records waiting in this process's partitions", ["topic"])
@@ -48,6 +49,8 @@ class Intake(NamedTuple):
     pace: Pace
     flush: Callable[[], None]
     fail: Callable[[BaseException], None]
+    findings: Findings
+    archive_version: Callable[[str], int]
 
 
 class BatchConsumer(driver.Consumer):
@@ -76,6 +79,8 @@ class BatchConsumer(driver.Consumer):
             self.app.conf.id,
             _Listener(self),
             lambda: self._progress.set(),
+            self._intake.findings,
+            self._intake.archive_version,
             loop=self.loop,
             beacon=self.beacon,
         )
@@ -105,6 +110,10 @@ class BatchConsumer(driver.Consumer):
         # A fetch that waited out a rebalance can return before the ledger knows the new offsets.
         generation = self.app.rebalancing_count
         await self._assigned.wait()
+        if generation == self.app.rebalancing_count:
+            fetch = await self.group.without_rewritten(fetch)
+        if not fetch:
+            return
         self._is_agent_busy = True
         message = ConsumerMessage(
             *(fetch[0].topic, fetch[0].partition, fetch[0].start, 0.0, 0, None, None),
@@ -165,6 +174,7 @@ class BatchConsumer(driver.Consumer):
                 f"because its log ended before the group's offset, {records.start - jump:,}"
             )
             log.error("reading a partition again", extra={"cause": cause})
+            self._intake.findings.incidents.append(cause)
 
     def finish(self, entry: Entry) -> None:
         self._ledger.finish(entry)
@@ -214,10 +224,10 @@ class BatchConsumer(driver.Consumer):
             self._progress.set()
             return bool(offsets)
 
-    async def _try_to_commit(self, offsets: dict[Partition, int]) -> bool:
+    async def _try_to_commit(self, offsets: dict[Partition, int], reading: bool = True) -> bool:
         try:
             async with asyncio.timeout(COMMIT_SECONDS):
-                await self.group.commit_offsets(offsets)
+                await self.group.commit_offsets(offsets, reading)
         except (CommitFailedError, IllegalStateError, TimeoutError) as error:
             if not self._is_commit_failing:
                 log.warning("offsets were not committed", extra={"cause": type(error).__name__})
@@ -243,8 +253,14 @@ class BatchConsumer(driver.Consumer):
 
         with suppress(TimeoutError):
             await asyncio.wait_for(self._until(is_settled), DRAIN_SECONDS)
-        await self.force_commit()
+        await (self._hand_over() if self.group.is_member else self.force_commit())
         await self._start_from({})
+
+    async def _hand_over(self) -> None:
+        """Tell the next owner whether any work was started past the offsets."""
+        async with self._committing:
+            if offsets := self._committed | self._ledger.finished_up_to:
+                await self._try_to_commit(offsets, reading=not self._ledger.is_settled)
 
     def stop_flow(self) -> None:
         """Faust calls this before it drains, for a rebalance or a shutdown."""
@@ -261,7 +277,10 @@ class BatchConsumer(driver.Consumer):
 
     async def take_over(self, partitions: set[TP]) -> None:
         self.group.note_assignment()
-        await self._start_from(await self.group.committed(partitions))
+        committed = await self.group.starting_offsets(partitions)
+        await self._start_from(committed)
+        if committed:  # so that a crash before the first commit shows too
+            await self._try_to_commit(committed)
         await self.on_partitions_assigned(partitions)
         self._assigned.set()
         log.info("partitions assigned", extra={"partitions": len(partitions)})

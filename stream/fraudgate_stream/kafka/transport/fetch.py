@@ -1,7 +1,7 @@
 """Cutting a fetch into batches that are small in records and in bytes. No I/O happens here."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from fraudgate_stream.kafka.records import NO_ITEMS, Items, Records
 
@@ -15,10 +15,17 @@ class Unread:
     """
 
     def __init__(
-        self, topic: str, partition: int, start: int, end: int, chunks: Iterator[Items]
+        self,
+        topic: str,
+        partition: int,
+        start: int,
+        end: int,
+        chunks: Iterator[Items],
+        epochs: Sequence[int] = (),
     ) -> None:
         self.topic, self.partition = topic, partition
         self.start, self._end = start, end
+        self.epochs = epochs  # of the leader that wrote each of its batches
         self._chunks = chunks
         self._left_over = NO_ITEMS
 

@@ -3,6 +3,7 @@
 Faust gives its client a thread, which costs two hand-overs of the GIL for every fetch.
 """
 
+import asyncio
 import logging
 import time
 from collections.abc import Callable, Iterable
@@ -16,16 +17,21 @@ from mode import Service
 
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.kafka.clients import connected, new_consumer, start, unavailable
+from fraudgate_stream.kafka.commit_note import CommitNote, read_note
 from fraudgate_stream.kafka.reading import partitions_of, within_deadline
 from fraudgate_stream.kafka.transport.decompress import BatchReader
+from fraudgate_stream.kafka.transport.epochs import end_of_epoch
 from fraudgate_stream.kafka.transport.fetch import Unread
 from fraudgate_stream.kafka.transport.ledger import Partition
 from fraudgate_stream.kafka.transport.unpack import unpack_in_bulk
 from fraudgate_stream.settings import KafkaSettings, Settings
+from fraudgate_stream.telemetry.activity import Findings
 
 MAX_FETCH_BYTES = 2 * 2**20  # aiokafka copies a response several times, best within the cache
 # A join may take a whole session. Waiting much longer only delays giving up on a frozen broker.
 REQUEST_MARGIN_MS = 4000
+EXTENTS_SECONDS = 1  # a silent leader must not hold up the partitions of the others
+RETRY_SECONDS = 0.1
 WHOLE_MESSAGE_BYTES = 16 * 2**20  # up to here, even a message that is refused may be read in full
 
 
@@ -40,6 +46,8 @@ class GroupClient(Service):
         group: str,
         listener: ConsumerRebalanceListener,
         on_heartbeat: Callable[[], None],
+        findings: Findings,
+        archive_version: Callable[[str], int],
         **options: Any,
     ) -> None:
         super().__init__(**options)
@@ -48,6 +56,10 @@ class GroupClient(Service):
         self._session_seconds = kafka.session_timeout_seconds
         self._listener = listener
         self._on_heartbeat = on_heartbeat
+        self._findings = findings
+        self._archive_version = archive_version
+        self._is_screener = group == kafka.group("screen")
+        self._epochs: dict[Partition, int] = {}  # of the last batch fetched under this assignment
         self._reader = BatchReader(max(WHOLE_MESSAGE_BYTES, settings.screen.max_message_bytes) + 1)
         self._member_until = 0.0
         self._assigned_at = self._polled_at = self._polled_before = 0.0
@@ -126,13 +138,89 @@ class GroupClient(Service):
             < since
         ]
 
-    async def committed(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
-        wanted = [TopicPartition(*partition) for partition in partitions]
-        found = await self._client._coordinator.fetch_committed_offsets(wanted)
-        return {partition: at.offset for partition, at in found.items() if at.offset >= 0}
+    async def without_rewritten(self, fetch: list[Unread]) -> list[Unread]:
+        """Go back in any log that lost records which we had read, and has others in their place."""
+        kept, epochs = [], self._epochs
+        assignment = self._client._subscription.subscription.assignment
+        for unread in fetch:
+            where = TopicPartition(unread.topic, unread.partition)
+            known, start = epochs.get(where, -1), unread.start
+            if unread.epochs and 0 <= known < unread.epochs[0]:
+                end = await self._end_of_epoch(where, known, start)
+                if not assignment.active:
+                    return []
+                if end is None or end < start:
+                    self._client.seek(where, start if end is None else end)
+                    continue
+            if unread.epochs:
+                epochs[where] = unread.epochs[-1]
+            kept.append(unread)
+        return kept
 
-    async def commit_offsets(self, offsets: dict[Partition, int]) -> None:
-        await self._client.commit({TopicPartition(*p): offset for p, offset in offsets.items()})
+    async def _end_of_epoch(self, where: TopicPartition, epoch: int, default: int) -> int | None:
+        """None if the leader must be asked again."""
+        try:
+            end = await end_of_epoch(self._client._client, where, epoch)
+        except KafkaError as error:
+            if not error.retriable:
+                raise
+            await asyncio.sleep(RETRY_SECONDS)
+            return None
+        return default if end is None else end
+
+    async def starting_offsets(self, partitions: Iterable[Partition]) -> dict[Partition, int]:
+        """Where reading goes on. Reports it if the last owner did not hand over there."""
+        wanted = sorted(TopicPartition(*partition) for partition in partitions)
+        found = await self._client._coordinator.fetch_committed_offsets(wanted)
+        offsets = {partition: at.offset for partition, at in found.items()}
+        notes = {p: note for p, at in found.items() if (note := read_note(at.metadata))}
+        self._epochs = {partition: note.epoch for partition, note in notes.items()}
+        if self._is_screener:  # a collector's repeats do no harm
+            unclear = [p for p in wanted if p not in notes or notes[p].reading]
+            starts, ends = await self._extents(unclear)
+            offsets = starts | offsets
+            self._report({p: offsets[p] for p in unclear if p in offsets}, notes, ends)
+        return offsets
+
+    async def _extents(
+        self, partitions: list[TopicPartition]
+    ) -> tuple[dict[Partition, int], dict[Partition, int]]:
+        with suppress(TimeoutError, KafkaError):
+            async with asyncio.timeout(EXTENTS_SECONDS):
+                starts = await self._client.beginning_offsets(partitions)
+                return starts, await self._client.end_offsets(partitions)
+        return {}, {}
+
+    def _report(
+        self,
+        offsets: dict[Partition, int],
+        notes: dict[Partition, CommitNote],
+        ends: dict[Partition, int],
+    ) -> None:
+        cut_short = []
+        for (topic, number), offset in offsets.items():
+            end = ends.get((topic, number), offset + 1)
+            if (topic, number) in notes:
+                if offset < end:
+                    cut_short.append(f"offset {offset:,} of partition {number}")
+            elif offset <= end:  # past it, the partition is read again, and that is reported
+                self._findings.add_foreign_offset(topic, number, offset)
+        if cut_short:
+            self._findings.add_incident(
+                "a screener did not hand its partitions over, so payments may have "
+                f"been decided twice from {', '.join(cut_short)}"
+            )
+
+    async def commit_offsets(self, offsets: dict[Partition, int], reading: bool) -> None:
+        """`reading` is false in the last commit of an owner that has finished all it started."""
+
+        def note(partition: Partition) -> str:
+            epoch = self._epochs.get(partition, -1)
+            return CommitNote(reading, epoch, self._archive_version(partition[0])).encode()
+
+        await self._client.commit({TopicPartition(*p): (at, note(p)) for p, at in offsets.items()})
+        if self._is_screener:
+            self._findings.committed.update(offsets)
 
     def lag(self, partition: Partition, committed: int | None) -> int:
         """Up to the high watermark, so that records behind an open transaction count."""

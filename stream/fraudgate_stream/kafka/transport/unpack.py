@@ -45,14 +45,17 @@ class _BulkResults(dict[TopicPartition, Any]):
 
 
 def _unpack(source: fetcher.PartitionRecords, reader: BatchReader) -> Iterator[Unread]:
-    start, wanted = source.next_fetch_offset, []
+    start, wanted, epochs = source.next_fetch_offset, [], []
     for raw in _checked_batches(source._records.raw, source._tp):
         batch = DefaultRecordBatch(raw)
+        epochs.append(PREFIX.unpack_from(raw)[2])
         if _is_committed_data(source, batch):
             wanted.append(raw)
         source.next_fetch_offset = batch.next_offset
     topic, partition = source._tp
-    yield Unread(topic, partition, start, source.next_fetch_offset, _chunks(wanted, start, reader))
+    yield Unread(
+        topic, partition, start, source.next_fetch_offset, _chunks(wanted, start, reader), epochs
+    )
 
 
 def _checked_batches(raw: bytes, partition: TopicPartition) -> Iterator[memoryview]:
