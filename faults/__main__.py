@@ -82,7 +82,7 @@ def figures(system, evidence):
         f"waits over {checker.UNREPORTED_SECONDS} s": (
             checker.waits(evidence)["seconds"] > checker.UNREPORTED_SECONDS
         ).sum(),
-        "reports of possible repeats": len(system.watcher.incidents),
+        "reports of possible repeats": len(evidence.reports_of_repeats),
         **checker.duplicates(evidence),
     }
 

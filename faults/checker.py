@@ -147,6 +147,8 @@ def _status(e):
         .filter(pl.col("given_ms") < pl.col("decided_ms").fill_null(2**62))
     )
     yield f"waits over {UNREPORTED_SECONDS} s while status said all was well", unreported.height
+    repeats = e.decisions.height - e.decisions["id"].n_unique()
+    yield "repeated decisions, though status reported none", 0 if e.reports_of_repeats else repeats
 
 
 def _first_decisions(payments, decisions):

@@ -47,6 +47,7 @@ class Evidence:
     acknowledged: list
     # What fraudgate says of itself
     statuses: pl.DataFrame
+    reports_of_repeats: list
     counts: dict
     live_policy: dict
     history: list
@@ -124,6 +125,7 @@ def gather(system):
         policies=_policies(deployment),
         acknowledged=system.acknowledged(),
         statuses=system.watcher.statuses(),
+        reports_of_repeats=sorted(system.watcher.reports_of_repeats),
         counts=deployment.json("recalibrate", "--once", "--dry-run")["counts"],
         live_policy=deployment.json("thresholds", "show"),
         history=[v["version"] for v in deployment.json("thresholds", "history", "--limit", 10_000)],

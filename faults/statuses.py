@@ -29,7 +29,7 @@ class StatusWatcher(Repeating):
             trust_env=False,
         )
         self._answers = {}
-        self.incidents = set()
+        self.reports_of_repeats = set()
 
     def _look(self):
         try:
@@ -37,9 +37,12 @@ class StatusWatcher(Repeating):
         except httpx.HTTPError:
             return
         ok = all(any(words in p for words in BESIDE_THE_POINT) for p in status["problems"])
-        self.incidents.update(p for p in status["problems"] if REPEATS in p)
+        self.reports_of_repeats.update(p for p in status["problems"] if REPEATS in p)
         begun_ms = int(datetime.fromisoformat(status["at"]).timestamp() * 1000)
         self._answers.setdefault(begun_ms, (begun_ms, int(time.time() * 1000), ok))
+
+    def has_answer_begun_after(self, seconds):
+        return max(list(self._answers), default=0) > seconds * 1000
 
     def statuses(self):
         schema = {"begun_ms": pl.Int64, "given_ms": pl.Int64, "ok": pl.Boolean}

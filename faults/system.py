@@ -80,6 +80,8 @@ class System:
                 self.await_change()
                 self.settle()
                 yield
+                ended = time.time()
+                self.wait(lambda: self.watcher.has_answer_begun_after(ended))
             self.traffic.flush()
             self.catch_up("screen")
             self.catch_up("collect")

@@ -91,6 +91,13 @@ def test_spoiled_evidence_is_caught(evidence, part, spoil, finding):
     assert finding in broken_promises(spoiled)
 
 
+def test_a_repeat_is_caught_if_status_reported_none(evidence):
+    twice = pl.concat([evidence.decisions, evidence.decisions.head(1)])
+    spoiled = dataclasses.replace(evidence, decisions=twice, reports_of_repeats=[])
+
+    assert "repeated decisions, though status reported none" in broken_promises(spoiled)
+
+
 @pytest.mark.parametrize(
     ("asked_after", "ok", "decided_after", "count"),
     [(61, True, 70, 1), (61, False, 70, 0), (59, True, 70, 0), (61, True, 61.5, 0)],
