@@ -29,6 +29,7 @@ from fraudgate import (
     write_policy,
 )
 from fraudgate.engine import Engine
+from fraudgate.io.formats import read_contents
 from fraudgate.io.frames import UTC_TIME
 from fraudgate.io.input_file import read_file
 from fraudgate.io.writing import to_messages
@@ -76,11 +77,11 @@ class Doors:
 
     def predict(self, path):
         engine = Engine(self.policy, self.model, self.settings.fields)
-        return _plain(decide_file(read_file(path, engine.fields), engine, DAY).to_dicts())
+        return _plain(decide_file(read_file(path, engine.fields), engine, DAY).joined().to_dicts())
 
     def replay(self, path):
         rows = transaction_rows(read_file(path, self.settings.fields))
-        return self.screener(to_messages(rows).values)
+        return self.screener(to_messages(rows.joined()).values)
 
     def predict_fraud(self, transactions):
         result = predict_fraud(transactions, *self.paths, self.settings.fields)
@@ -94,7 +95,7 @@ class Doors:
         (path := self.folder / "events.jsonl").write_text("\n".join(map(json.dumps, events)))
         flat = pd.json_normalize([_as_objects(each) for each in events]).map(_unwrapped)
         flat.to_csv(path.with_suffix(".csv"), index=False)
-        read_file(path)._frame.write_parquet(path.with_suffix(".parquet"))
+        read_contents(path, ()).rows.joined().write_parquet(path.with_suffix(".parquet"))
         return [path.with_suffix(suffix) for suffix in (".jsonl", ".csv", ".parquet")]
 
     def agree_on(self, events):
@@ -245,7 +246,7 @@ def test_every_way_in_gives_the_models_score_and_the_segments_threshold(tuned, p
 def test_the_backtest_decides_its_first_day_as_the_screener_does(tuned, payments):
     (_, doors), (events, _) = tuned, payments
     history = pl.read_parquet(doors.folder / "history.parquet").write_ndjson()
-    flat = read_file(doors.files(events)[0])._frame.write_ndjson()
+    flat = read_contents(doors.files(events)[0], ()).rows.joined().write_ndjson()
     (path := doors.folder / "both.jsonl").write_text(history + flat)
     file, blank = read_file(path, doors.settings.fields), doors.settings.blank_policy()
 
@@ -428,7 +429,8 @@ def test_the_backtest_and_the_worker_publish_the_same_policies(deployment, enfor
     def screen(rows, policy):
         rows.write_parquet(file)
         engine = Engine(policy, None, config.fields, enforced=enforced)
-        archive.add_decisions(decisions := decide_file(read_file(file), engine, datetime.now(UTC)))
+        decisions = decide_file(read_file(file), engine, datetime.now(UTC)).joined()
+        archive.add_decisions(decisions)
         return decisions
 
     def report(rows, **fixed):

@@ -1,6 +1,11 @@
 """Errors that the person running fraudgate can put right."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import ValidationError
+
+if TYPE_CHECKING:
+    import polars as pl
 
 
 class FraudgateError(ValueError):
@@ -10,7 +15,7 @@ class FraudgateError(ValueError):
 class BadRows(FraudgateError):
     """A file's rows that cannot be used, by their numbers. The message names the first."""
 
-    def __init__(self, message: str, numbers: list[int]) -> None:
+    def __init__(self, message: str, numbers: "pl.Series") -> None:
         super().__init__(message)
         self.numbers = numbers
 

@@ -106,7 +106,7 @@ def test_every_way_of_saving_gives_the_same_rows(how):
     file = read_file(SAVED[how]())
 
     assert file.ids().to_list() == ["17", "18", "19"]
-    assert file.times().dt.replace_time_zone(None).to_list() == ROWS["time"].to_list()
+    assert file.times().joined().dt.replace_time_zone(None).to_list() == ROWS["time"].to_list()
     assert file.numbers("amount").to_list() == ROWS["amount"].to_list()
     assert file.texts("shop").to_list() == ROWS["shop"].to_list()
     assert file.labels().to_list() == ROWS["is_fraud"].to_list()

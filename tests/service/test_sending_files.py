@@ -5,6 +5,7 @@ import polars as pl
 import pytest
 
 from fraudgate.errors import FraudgateError
+from fraudgate.io.pieces import Rows
 from fraudgate_stream.operations.sending import send_rows
 
 
@@ -37,7 +38,7 @@ def test_importing_twice_sends_identical_messages(deployment):
 
 
 def test_a_rate_spreads_the_messages_out(deployment):
-    rows = pl.DataFrame({"id": range(100)})
+    rows = Rows.of(pl.DataFrame({"id": range(100)}))
 
     asyncio.run(send_rows(deployment.settings.kafka, deployment.topic("labels"), rows, rate=200))
 
@@ -46,8 +47,10 @@ def test_a_rate_spreads_the_messages_out(deployment):
     assert len(stamps) > 1
 
 
-def test_a_message_too_large_for_the_topic_is_named(deployment):
-    rows = pl.DataFrame({"id": ["small", "huge"], "note": ["", "x" * 2_000_000]})
+def test_a_message_too_large_for_the_topic_is_named_and_nothing_is_sent(deployment):
+    notes = {"id": [*["small"] * 30_000, "huge"], "note": [*[""] * 30_000, "x" * 2_000_000]}
+    rows = Rows.of(pl.DataFrame(notes))
 
     with pytest.raises(FraudgateError, match="id 'huge' has 2,000,0"):
         asyncio.run(send_rows(deployment.settings.kafka, deployment.topic("labels"), rows))
+    assert not list(deployment.records("labels"))

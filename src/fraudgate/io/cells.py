@@ -2,22 +2,25 @@
 
 Polars reads the usual spellings, and the rules read each other distinct value. A column can settle
 what one value cannot: which mark is the decimal one, and whether days or months come first.
+Each such question is put to the whole column, so no answer depends on where its pieces end.
 """
 
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import polars as pl
 
 from fraudgate.io.frames import UTC_TIME, as_iso, time_series
+from fraudgate.io.pieces import Column, Step
 from fraudgate.records import values
 from fraudgate.records.values import COMPACT_DATES, NO_TIME, Ambiguous, BadValue
 
 CODE = r"^(?:0\d|\+\d+$|\d{16,}$)"  # a postcode, a phone or a card: a number would lose characters
 SPREADSHEET_DAYS = (25_569, 55_000)  # from 1970 to 2050
 MOST_STRAY_SHARE, MOST_STRAY_WORDS, LEAST_DISTINCT_NUMBERS = 0.1, 3, 20
+REMEMBERED_VALUES = 100_000  # more than a day has seconds
 _ISO_FORMATS = (
     "%Y-%m-%dT%H:%M:%S%.f%#z",
     "%Y-%m-%dT%H:%M:%S%.f",
@@ -43,28 +46,44 @@ def refuse(is_bad: pl.Series, problem: str, is_ambiguous: bool = False) -> None:
         raise BadCell(is_bad, problem, is_ambiguous)
 
 
-def _by_rule(column: pl.Series, rule: Callable[[Any], Any], usual: pl.Series) -> pl.Series:
+def _by_rule(column: Column, rule: Callable[[Any], Any], usual: Column) -> Column:
     """`usual`, with its nulls filled in by the rule."""
-    if usual.null_count() == column.null_count():
-        return usual
-    distinct, results = column.filter(usual.is_null()).drop_nulls().unique(maintain_order=True), []
-    problems: dict[int, str] = {}
-    for at, value in enumerate(distinct):
-        try:
-            results.append(rule(value))
-        except Ambiguous as error:
-            raise BadCell(column == value, str(error), is_ambiguous=True) from None
-        except BadValue as error:
-            problems[at] = str(error)
-            if len(problems) > len(column) // 100:  # too many to be set aside
-                break
+    problems: dict[Any, str] = {}
+    rule, most_problems = lru_cache(REMEMBERED_VALUES)(rule), len(column) // 100
+
+    def read(cells: pl.Series, known: pl.Series) -> pl.Series:
+        if not (unread := known.is_null() & cells.is_not_null()).any():
+            return known
+        distinct, results = cells.filter(unread).unique(maintain_order=True), []
+        for value in distinct:
+            try:
+                results.append(rule(value))
+            except Ambiguous as error:
+                raise BadCell(_holding(column, [value]), str(error), is_ambiguous=True) from None
+            except BadValue as error:
+                problems[value] = str(error)
+                if len(problems) > most_problems:  # too many to be set aside
+                    raise bad_cells() from None
+        if problems:
+            return known.clear()
+        by_rule = pl.Series(results, dtype=known.dtype)
+        return known.fill_null(cells.replace_strict(distinct, by_rule, default=None))
+
+    def bad_cells() -> BadCell:
+        return BadCell(_holding(column, list(problems)), next(iter(problems.values())))
+
+    result = column.stored(map(read, column, usual))
     if problems:
-        raise BadCell(column.is_in(distinct[list(problems)].implode()), problems[min(problems)])
-    read = pl.Series(results, dtype=usual.dtype)
-    return usual.fill_null(column.replace_strict(distinct, read, default=None))
+        raise bad_cells()
+    return result
 
 
-def _by_convention(read: Callable[[Any], pl.Series], conventions: Iterable[str]) -> pl.Series:
+def _holding(column: Column, wanted: list[Any]) -> pl.Series:
+    listed = pl.Series(wanted, dtype=column.dtype).implode()
+    return column.marks(lambda cells: cells.is_in(listed))
+
+
+def _by_convention(read: Callable[[Any], Column], conventions: Iterable[str]) -> Column:
     """The reading under the one convention that fits the whole column."""
     readings, errors = [], []
     for convention in conventions:
@@ -73,104 +92,138 @@ def _by_convention(read: Callable[[Any], pl.Series], conventions: Iterable[str])
         except BadCell as error:
             errors.append(error)
     if not readings:
-        raise min(errors, key=lambda error: (error.is_bad.sum(), -error.is_bad.arg_true()[0]))
-    if not readings[0].equals(readings[-1]):
+        raise min(errors, key=lambda error: (error.is_bad.sum(), -(error.is_bad.arg_max() or 0)))
+    if len(readings) > 1 and (differ := readings[0].marks(pl.Series.ne, readings[1])).any():
         read(None)  # says which value is in doubt
-        refuse(readings[0] != readings[-1], values.AMBIGUOUS_NUMBER, is_ambiguous=True)
+        refuse(differ, values.AMBIGUOUS_NUMBER, is_ambiguous=True)
     return readings[0]
 
 
-def _nulls(column: pl.Series, dtype: Any) -> pl.Series:
-    return pl.repeat(None, len(column), dtype=dtype, eager=True)
+def matching(pattern: str) -> Step:
+    return lambda text: text.str.contains(pattern)
 
 
-def _scalars(column: pl.Series) -> pl.Series:
+def _cast_whole(text: Column, dtype: Any) -> Column | None:
+    """None unless every value can be cast."""
+    with suppress(pl.exceptions.InvalidOperationError):
+        return text.map(lambda cells: cells.cast(dtype)).stored()
+    return None
+
+
+def _as_floats(cells: pl.Series) -> pl.Series:
+    return cells.cast(pl.Float64).fill_nan(None)
+
+
+def iso_text(times: pl.Series) -> pl.Series:
+    return pl.select(as_iso(pl.lit(times))).to_series()
+
+
+def _scalars(column: Column) -> Column:
     """The column as numbers, booleans or text."""
     if column.dtype.is_nested() or column.dtype in (pl.Binary, pl.Null):
-        refuse(column.is_not_null(), "is not a single number or text")
-        return _nulls(column, pl.String)
+        refuse(column.marks(pl.Series.is_not_null), "is not a single number or text")
+        return column.filled(None, pl.String)
     if column.dtype == pl.Datetime:
-        return pl.select(as_iso(pl.lit(column))).to_series()
+        return column.map(iso_text)
     if column.dtype.is_float():
-        return column.fill_nan(None)
-    return column if column.dtype.is_integer() else column.cast(pl.String)
+        return column.map(lambda cells: cells.fill_nan(None))
+    return column if column.dtype.is_integer() else _cast_to_text(column)
 
 
-def as_text(column: pl.Series, rule: Callable[[Any], str | None]) -> pl.Series:
-    return _by_rule(_scalars(column), rule, _nulls(column, pl.String))
+def _cast_to_text(column: Column) -> Column:
+    return column if column.dtype == pl.String else column.map(lambda x: x.cast(pl.String))
 
 
-def as_ids(column: pl.Series) -> pl.Series:
+def as_text(column: Column, rule: Callable[[Any], str | None]) -> Column:
+    return _by_rule(_scalars(column), rule, column.filled(None, pl.String))
+
+
+def as_ids(column: Column) -> Column:
     if column.dtype == pl.Float32:
-        refuse(column.fill_nan(None).abs() >= 2**24, "has lost digits; store it as text")
+        is_rounded = column.marks(lambda cells: cells.fill_nan(None).abs() >= 2**24)
+        refuse(is_rounded, "has lost digits; store it as text")
     if column.dtype.is_float():
         return as_text(column, values.to_id)
-    ids = _scalars(column).cast(pl.String)
-    refuse(
-        ids.str.contains(r"^\d\.\d+[eE]\+\d+$"), "was rounded by a spreadsheet; export ids as text"
-    )
-    is_usual = ids.str.len_bytes().is_between(1, values.MAX_NAME_LENGTH)
-    return _by_rule(ids, values.to_id, ids.set(~is_usual.fill_null(True), None))
+    ids = _cast_to_text(_scalars(column))
+    if column.dtype.is_integer():
+        return ids
+    is_rounded = ids.marks(matching(r"^\d\.\d+[eE]\+\d+$"))
+    refuse(is_rounded, "was rounded by a spreadsheet; export ids as text")
+
+    def usual(cells: pl.Series) -> pl.Series:
+        is_usual = cells.str.len_bytes().is_between(1, values.MAX_NAME_LENGTH)
+        return cells.set(~is_usual.fill_null(True), None)
+
+    return _by_rule(ids, values.to_id, ids.map(usual))
 
 
-def as_flags(column: pl.Series) -> pl.Series:
+def as_flags(column: Column) -> Column:
     if column.dtype == pl.Boolean:
         return column
-    return _by_rule(_scalars(column), values.to_flag, _nulls(column, pl.Boolean))
+    return _by_rule(_scalars(column), values.to_flag, column.filled(None, pl.Boolean))
 
 
-def as_numbers(column: pl.Series, booleans: bool = True, is_csv: bool = False) -> pl.Series:
+def as_numbers(column: Column, booleans: bool = True, is_csv: bool = False) -> Column:
     if column.dtype.is_numeric() or (booleans and column.dtype == pl.Boolean):
-        return column.cast(pl.Float64).fill_nan(None)
+        return column.map(_as_floats)
     text = _scalars(column)
 
-    def read(mark: str | None) -> pl.Series:
-        plain = text.str.replace_many([",", "."], [".", "?"]) if mark == "," else text
-        rule = partial(values.to_number, decimal_mark=mark, booleans=booleans)
-        return _by_rule(text, rule, plain.cast(pl.Float64, strict=False)).fill_nan(None)
+    def read(mark: str | None) -> Column:
+        def usual(cells: pl.Series) -> pl.Series:
+            plain = cells.str.replace_many([",", "."], [".", "?"]) if mark == "," else cells
+            return plain.cast(pl.Float64, strict=False)
 
-    if (numbers := text.cast(pl.Float64, strict=False)).null_count() == text.null_count():
-        return numbers.fill_nan(None)
-    if len(signs := (currencies := text.str.extract(r"(\p{Sc})")).drop_nulls()):
-        refuse(currencies != signs[0], f"is not a number in {signs[0]}, as those before it are")
+        rule = partial(values.to_number, decimal_mark=mark, booleans=booleans)
+        return _by_rule(text, rule, text.map(usual)).map(_as_floats)
+
+    if (numbers := _cast_whole(text, pl.Float64)) is not None:
+        return numbers.map(_as_floats)
+    currencies = text.map(lambda cells: cells.str.extract(r"(\p{Sc})"))
+    for sign in currencies.first(1):
+        is_other = currencies.marks(pl.Series.ne, currencies.filled(sign, pl.String))
+        refuse(is_other, f"is not a number in {sign}, as those before it are")
     # Outside CSV each value stands for itself, as in an event, unless one is in doubt.
-    if not (is_csv and text.str.contains(",", literal=True).any()):
+    if not (is_csv and text.any(matching(","))):
         with suppress(BadCell):
             return read(None)
     return _by_convention(read, ".,")
 
 
-def without_doubtful_points(text: pl.Series) -> pl.Series:
+def without_doubtful_points(text: Column) -> Column:
     """Refuse a column in which every point could be marking thousands."""
-    if text.str.contains(r"^(?:\d+|[1-9]\d{0,2}\.\d{3})$").all():
-        refuse(text.str.contains(".", literal=True), values.AMBIGUOUS_NUMBER, is_ambiguous=True)
+    if text.all(matching(r"^(?:\d+|[1-9]\d{0,2}\.\d{3})$")):
+        refuse(text.marks(matching(r"\.")), values.AMBIGUOUS_NUMBER, is_ambiguous=True)
     return text
 
 
-def as_times(column: pl.Series, microseconds_per_unit: float) -> pl.Series:
+def as_times(column: Column, microseconds_per_unit: float) -> Column:
     if column.dtype in (pl.Datetime, pl.Date):
-        usual = column.cast(UTC_TIME)
-        column = (
-            pl.select(as_iso(pl.lit(usual))).to_series() if _implausible(usual).any() else usual
-        )
+        usual = column.map(lambda cells: cells.cast(UTC_TIME))
+        if not usual.any(_implausible):
+            return usual
+        column = usual.map(iso_text)
     else:
         column = _scalars(column)
         usual = _usual_times(column, microseconds_per_unit)
-    usual = usual.set(_implausible(usual), None).dt.epoch("us")
+    usual = usual.map(lambda times: times.set(_implausible(times), None)).stored()
+    if not usual.any(lambda times, cells: times.is_null() & cells.is_not_null(), column):
+        return usual
 
-    if usual.null_count() == column.null_count():
-        return usual.cast(UTC_TIME)
     # Times seldom repeat, but their dates and their times of day do, so those are read apart.
-    column = column.cast(pl.String)
-    parts = column.str.extract_groups(r"^(.+?)[ ,T]+(\d\d?:\d\d:\d\d(?: ?[AP]M)?)$").struct.unnest()
-    dates = (parts[:, 0] + " 00:00").fill_null(column)
-    clocks = ("1970-01-01 " + parts[:, 1]).set(usual.is_not_null(), None)
+    rest = _cast_to_text(column).map(lambda x, times: x.set(times.is_not_null(), None), usual)
+    pattern = r"^(.+?)[ ,T]+(\d\d?:\d\d:\d\d(?: ?[AP]M)?)$"
+    parts = rest.map(lambda cells: cells.str.extract_groups(pattern)).stored()
+    dates = parts.map(lambda both, cells: (both.struct[0] + " 00:00").fill_null(cells), rest)
+    clocks = parts.map(lambda both: "1970-01-01 " + both.struct[1])
     rule = partial(values.to_time, microseconds_per_unit=microseconds_per_unit)
-    since_midnight = _by_rule(clocks, rule, _nulls(column, pl.Int64)).fill_null(0)
+    since_midnight = _by_rule(clocks, rule, column.filled(None, pl.Int64))
 
-    def read(first: str | None) -> pl.Series:
-        days = _by_rule(dates, partial(rule, first=first), usual).replace(NO_TIME, None)
-        return (days + since_midnight).cast(UTC_TIME)
+    def added(days: pl.Series, clocks: pl.Series) -> pl.Series:
+        return (days.replace(NO_TIME, None) + clocks.fill_null(0)).cast(UTC_TIME)
+
+    def read(first: str | None) -> Column:
+        known = usual.map(lambda times: times.dt.epoch("us"))
+        return _by_rule(dates, partial(rule, first=first), known).map(added, since_midnight)
 
     try:
         return read(None)
@@ -185,62 +238,71 @@ def _implausible(times: pl.Series) -> pl.Series:
     return ~times.dt.epoch("us").is_between(*bounds, closed="left").fill_null(True)
 
 
-def _usual_times(column: pl.Series, microseconds_per_unit: float) -> pl.Series:
-    """Epochs, or ISO times in one form, with null for the rest."""
-    numbers = column.cast(pl.Float64, strict=False)
-    if numbers.null_count() < len(numbers):
-        if numbers.is_between(*SPREADSHEET_DAYS).all():
-            refuse(
-                numbers.is_not_null(), "may be a spreadsheet's count of days; format it as a date"
-            )
-        may_be_date = numbers.is_between(*COMPACT_DATES).fill_null(False)
-        sample = numbers.filter(may_be_date).head(1000).to_list()
-        # Seconds that count from 0 pass through these numbers too, but few of them spell dates.
-        if 2 * sum(map(bool, map(values.compact_date, sample))) >= len(sample):
-            numbers = numbers.set(may_be_date, None)
-        return time_series(values.from_epoch(numbers.to_numpy(), microseconds_per_unit))
-    text = column.cast(pl.String)
+def _usual_times(column: Column, microseconds_per_unit: float) -> Column:
+    """Epochs or ISO times, with null for the rest."""
+    numbers = column.map(lambda cells: cells.cast(pl.Float64, strict=False))
+    if not numbers.any(pl.Series.is_not_null):
+        return _cast_to_text(column).map(_iso_times)
+    if numbers.all(lambda each: each.is_between(*SPREADSHEET_DAYS)):
+        problem = "may be a spreadsheet's count of days; format it as a date"
+        refuse(numbers.marks(pl.Series.is_not_null), problem)
+
+    def may_be_date(each: pl.Series) -> pl.Series:
+        return each.is_between(*COMPACT_DATES).fill_null(False)
+
+    sample = numbers.map(lambda each: each.set(~may_be_date(each), None)).first(1000)
+    # Seconds that count from 0 pass through these numbers too, but few of them spell dates.
+    if len(sample) and 2 * sum(map(bool, map(values.compact_date, sample))) >= len(sample):
+        numbers = numbers.map(lambda each: each.set(may_be_date(each), None))
+    return numbers.map(
+        lambda x: time_series(values.from_epoch(x.to_numpy(), microseconds_per_unit))
+    )
+
+
+def _iso_times(text: pl.Series) -> pl.Series:
     text = text.set(~text.str.contains(r"^\d{4}-\d\d-\d\d.\d\d:\d\d:[0-5]").fill_null(True), None)
     parse = partial(text.str.to_datetime, time_unit="us", time_zone="UTC", strict=False)
+    times = pl.repeat(None, len(text), dtype=UTC_TIME, eager=True)
     for form in _ISO_FORMATS:
-        if (times := parse(form)).null_count() == text.null_count():
-            break
+        if times.null_count() > text.null_count():
+            times = times.fill_null(parse(form))
     return times
 
 
-def has_no_dates(column: pl.Series) -> bool:
+def has_no_dates(column: Column) -> bool:
     """Whether a column is blank, or holds only times of day."""
     if column.dtype in (pl.Datetime, pl.Date) or column.dtype.is_numeric():
-        return column.null_count() == len(column)
-    return _scalars(column).str.contains(rf"(?i)^\s*(?:{values.TIME_OF_DAY})?\s*$").all()
+        return column.all(pl.Series.is_null)
+    return _scalars(column).all(matching(rf"(?i)^\s*(?:{values.TIME_OF_DAY})?\s*$"))
 
 
-def joined_times(parts: list[pl.Series]) -> pl.Series:
-    """As `values.joined_time`, for whole columns."""
-    first, *others = (as_text(part, values.text_rule()) for part in parts)
-    rest = pl.concat_str([pl.lit(part) for part in others], separator=" ", ignore_nulls=True)
-    return pl.select(
-        pl.lit(first).str.strip_suffix(" 00:00:00").str.strip_suffix("T00:00:00Z") + " " + rest
-    ).to_series()
+def joined_times(parts: list[Column]) -> Column:
+    """As `values.joined_time`, for whole columns of text."""
+
+    def joined(first: pl.Series, *others: pl.Series) -> pl.Series:
+        rest = pl.concat_str([pl.lit(part) for part in others], separator=" ", ignore_nulls=True)
+        date = pl.lit(first).str.strip_suffix(" 00:00:00").str.strip_suffix("T00:00:00Z")
+        return pl.select(date + " " + rest).to_series()
+
+    return parts[0].map(joined, *parts[1:])
 
 
-def as_written(text: pl.Series) -> pl.Series:
+def as_written(text: Column) -> Column:
     """CSV text of unknown meaning as whole numbers, numbers or booleans, if all of it reads so."""
-    if text.str.contains(CODE).any():
+    if text.any(matching(CODE)):
         return text
-    sample = text.drop_nulls().head(100)
-    if sample.cast(pl.Int64, strict=False).null_count() == 0:
-        whole = text.cast(pl.Int64, strict=False)
-        if whole.null_count() == text.null_count():
-            return whole
+    if (whole := _cast_whole(text, pl.Int64)) is not None:
+        return whole
     try:
         numbers = as_numbers(text, is_csv=True)
     except BadCell:
         return text
-    if numbers.null_count() == len(text):
+    if numbers.all(pl.Series.is_null):
         return text
-    is_boolean = sample.str.to_lowercase().is_in(["true", "false"]).any()
-    return numbers.cast(pl.Boolean) if is_boolean and numbers.is_in([0.0, 1.0]).all() else numbers
+    is_boolean = text.first(100).str.to_lowercase().is_in(["true", "false"]).any()
+    if is_boolean and numbers.all(lambda each: each.is_in([0.0, 1.0])):
+        return numbers.map(lambda each: each.cast(pl.Boolean))
+    return numbers
 
 
 def stray_words(text: pl.Series) -> pl.Series:

@@ -3,10 +3,14 @@
 import csv
 import gzip
 import io
+import re
+import shutil
+import tempfile
 import zipfile
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path, PurePath
-from typing import Any
+from typing import IO, Any
 
 from python_calamine import CalamineError, CalamineWorkbook
 
@@ -21,19 +25,36 @@ TOO_EXPANSIVE = (
     f"{ANY_EXPANSION_BYTES >> 20} MB; if that is as it should be, unpack it first"
 )
 WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+MOST_SHEET_CELLS = 30_000_000  # a sheet is read whole, with its blank cells, at 40 bytes each
 _EXACT_IN_A_SHEET = 1e15
+_COPIED_BYTES = 2**24
+_EMPTY_ELEMENT = re.compile(rb"<[^<>]*/>")  # such as a cell that has only a format
+_CELL_NAME = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]{0,7})(\d{1,10})["']""")
 
 
-def unpacked(path: Path, expected: Collection[str]) -> tuple[str, bytes]:
-    """The content, and the name that tells its format. `expected` columns pick a sheet."""
-    name, data = PurePath(path.name.lower()), path.read_bytes()
-    if name.suffix == ".gz":
-        name, data = name.with_suffix(""), _gunzipped(data)
-    elif name.suffix == ".zip":
-        name, data = _only_member(data)
-    if name.suffix in WORKBOOKS:
-        return "sheet.csv", _sheet(data, expected)
-    return name.name, data
+@contextmanager
+def unpacked(path: Path, expected: Collection[str]) -> Iterator[tuple[str, IO[bytes]]]:
+    """The name that tells the format, and the content as a file that can be read again.
+
+    `expected` columns pick a sheet.
+    """
+    name = PurePath(path.name.lower())
+    with ExitStack() as files:
+        content: IO[bytes] = files.enter_context(path.open("rb"))
+        if not content.seekable():  # a pipe
+            shutil.copyfileobj(content, content := files.enter_context(tempfile.TemporaryFile()))
+            content.seek(0)
+        if name.suffix == ".gz":
+            _gunzip(content, content := files.enter_context(tempfile.TemporaryFile()))
+            name = name.with_suffix("")
+        elif name.suffix == ".zip":
+            name = _unzip_only_member(
+                content, content := files.enter_context(tempfile.TemporaryFile())
+            )
+        content.seek(0)
+        if name.suffix in WORKBOOKS:
+            name, content = PurePath("sheet.csv"), io.BytesIO(_sheet(content.read(), expected))
+        yield name.name, content
 
 
 def is_data(name: PurePath) -> bool:
@@ -46,36 +67,52 @@ def _refuse_expansion(packed: int, expanded: int) -> None:
         raise FraudgateError(TOO_EXPANSIVE)
 
 
-def _gunzipped(data: bytes) -> bytes:
-    packed, expanded = io.BytesIO(data), io.BytesIO()
+def _gunzip(packed: IO[bytes], expanded: IO[bytes]) -> None:
     with gzip.open(packed) as file:
-        while expanded.write(file.read(2**24)):
+        while expanded.write(file.read(_COPIED_BYTES)):
             _refuse_expansion(packed.tell(), expanded.tell())
-    return expanded.getvalue()
 
 
-def _opened_zip(data: bytes) -> zipfile.ZipFile:
-    archive = zipfile.ZipFile(io.BytesIO(data))
-    _refuse_expansion(len(data), sum(each.file_size for each in archive.infolist()))
+def _opened_zip(file: IO[bytes]) -> zipfile.ZipFile:
+    archive = zipfile.ZipFile(file)
+    _refuse_expansion(file.seek(0, io.SEEK_END), sum(x.file_size for x in archive.infolist()))
     return archive
 
 
-def _only_member(data: bytes) -> tuple[PurePath, bytes]:
-    archive = _opened_zip(data)
+def _unzip_only_member(packed: IO[bytes], expanded: IO[bytes]) -> PurePath:
+    archive = _opened_zip(packed)
     members = [x for x in archive.infolist() if not x.is_dir() and is_data(PurePath(x.filename))]
     if len(members) != 1:
         raise FraudgateError(f"it holds {len(members):,} files, and must hold one; unpack it")
     try:
-        # A size is asked for, so that a member that is larger than it says is cut short.
-        content = archive.open(members[0]).read(members[0].file_size + 1)
+        shutil.copyfileobj(archive.open(members[0]), expanded)
     except RuntimeError:
         raise FraudgateError("it is encrypted, or packed in a rare way; unpack it") from None
-    return PurePath(members[0].filename.lower()), content
+    return PurePath(members[0].filename.lower())
+
+
+def _refuse_far_cells(book: zipfile.ZipFile) -> None:
+    """One value in a sheet's far corner would ask for billions of blank cells."""
+    cells = 0
+    for member in book.infolist():
+        if b"sheetData" not in (xml := book.open(member).read(member.file_size + 1)):
+            continue
+        letters, rows = {b"A"}, 0
+        for name in _CELL_NAME.finditer(_EMPTY_ELEMENT.sub(b"", xml)):
+            letters.add(name[1].upper())
+            rows = max(rows, int(name[2]))
+        last = max(letters, key=lambda each: (len(each), each))
+        cells += rows * sum((x - ord("@")) * 26**at for at, x in enumerate(reversed(last)))
+        if cells > MOST_SHEET_CELLS:
+            raise FraudgateError(
+                f"a sheet reaches to column {last.decode()} and row {rows:,}, and a workbook may "
+                f"span {MOST_SHEET_CELLS:,} cells; delete any stray cell, or save the sheet as CSV"
+            )
 
 
 def _sheet(data: bytes, expected: Collection[str]) -> bytes:
     if data.startswith(b"PK"):
-        _opened_zip(data)
+        _refuse_far_cells(_opened_zip(io.BytesIO(data)))
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
         sheets = {

@@ -1,37 +1,40 @@
-"""CSV, Parquet and JSON, each read into one flat frame."""
+"""CSV, Parquet and JSON, each read a piece at a time into flat columns."""
 
 import csv
+import io
 import zipfile
 import zlib
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from pathlib import Path, PurePath
-from typing import NamedTuple
+from typing import IO, Any, NamedTuple, cast
 from urllib.parse import unquote
 
 import polars as pl
-from bs4.dammit import UnicodeDammit
+from bs4.dammit import EncodingDetector
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.containers import WORKBOOKS, is_data, unpacked
 from fraudgate.io.delimited import read_csv
 from fraudgate.io.frames import flattened
-from fraudgate.io.json_lines import read_json
+from fraudgate.io.pieces import Column, Rows, Spool, rows_in_a_piece
 
 _DAMAGED = EOFError, zlib.error, zipfile.BadZipFile, csv.Error, pl.exceptions.PolarsError
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 class Contents(NamedTuple):
-    frame: pl.DataFrame
-    row_numbers: pl.Series  # as the user's spreadsheet or editor counts them
+    rows: Rows
+    row_numbers: Column  # as the user's spreadsheet or editor counts them
     separator: str | None = None  # only CSV has one, and then every column is text
     format: str = "csv"
 
     @classmethod
     def of(
-        cls, frame: pl.DataFrame, format: str = "parquet", separator: str | None = None
+        cls, rows: Rows | pl.DataFrame, format: str = "parquet", separator: str | None = None
     ) -> "Contents":
-        return cls(frame, pl.int_range(1, frame.height + 1, eager=True), separator, format)
+        rows = rows if isinstance(rows, Rows) else Rows.of(rows)
+        first = next(iter(rows.columns.values()), Column.of(pl.Series()))
+        return cls(rows, first.positions(), separator, format)
 
 
 def format_of(name: str | Path) -> str:
@@ -46,25 +49,19 @@ def format_of(name: str | Path) -> str:
 
 def read_contents(path: Path, expected: Collection[str]) -> Contents:
     """Read a file by its extension, or a folder of such files."""
-    contents = _read_folder(path, expected) if path.is_dir() else _read_one(path, expected)
-    if contents is None or contents.frame.is_empty():
+    contents = (_read_folder if path.is_dir() else _read_one)(path, expected, Spool())
+    if contents is None or not len(contents.rows):
         raise FraudgateError(f"cannot read {path}: it {'has no rows' if contents else 'is empty'}")
     return contents
 
 
-def _read_one(path: Path, expected: Collection[str]) -> Contents | None:
+def _read_one(path: Path, expected: Collection[str], spool: Spool) -> Contents | None:
     try:
-        name, data = unpacked(path, expected)
-        if (kind := format_of(name)) != "parquet" and not data.isascii():
-            text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
-            data = (text or "").encode()
-        if not data or data.isspace():
-            return None
-        if kind == "csv":
-            return Contents(*read_csv(data, expected))
-        return Contents.of(
-            flattened(pl.read_parquet(data)) if kind == "parquet" else read_json(data), kind
-        )
+        with unpacked(path, expected) as (name, file):
+            if (kind := format_of(name)) != "parquet":
+                return _read_text(file, kind, expected, spool)
+            is_empty = not file.seek(0, io.SEEK_END)
+            return None if is_empty else Contents.of(Rows.kept(_parquet_frames(file), spool))
     except OSError as error:
         cause = error.strerror or str(error)
     except MemoryError:
@@ -74,7 +71,40 @@ def _read_one(path: Path, expected: Collection[str]) -> Contents | None:
     raise FraudgateError(f"cannot read {path}: {cause}")
 
 
-def _read_folder(folder: Path, expected: Collection[str]) -> Contents | None:
+def _parquet_frames(file: IO[bytes]) -> Iterator[pl.DataFrame]:
+    file.seek(0)
+    table = pl.scan_parquet(file)
+    step = rows_in_a_piece(flattened(table.collect_schema().to_frame()).width)
+    for start in range(0, table.select(pl.len()).collect().item() or 1, step):
+        yield flattened(table.slice(start, step).collect())
+
+
+def _read_text(
+    file: IO[bytes], kind: str, expected: Collection[str], spool: Spool
+) -> Contents | None:
+    _, marked = EncodingDetector.strip_byte_order_mark(file.read(8))
+    # Python's names for the encodings that begin with a mark, and drop it.
+    encodings = [marked[:6].replace("utf-8", "utf-8-sig")] if marked else ["utf-8", "windows-1252"]
+    for encoding in encodings:
+        file.seek(0)
+        text = io.TextIOWrapper(cast(Any, file), encoding, newline="")
+        try:
+            if all(map(str.isspace, iter(lambda: text.read(4096), ""))):  # noqa: B023
+                return None
+            text.seek(0)
+            if kind == "csv":
+                return Contents(*read_csv(text, expected, spool))
+            from fraudgate.io.json_lines import read_json  # brings numba, which is slow to import
+
+            return Contents.of(read_json(text, spool), kind)
+        except UnicodeDecodeError:
+            continue
+        finally:
+            text.detach()
+    raise FraudgateError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
+
+
+def _read_folder(folder: Path, expected: Collection[str], spool: Spool) -> Contents | None:
     """The parts in name order. A subfolder such as `country=DE` gives its parts that column."""
     if any((folder / log).is_dir() for log in ("_delta_log", ".hoodie", "metadata")):
         raise FraudgateError(
@@ -83,14 +113,17 @@ def _read_folder(folder: Path, expected: Collection[str]) -> Contents | None:
     parts: list[Contents] = []
     for path in sorted(filter(Path.is_file, folder.rglob("*"))):
         name = path.relative_to(folder)
-        if not is_data(name) or not (part := _read_one(path, expected)):
+        if not is_data(name) or not (part := _read_one(path, expected, spool)):
             continue
         pairs = (unquote(each).partition("=") for each in name.parts[:-1] if "=" in each)
-        given = {k: pl.lit(None if v == _HIVE_NULL else v, pl.String) for k, _, v in pairs}
-        parts.append(part._replace(frame=part.frame.with_columns(**given)))
+        given = {
+            key: part.row_numbers.filled(None if value == _HIVE_NULL else value, pl.String)
+            for key, _, value in pairs
+        }
+        parts.append(part._replace(rows=Rows(part.rows.columns | given)))
         first, part = parts[0], parts[-1]
         # JSON leaves out a key that has no value.
-        differs = part.format != "jsonl" and {*part.frame.columns} != {*first.frame.columns}
+        differs = part.format != "jsonl" and {*part.rows.columns} != {*first.rows.columns}
         if differs or (part.format, part.separator) != (first.format, first.separator):
             raise FraudgateError(
                 f"cannot read {folder}: {name} has other columns, or another format, than the "
@@ -99,9 +132,9 @@ def _read_folder(folder: Path, expected: Collection[str]) -> Contents | None:
     if not parts:
         return None
     try:
-        frame = pl.concat([part.frame for part in parts], how="diagonal_relaxed")
+        rows = Rows.stacked([part.rows for part in parts])
     except pl.exceptions.PolarsError:
         raise FraudgateError(
             f"cannot read {folder}: its parts give a column different types"
         ) from None
-    return Contents.of(frame, parts[0].format, parts[0].separator)
+    return Contents.of(rows, parts[0].format, parts[0].separator)

@@ -1,7 +1,9 @@
-"""Writing a frame: as a file, in the format that its name asks for, or as JSON messages."""
+"""Writing rows: as a file, in the format that its name asks for, or as JSON messages."""
 
 import gzip
 from collections import defaultdict
+from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import IO, NamedTuple, cast
 
@@ -11,9 +13,13 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.delimited import FORMULA
 from fraudgate.io.formats import format_of
 from fraudgate.io.frames import as_iso
+from fraudgate.io.pieces import Rows
+
+ROWS_WRITTEN_AT_ONCE = 100_000
 
 
-def write_file(frame: pl.DataFrame, path: str | Path) -> None:
+def write_file(rows: Rows | pl.DataFrame, path: str | Path) -> None:
+    frames = (rows if isinstance(rows, Rows) else Rows.of(rows)).slices(ROWS_WRITTEN_AT_ONCE)
     path = Path(path)
     kind = format_of(path)
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -21,13 +27,24 @@ def write_file(frame: pl.DataFrame, path: str | Path) -> None:
     with gzip.open(path, "wb", compresslevel=1) if is_gzipped else path.open("wb") as file:
         output = cast(IO[bytes], file)
         if kind == "parquet":
-            frame.write_parquet(output)
+            _write_parquet(frames, output)
             return
-        frame = frame.with_columns(as_iso(pl.selectors.datetime()))
-        if kind == "jsonl":
-            frame.write_ndjson(output)
-        else:
-            frame.with_columns(_never_a_formula(pl.col(pl.String))).write_csv(output)
+        for at, frame in enumerate(frames):
+            frame = frame.with_columns(as_iso(pl.selectors.datetime()))
+            if kind == "jsonl":
+                frame.write_ndjson(output)
+            else:
+                frame = frame.with_columns(_never_a_formula(pl.col(pl.String)))
+                frame.write_csv(output, include_header=not at)
+
+
+def _write_parquet(frames: Iterator[pl.DataFrame], output: IO[bytes]) -> None:
+    import pyarrow.parquet as pq  # slow to import, but polars cannot add to a file
+
+    tables = (frame.to_arrow() for frame in frames)
+    with pq.ParquetWriter(output, (first := next(tables)).schema, compression="zstd") as writer:
+        for table in chain([first], tables):
+            writer.write_table(table)
 
 
 def _never_a_formula(text: pl.Expr) -> pl.Expr:
@@ -41,7 +58,12 @@ class Messages(NamedTuple):
 
 
 def to_messages(frame: pl.DataFrame, key: str = "id") -> Messages:
-    """A JSON object a row, nested as the dotted column names say, with null for each gap."""
+    keys, values = encoded(frame, key)
+    return Messages(keys.to_list(), values.to_list())
+
+
+def encoded(frame: pl.DataFrame, key: str) -> tuple[pl.Series, pl.Series]:
+    """Keys, and a JSON object a row, nested as the dotted column names say, with null for gaps."""
     plain = frame.with_columns(
         as_iso(pl.selectors.datetime()),
         (pl.selectors.float() | pl.selectors.decimal()).cast(pl.Float64).fill_nan(None),
@@ -54,7 +76,7 @@ def to_messages(frame: pl.DataFrame, key: str = "id") -> Messages:
         if not (name == key and name.lower().startswith(tuple(map(str.lower, arrays))))
     }
     values = plain.select(_nested(paths).struct.json_encode().cast(pl.Binary)).to_series()
-    return Messages(frame[key].cast(pl.String).cast(pl.Binary).to_list(), values.to_list())
+    return frame[key].cast(pl.String).cast(pl.Binary), values
 
 
 def _nested(columns: dict[tuple[str, ...], pl.Expr]) -> pl.Expr:

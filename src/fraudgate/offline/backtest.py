@@ -37,7 +37,7 @@ def backtest_rows(file: InputFile, scored: pl.DataFrame, median_delay_days: floa
     """The scored rows, in the columns of `ROW_SCHEMA`, with their ids."""
     if scored["time"].has_nulls():
         file.times()  # says which row has none
-    rows = scored.hstack(file.label_records().rename({"is_fraud": "label"}))
+    rows = scored.hstack(file.label_records().joined().rename({"is_fraud": "label"}))
     has_times = file.has(file.fields.label_time)
     return rows if has_times else with_simulated_reports(rows, median_delay_days)
 

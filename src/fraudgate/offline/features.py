@@ -10,6 +10,7 @@ import polars as pl
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.cells import BadCell, as_flags
+from fraudgate.io.pieces import Column
 from fraudgate.offline.fit import MAX_CATEGORIES
 from fraudgate.records.values import loosely
 from fraudgate.types import Bools
@@ -99,7 +100,7 @@ def _describes_the_label(column: pl.Series, is_fraud: Bools) -> bool:
     """Whether this is the `final` or `source` of a label, and not a feature of the same name."""
     if loosely(column.name) == "final":
         with suppress(BadCell):
-            return as_flags(column) is not None
+            return as_flags(Column.of(column)) is not None
     if loosely(column.name) == "source":
         is_filled = column.is_not_null().to_numpy()
         return bool(2 * is_filled[~is_fraud].mean() < is_filled[is_fraud].mean())

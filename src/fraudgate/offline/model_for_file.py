@@ -19,6 +19,7 @@ import polars as pl
 import pyarrow.parquet as pq
 
 from fraudgate.errors import FraudgateError
+from fraudgate.io.cells import matching
 from fraudgate.io.input_file import InputFile
 from fraudgate.models.admission import UNSEEN_WORD, check_score, checked
 from fraudgate.models.description import recorded_names
@@ -45,15 +46,16 @@ ADVICE = (
 
 def model_for_file(path: str | Path, file: InputFile, optional: Collection[str] = ()) -> Model:
     """Load a model as `load_model` will with `model.schema`, and prove it on rows of the file."""
+    step = -(-len(file) // SAMPLE_ROWS)
     with opened(path) as (estimator, content_hash), warnings.catch_warnings(action="ignore"):
-        in_sample = pl.int_range(len(file), eager=True) % -(-len(file) // SAMPLE_ROWS) == 0
-        sample = file.where(in_sample)
+        in_sample = file.row_numbers.positions().marks(lambda at: (at - 1) % step == 0)
+        sample = file.where(in_sample).in_one_piece()
         # 1. Ask the model for its columns.
         names = recorded_names(estimator) or _names_behind_custom_steps(estimator, sample)
         plain = as_stated(estimator, names, partial(_is_categorical, sample))
         # 2. Have pandas read them in the model's types, and find those if it does not state them.
         if plain.description.why_unclear and not plain.description.example:
-            rows = file.where(_with_rare_values(file, plain.columns, in_sample))
+            rows = file.where(_with_rare_values(file, plain.columns, in_sample)).in_one_piece()
             reference = _in_found_types(plain, rows)
             plain = _with_types_of(reference, plain)
         else:
@@ -72,10 +74,10 @@ def _read(file: InputFile, name: str, as_text: bool = False) -> pd.Series:
     """A column as pandas reads it."""
     if not file.has(name):
         return pd.Series(np.nan, range(len(file)))
-    cells, kind = file.column(name), file.format
+    cells, kind = file.column(name).joined(), file.format
     # However a time is spelled, a model gets it as events do.
     if cells.dtype == pl.String and file.is_event_time(name):
-        cells = file.event_times()
+        cells = file.event_times().joined()
     if kind == "csv":
         options = {"skip_blank_lines": False, "low_memory": False, "float_precision": "round_trip"}
         text = io.StringIO(cells.alias("cell").to_frame().write_csv())
@@ -101,7 +103,7 @@ def _with_rare_values(
 ) -> pl.Series:
     """Add each column's first gap, and the first row with each of its categories."""
     rows = in_sample.clone()
-    for cells in (file.column(each.name) for each in columns if file.has(each.name)):
+    for cells in (file.column(each.name).joined() for each in columns if file.has(each.name)):
         rows.scatter(cells.is_null().arg_true().head(1), True)
         if len(firsts := cells.arg_unique()) <= MAX_CATEGORIES:
             rows.scatter(firsts, True)
@@ -145,9 +147,9 @@ def _stated_column(stated: ColumnSchema, plain: PlainScorer, file: InputFile) ->
         return column
     if not is_text:  # pandas leaves "$1,200" as text
         is_read = column.dtype.kind in "biuf"
-        column = (column if is_read else file.numbers(name).to_pandas()).astype(float)
+        column = (column if is_read else file.numbers(name).joined().to_pandas()).astype(float)
     elif known and not description.why_unclear:  # and "NA" a gap, though it was learned
-        column = column.where(column.isin(known), file.texts(name, known).to_pandas())
+        column = column.where(column.isin(known), file.texts(name, known).joined().to_pandas())
     if stated.categorical:
         return pd.Categorical(column.map({x: x for x in known}.get), known)
     if is_text or (stated.dtype == "float64" and name in description.objects):
@@ -195,7 +197,8 @@ def _restore_gap_words(
     plain: PlainScorer, frame: pd.DataFrame, name: str, file: InputFile
 ) -> list[str]:
     """pandas reads "NA" as a gap, but a model that tells it from a new word has learned it."""
-    text, unseen = file.texts(name, GAP_WORDS), _scores_with(plain, frame, name, UNSEEN_WORD)
+    text = file.texts(name, GAP_WORDS).joined()
+    unseen = _scores_with(plain, frame, name, UNSEEN_WORD)
     learned = []
     for word in GAP_WORDS.intersection(text).union(REAL_WORDS) if unseen is not None else ():
         if (known := _scores_with(plain, frame, name, word)) is not None and any(known != unseen):
@@ -206,7 +209,7 @@ def _restore_gap_words(
 
 def _other_readings(file: InputFile, column: pd.Series) -> list[pd.Series]:
     """How else a column may have been read for fitting. fraudgate's way first, and text last."""
-    readings = [file.typed(column.name).to_pandas()]
+    readings = [file.typed(column.name).joined().to_pandas()]
     if column.dtype.kind == "f" and (column.dropna() % 1).any():  # fractions are no codes
         return [column]
     if column.dtype.kind in "iuf":
@@ -253,7 +256,7 @@ def _is_unknown(
 
 def _is_zero_padded(file: InputFile, name: str) -> bool:
     cells = file.column(name)
-    return cells.dtype == pl.String and bool(cells.str.contains(r"^0\d+$").any())
+    return cells.dtype == pl.String and cells.any(matching(r"^0\d+$"))
 
 
 def _typed(stated: ColumnSchema, column: pd.Series) -> ColumnSchema:
@@ -289,7 +292,7 @@ def _with_statistics(
         if given.nunique() > min(MAX_CATEGORIES, len(given) / 10):  # may be personal data
             spellings = {x for x in spellings if x in GAP_WORDS or x.lower() in ("true", "false")}
         read = sample.texts(column.name, spellings)
-    presence = round(1 - read.null_count() / len(read), 4)
+    presence = round(1 - read.joined().null_count() / len(read), 4)
     return column.model_copy(update={"presence": presence, "spellings": tuple(sorted(spellings))})
 
 

@@ -11,6 +11,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import as_frame, time_series
 from fraudgate.io.input_file import InputFile
 from fraudgate.io.normalise import Normaliser, refuse_mostly_refunds
+from fraudgate.io.pieces import Rows
 from fraudgate.models.model import Model
 from fraudgate.offline.tune import Scored
 from fraudgate.policy.policy import Policy
@@ -78,10 +79,13 @@ def _scored(file: InputFile, engine: Engine, on_progress: OnProgress | None) -> 
 
 def decide_file(
     file: InputFile, engine: Engine, now: datetime, on_progress: OnProgress | None = None
-) -> pl.DataFrame:
-    """A row for each transaction, in order, with the fields of a decision message."""
+) -> Rows:
+    """A row for each transaction, with the fields of a decision message.
+
+    The one engine meets every row once, in the file's order.
+    """
     decided = (engine.decide_scored(batch, now) for batch in _scored(file, engine, on_progress))
-    return pl.concat([as_frame(Decision, decisions.columns()) for decisions in decided])
+    return Rows.of(as_frame(Decision, decisions.columns()) for decisions in decided)
 
 
 def score_file(
@@ -116,7 +120,7 @@ def labelled_rows(
     file: InputFile, blank: Policy, model: Model | None, on_progress: OnProgress | None = None
 ) -> tuple[Scored, list[str]]:
     """The rows that have a label, and warnings about anything that may mislead the tuning."""
-    labels, warnings = file.labels(), []
+    labels, warnings = file.labels().joined(), []
     if labels.null_count() == len(file):
         raise FraudgateError(f"{file.path}: column {file.fields.label!r} holds no labels")
     if unlabelled := labels.null_count():
@@ -128,7 +132,7 @@ def labelled_rows(
     if (frauds := int(rows.is_fraud.sum())) < FEW_FRAUDS:
         warnings.append(f"Frauds to learn from: only {frauds}, so the thresholds are rough.")
     if file.has(file.fields.id):
-        ids = file.column(file.fields.id).drop_nulls()
+        ids = file.column(file.fields.id).joined().drop_nulls()
         if repeats := len(ids) - ids.n_unique():
             warnings.append(f"Rows that repeat an earlier id, and count again: {repeats:,}.")
     return rows, warnings + lookalike_warnings(file, scored["value"].drop_nulls().unique())
@@ -145,14 +149,19 @@ def unused_cost_warnings(file: InputFile, blank: Policy) -> list[str]:
             "name the column with such values as [fields] segment in the configuration"
         )
     known = [*costed, *REAL_WORDS]
-    parts = [pl.lit(file.texts(name, known)).fill_null("") for name in file.fields.segment_fields]
-    present = pl.select(pl.concat_str(parts, separator=VALUE_SEPARATOR)).to_series()
+    first, *others = (file.texts(name, known) for name in file.fields.segment_fields)
+    present = first.map(_joined_values, *others).unique()
     return [
         f"No row has {value!r} in column {file.fields.segment!r}, so its costs are not used. "
         "Values match exactly, in letter case too."
         for value in costed
         if value not in present
     ]
+
+
+def _joined_values(*parts: pl.Series) -> pl.Series:
+    filled = [pl.lit(part).fill_null("") for part in parts]
+    return pl.select(pl.concat_str(filled, separator=VALUE_SEPARATOR)).to_series()
 
 
 def setting_warnings(file: InputFile, normaliser: Normaliser) -> list[str]:
@@ -169,15 +178,8 @@ def _currency_warnings(file: InputFile, normaliser: Normaliser) -> list[str]:
     """Amounts may be converted already, so several currencies are no proof of a mistake."""
     if "currency" in normaliser.specs or not file.has("currency"):
         return []
-    codes = (
-        file.column("currency")
-        .cast(pl.String, strict=False)
-        .drop_nulls()
-        .unique()
-        .str.to_uppercase()
-        .unique()
-        .sort()
-    )
+    written = file.column("currency").unique().cast(pl.String, strict=False).drop_nulls()
+    codes = written.str.to_uppercase().unique().sort()
     if len(codes) < 2:
         return []
     return [

@@ -85,7 +85,7 @@ def train(
     blank.require_sound_costs()
     step("Checking the columns")
     file, amounts, _, unscored = payments_in(file, blank)
-    labels = file.labels()
+    labels = file.labels().joined()
     is_fraud, parts = labels.fill_null(False).to_numpy(), _split(file, labels, in_file_order)
     _refuse_one_class(is_fraud, parts)
     unused_costs = unused_cost_warnings(file, blank)
@@ -150,7 +150,7 @@ def _split(file: InputFile, labels: pl.Series, in_file_order: bool) -> dict[str,
     rows = np.flatnonzero(labels.is_not_null().to_numpy())
     if not in_file_order:
         try:
-            times = file.times().to_numpy()
+            times = file.times().joined().to_numpy()
         except FraudgateError as error:
             hint = "If the rows are already oldest first, pass --in-file-order"
             raise FraudgateError(f"{error}. Training splits by time. {hint}") from None

@@ -13,8 +13,7 @@ from fraudgate_stream.cli.common import (
 )
 
 if TYPE_CHECKING:
-    import polars as pl
-
+    from fraudgate.io.pieces import Rows
     from fraudgate_stream.settings import Settings
 
 app = typer.Typer()
@@ -154,7 +153,7 @@ def predict(
     with progress() as step:
         decisions, warnings = predict_file(file, thresholds, out, settings, step)
     print_warnings(warnings)
-    total, flagged = len(decisions), int(decisions["is_fraud"].sum())
+    total, flagged = len(decisions), int(decisions["is_fraud"].joined().sum())
     summary = {"transactions": total, "flagged": flagged, "flag_rate": flagged / total}
     text = f"Flagged {flagged:,} ({percent(flagged / total)}) of {total:,} transactions."
     return Reply({**summary, "warnings": warnings}, f"{text} Wrote {out}")
@@ -256,16 +255,16 @@ def import_labels(
             _print_and_exit(rows, "id")
         step("Sending")
         asyncio.run(send_rows(settings.kafka, topic, rows, on_progress=step.advance))
-    sent, frauds, skipped = len(rows), int(rows["is_fraud"].sum()), count - len(rows)
+    sent, frauds, skipped = len(rows), int(rows["is_fraud"].joined().sum()), count - len(rows)
     text = f"Sent {sent:,} labels to {topic}, {frauds:,} of them fraud."
     text += f" Rows skipped for having no label: {skipped:,}." if skipped else ""
     counts = {"sent": sent, "frauds": frauds, "skipped": skipped}
     return Reply({"topic": topic, **counts, "warnings": warnings}, text)
 
 
-def _print_and_exit(rows: "pl.DataFrame", key: str) -> NoReturn:
+def _print_and_exit(rows: "Rows", key: str) -> NoReturn:
     from fraudgate.io.writing import to_messages
 
-    for chunk in rows.iter_slices():
+    for chunk in rows.slices(10_000):
         sys.stdout.buffer.write(b"\n".join(to_messages(chunk, key).values) + b"\n")
     raise typer.Exit

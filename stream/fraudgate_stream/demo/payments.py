@@ -11,6 +11,7 @@ import polars as pl
 from fraudgate import synthetic
 from fraudgate.io.formats import Contents
 from fraudgate.io.input_file import InputFile, read_file
+from fraudgate.io.pieces import Rows
 from fraudgate.offline.backtest import with_simulated_reports
 from fraudgate.records.fields import Fields
 from fraudgate_stream.operations.sending import transaction_rows
@@ -45,14 +46,15 @@ class Payments(NamedTuple):
 
 
 def payments_in(file: InputFile, report_delay_days: float = REPORT_DELAY_DAYS) -> Payments:
-    truth = pl.select(id=file.ids(), time=file.times(), label=file.labels(required=True))
+    columns = {"id": file.ids(), "time": file.times(), "label": file.labels(required=True)}
+    truth = Rows(columns).joined()
     file.refuse(file.fields.id, ~truth["id"].is_first_distinct(), "repeats an earlier id")
     if file.has(file.fields.label_time):
-        truth = truth.with_columns(label_time=file.label_times())
+        truth = truth.with_columns(label_time=file.label_times().joined())
     else:
         truth = with_simulated_reports(truth, report_delay_days)
     order = truth["time"].arg_sort()
-    return Payments(transaction_rows(file)[order], truth[order])
+    return Payments(transaction_rows(file).joined()[order], truth[order])
 
 
 def generated(start: datetime, days: int, drift: float = 0) -> InputFile:
@@ -96,7 +98,7 @@ def generated_script() -> Script:
 def script_from(path: Path, settings: Settings) -> Script:
     """The early part of a file trains the model, and the rest is played as it happened."""
     file = read_file(path, settings.fields)
-    file = file.where(file.labels().is_not_null())
-    is_history = file.times().rank("ordinal") <= HISTORY_SHARE * len(file)
+    file = file.where(file.labels().marks(pl.Series.is_not_null))
+    is_history = file.times().joined().rank("ordinal") <= HISTORY_SHARE * len(file)
     live = payments_in(file.where(~is_history), settings.recalibrate.report_delay_days)
     return Script(path.name, file.where(is_history), live.split(STEPS), None, iter(()))

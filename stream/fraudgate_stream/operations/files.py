@@ -11,6 +11,7 @@ from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate.io.formats import format_of
 from fraudgate.io.input_file import InputFile, parse_time, read_file
 from fraudgate.io.normalise import refuse_mostly_refunds
+from fraudgate.io.pieces import Rows
 from fraudgate.io.set_aside import setting_aside
 from fraudgate.io.writing import write_file
 from fraudgate.models.model import Model
@@ -69,7 +70,7 @@ def tune_file(
     def score(whole: InputFile) -> tuple[Model | None, Scored, list[str]]:
         file, _, _, cautions = payments_in(whole, blank)
         cautions += unused_cost_warnings(file, blank)
-        is_labelled = file.labels().is_not_null()
+        is_labelled = file.labels().marks(pl.Series.is_not_null)
         model = _model_for(file.where(is_labelled) if is_labelled.any() else file, settings, step)
         step("Scoring" if model else "Checking")
         rows, warnings = labelled_rows(file, blank, model, step.advance)
@@ -97,7 +98,7 @@ def tune_file(
 
 def predict_file(
     path: Path, thresholds: Path, out: Path, settings: Settings, step: Steps
-) -> tuple[pl.DataFrame, list[str]]:
+) -> tuple[Rows, list[str]]:
     check_outputs([path, thresholds, settings.model.path], [out])
     format_of(out)
     if settings.model.path:
@@ -110,9 +111,16 @@ def predict_file(
     file = read_file(path, engine.fields).numbered()
     step("Deciding")
     now = datetime.now(UTC)
-    decisions, warnings = setting_aside(file, lambda x: decide_file(x, engine, now, step.advance))
-    refunds = decisions.filter(pl.col("fraud_probability").is_null(), pl.col("amount") < 0)
-    refuse_mostly_refunds(len(refunds), len(decisions))
+
+    def decide(rows: InputFile) -> Rows:
+        # Each attempt has a new engine, so that none meets a row twice.
+        return decide_file(rows, settings.engine(policy, model), now, step.advance)
+
+    decisions, warnings = setting_aside(file, decide)
+    is_refund = decisions["amount"].marks(
+        lambda amounts, scores: scores.is_null() & (amounts < 0), decisions["fraud_probability"]
+    )
+    refuse_mostly_refunds(int(is_refund.sum()), len(decisions))
     warnings += setting_warnings(file, engine.normaliser)
     write_file(decisions, out)
     values = [split_segment(segment)[0] for segment in decisions["segment"].unique()]
@@ -136,10 +144,10 @@ def backtest_file(
         step("Scoring" if model else "Checking")
         rows = backtest_rows(file, score_file(file, blank, model, step.advance), delay)
         # The others are decided too, though the loop learns nothing from them.
-        is_later = whole.times() >= since
+        is_later = whole.times().marks(lambda times: times >= since)
         engine = settings.engine(blank.replace(model=model.hash if model else None), model)
         others = whole.where(is_later & ~is_payment)
-        allowed = [decide_file(others, engine, since)] if len(others) else []
+        allowed = [decide_file(others, engine, since).joined()] if len(others) else []
         order = (~is_payment.filter(is_later)).rank("ordinal") - 1
         return model, rows, allowed, order, warnings + caveats(file, rows, since, delay)
 

@@ -11,7 +11,8 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 from fraudgate.io.input_file import InputFile
 from fraudgate.io.packed import Packed
-from fraudgate.io.writing import Messages, to_messages
+from fraudgate.io.pieces import Rows
+from fraudgate.io.writing import encoded, to_messages
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.settings import KafkaSettings
 
@@ -20,7 +21,7 @@ ROWS_A_SEND = 1_000
 TICKS_PER_SECOND = 100
 
 
-def transaction_rows(file: InputFile) -> pl.DataFrame:
+def transaction_rows(file: InputFile) -> Rows:
     """A file as its events would have arrived, which is before their labels were known.
 
     The screener judges each transaction, so one with a gap is sent too.
@@ -28,24 +29,29 @@ def transaction_rows(file: InputFile) -> pl.DataFrame:
     fields = file.fields
     for name in {fields.label, fields.label_time} & file.derived:
         raise FraudgateError(f"{name!r} lies in an array, so it cannot be left out; remove it")
-    columns = [file.ids()]
+    columns = {fields.id: file.ids()}
     for name in file.columns:
         if name in (fields.id, fields.label, fields.label_time, *file.derived):
             continue
         file.require_objects_above(name)
         if name == fields.time and file.optional_times() is not None:
-            column = file.event_times().alias(name)
+            column = file.event_times()
         elif name == fields.time_fields[0] and len(fields.time_fields) == 2:
             # Only the whole column can show whether its days or its months come first.
-            column = file.datetimes(name).dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
+            column = file.datetimes(name).map(_as_dates)
         elif name in (fields.amount, fields.score):
             column = file.numbers(name)
         elif (column := file.typed(name)).dtype == pl.Binary:
-            column = column.bin.encode("base64")
+            column = column.map(lambda each: each.bin.encode("base64"))
         if column.dtype.is_float():
-            file.refuse(name, column.is_infinite(), "is infinite, which JSON cannot hold")
-        columns.append(column)
-    return pl.DataFrame(columns)
+            is_infinite = column.marks(pl.Series.is_infinite)
+            file.refuse(name, is_infinite, "is infinite, which JSON cannot hold")
+        columns[name] = column
+    return Rows(columns)
+
+
+def _as_dates(times: pl.Series) -> pl.Series:
+    return times.dt.to_string("%F %T%.f").str.strip_suffix(" 00:00:00")
 
 
 def label_rows(
@@ -53,7 +59,7 @@ def label_rows(
     source: str | None = None,
     final: bool = False,
     known_at: datetime | None = None,
-) -> pl.DataFrame:
+) -> Rows:
     """The rows that have a label. The options stand in wherever the file gives no value."""
     fields = file.fields
     if fields.label_time == fields.time:
@@ -65,18 +71,21 @@ def label_rows(
             f"{file.path} has no column {fields.label!r}; name the right one as [fields] label or, "
             "if every row is a fraud, pass --fraud"
         )
-    rows = file.where(file.labels().is_not_null()).label_records()
+    columns = file.where(file.labels().marks(pl.Series.is_not_null)).label_records().columns
     defaults = {"label_time": known_at, "source": source, "final": final or None}
-    rows = rows.with_columns(
-        pl.col(name).fill_null(pl.lit(value, rows.schema[name])) for name, value in defaults.items()
-    )
-    return rows.drop(name for name in defaults if rows[name].null_count() == rows.height)
+    for name, value in defaults.items():
+        if value is not None:
+            default = columns[name].filled(value, columns[name].dtype)
+            columns[name] = columns[name].map(pl.Series.fill_null, default)
+        elif columns[name].all(pl.Series.is_null):
+            del columns[name]
+    return Rows(columns)
 
 
 async def send_rows(
     kafka: KafkaSettings,
     topic: str,
-    rows: pl.DataFrame,
+    rows: Rows,
     key: str = "id",
     rate: float | None = None,
     on_progress: Callable[[int, int], None] = lambda done, total: None,
@@ -87,31 +96,31 @@ async def send_rows(
     step = min(ROWS_A_SEND, max(1, int(rate / TICKS_PER_SECOND))) if rate else ROWS_A_SEND
     confirmed = 0
     async with open_sender(kafka, [topic]) as sender:
+        _refuse_what_cannot_fit(rows, key, sender.room(topic))
         began = time.monotonic()
         try:
-            for chunk in rows.iter_slices(ROWS_ENCODED_AT_ONCE):
-                keys, values = _fitting(to_messages(chunk, key), sender.room(topic))
+            for chunk in rows.slices(ROWS_ENCODED_AT_ONCE):
+                keys, values = to_messages(chunk, key)
                 for at in range(0, len(values), step):
                     if rate:
                         await asyncio.sleep(began + (confirmed + at) / rate - time.monotonic())
                     part = slice(at, at + step)
                     await sender.send(topic, Packed.of(keys[part]), Packed.of(values[part]))
-                    on_progress(confirmed + at, rows.height)
+                    on_progress(confirmed + at, len(rows))
                 await sender.confirmation()
                 confirmed += len(values)
         except FraudgateError as error:
             raise type(error)(
-                f"{error}; the first {confirmed:,} of {rows.height:,} messages are confirmed, "
+                f"{error}; the first {confirmed:,} of {len(rows):,} messages are confirmed, "
                 "and sending them again does no harm"
             ) from error
 
 
-def _fitting(messages: Messages, room: int) -> Messages:
-    if max(map(len, messages.keys)) + max(map(len, messages.values)) > room:
-        for key, value in zip(*messages, strict=True):
-            if len(key) + len(value) > room:
-                raise FraudgateError(
-                    f"the message for id {key.decode()[:60]!r} has {len(value):,} bytes, "
-                    f"and the topic takes {room:,}"
-                )
-    return messages
+def _refuse_what_cannot_fit(rows: Rows, key: str, room: int) -> None:
+    for chunk in rows.slices(ROWS_ENCODED_AT_ONCE):
+        keys, values = encoded(chunk, key)
+        for at in (keys.bin.size() + values.bin.size() > room).arg_true():
+            raise FraudgateError(
+                f"the message for id {keys[at].decode()[:60]!r} has {len(values[at]):,} bytes, "
+                f"and the topic takes {room:,}"
+            )
