@@ -18,7 +18,8 @@ from fraudgate.learning.money import Pricing, count_ledger, statement
 from fraudgate.learning.outcomes import count_outcomes
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.offline.backtest import backtest, decide_rows
-from fraudgate.offline.tune import Scored, tune
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import tune
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy

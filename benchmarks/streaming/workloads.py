@@ -22,7 +22,8 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from fraudgate.io.writing import to_messages
 from fraudgate.models.load import load_model
 from fraudgate.models.store import hash_of
-from fraudgate.offline.tune import Scored, tune
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import tune
 from fraudgate.policy.file import read_policy
 from fraudgate.policy.policy import Policy, infinity_as_none
 from fraudgate.policy.segments import Segmentation

@@ -11,8 +11,11 @@ from fraudgate.errors import FraudgateError
 from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.traffic import MAX_VALUES
 from fraudgate.learning.tuning import calibrated_policy, calibrated_probability
+from fraudgate.offline import pooling
+from fraudgate.offline.assessment import assess
 from fraudgate.offline.backtest import decide_rows
-from fraudgate.offline.tune import Scored, tune
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import tune
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
@@ -226,6 +229,43 @@ def test_tune_gives_one_threshold_where_no_calibrated_policy_meets_the_limits():
         calibrated_policy(label, score, amount, blank, limits=limits)
     flags = score >= tune(Scored(label, score, amount), blank, limits).default
     assert 0 < flags.mean() <= 0.01 and label[flags].mean() >= 0.8
+
+
+@pytest.mark.parametrize("digits", [2, 15])
+@pytest.mark.parametrize(
+    "limit",
+    [{}, {"max_flag_rate": 0.01}, {"min_precision": 0.6}, {"max_false_positives_per_day": 3}],
+)
+def test_pooled_rows_tune_as_well_and_keep_to_the_limits(limit, digits, monkeypatch):
+    rows = ROWS.with_columns(pl.col("score").round(digits))
+    blank, limits = Policy(default=None), Limits(**limit)
+
+    def effect(rows):
+        policy = tune(Scored.of(rows), blank, limits)
+        return policy, assess(policy, Scored.of(rows)).tuned
+
+    _, exact = effect(rows)
+    monkeypatch.setattr(pooling, "MOST_UNPOOLED_ROWS", 0)
+    policy, pooled = effect(rows)
+
+    assert pooled.cost < 1.02 * exact.cost
+    assert pooled.flag_rate <= limit.get("max_flag_rate", 1)
+    assert pooled.precision >= limit.get("min_precision", 0)
+    assert pooled.false_positives_per_day <= limit.get("max_false_positives_per_day", np.inf)
+    assert effect(rows.reverse())[0].thresholds == pytest.approx(policy.thresholds)
+
+
+def test_pooling_keeps_the_commonest_values_and_those_with_costs_of_their_own(monkeypatch):
+    monkeypatch.setattr(pooling, "MAX_VALUES", 2)
+    values = np.repeat(["a", "b", "c", "d", "e"], [10, 400, 20, 500, 70])
+    rows = ROWS.head(1000).with_columns(value=values, label=pl.int_range(1000) % 9 == 0)
+    blank = Policy(default=None, costs=CostMatrix(segments={"c": {"cost_fp": 9}}))
+
+    few, _ = pooling.pooled(Scored.of(rows), blank)
+
+    totals = pl.select(value=few.segment_values, rows=few.weights).group_by("value").sum()
+    assert dict(totals.rows()) == {None: 80, "b": 400, "c": 20, "d": 500}
+    assert few.amounts @ few.weights == pytest.approx(rows["amount"].sum())
 
 
 def test_the_score_distribution_keeps_its_stored_key():

@@ -17,7 +17,8 @@ from fraudgate.learning.run import accept_proposal, with_costs
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.traffic import logit
 from fraudgate.offline.backtest import LOOP, NEVER_UPDATED, decide_rows
-from fraudgate.offline.tune import Scored, tune
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import tune
 from fraudgate.optimise.rows import price
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits

@@ -1,5 +1,6 @@
 import gzip
 import json
+import os
 from datetime import UTC, datetime
 
 import polars as pl
@@ -178,6 +179,18 @@ def test_float_ids_are_refused_once_they_have_lost_digits(tmp_path):
 
     with pytest.raises(FraudgateError, match=r"row 2.*lost digits"):
         read_file(tmp_path / "a.parquet").ids()
+
+
+def test_a_parquet_file_that_changes_while_it_is_read_is_refused(tmp_path):
+    pl.DataFrame({"id": [7], "amount": [5]}).write_parquet(path := tmp_path / "a.parquet")
+    os.utime(path, (0, 0))
+    file = read_file(path)
+    file.ids().to_list()
+
+    pl.DataFrame({"id": [8], "amount": [6]}).write_parquet(path)
+
+    with pytest.raises(FraudgateError, match="changed while it was being read"):
+        amounts(file)
 
 
 def test_features_leave_out_what_would_give_the_label_away(read):

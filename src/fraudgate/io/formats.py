@@ -5,6 +5,7 @@ import io
 import zipfile
 import zlib
 from collections.abc import Collection, Iterator
+from functools import partial
 from pathlib import Path, PurePath
 from typing import IO, Any, NamedTuple, cast
 from urllib.parse import unquote
@@ -60,8 +61,11 @@ def _read_one(path: Path, expected: Collection[str], spool: Spool) -> Contents |
         with unpacked(path, expected) as (name, file):
             if (kind := format_of(name)) != "parquet":
                 return _read_text(file, kind, expected, spool)
-            is_empty = not file.seek(0, io.SEEK_END)
-            return None if is_empty else Contents.of(Rows.kept(_parquet_frames(file), spool))
+            if not file.read(1):
+                return None
+            file.seek(0)
+            source = path if file.name == str(path) else file.read()
+            return Contents.of(_read_parquet(source, path, spool))
     except OSError as error:
         cause = error.strerror or str(error)
     except MemoryError:
@@ -71,12 +75,29 @@ def _read_one(path: Path, expected: Collection[str], spool: Spool) -> Contents |
     raise FraudgateError(f"cannot read {path}: {cause}")
 
 
-def _parquet_frames(file: IO[bytes]) -> Iterator[pl.DataFrame]:
-    file.seek(0)
-    table = pl.scan_parquet(file)
-    step = rows_in_a_piece(flattened(table.collect_schema().to_frame()).width)
-    for start in range(0, table.select(pl.len()).collect().item() or 1, step):
-        yield flattened(table.slice(start, step).collect())
+def _read_parquet(source: Path | bytes, path: Path, spool: Spool) -> Rows:
+    """A column is read only if it is used."""
+    written = path.stat().st_mtime_ns
+    table = flattened(pl.scan_parquet(source, glob=False, hive_partitioning=False))
+    schema, height = table.collect_schema(), table.select(pl.len()).collect().item()
+    size = rows_in_a_piece(len(schema))
+    step = size * max(1, rows_in_a_piece(2) // size)  # one column can be read further at a time
+
+    def pieces(at: int) -> Iterator[pl.Series]:
+        for start in range(0, height, step):
+            try:
+                cells = table.select(pl.nth(at)).slice(start, step).collect().to_series()
+                if source == path and path.stat().st_mtime_ns != written:
+                    raise OSError("it changed while it was being read")
+            except (OSError, pl.exceptions.PolarsError) as error:
+                raise FraudgateError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
+            yield from (cells.slice(each, size) for each in range(0, len(cells), size))
+
+    sizes = [min(size, height - start) for start in range(0, height, size)]
+    columns = enumerate(schema.items())
+    return Rows(
+        {k: Column.deferred(partial(pieces, at), sizes, v, spool) for at, (k, v) in columns}
+    )
 
 
 def _read_text(

@@ -1,7 +1,7 @@
 """Records as polars frames, in the types that their declarations call for."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import msgspec
 import numpy as np
@@ -10,6 +10,7 @@ import polars as pl
 from fraudgate.records.decisions import field_specs
 from fraudgate.types import Ints
 
+Frame = TypeVar("Frame", pl.DataFrame, pl.LazyFrame)
 UTC_TIME = pl.Datetime("us", "UTC")
 _DTYPES = {
     "id": pl.String(),
@@ -40,9 +41,9 @@ def as_frame(record: type[msgspec.Struct], columns: Mapping[str, Any]) -> pl.Dat
     return pl.select(fields)
 
 
-def flattened(frame: pl.DataFrame) -> pl.DataFrame:
+def flattened(frame: Frame) -> Frame:
     """Nested fields become columns with dotted names."""
-    while nested := [name for name, dtype in frame.schema.items() if dtype == pl.Struct]:
+    while nested := [name for name, dtype in frame.collect_schema().items() if dtype == pl.Struct]:
         frame = frame.unnest(nested, separator=".")
     return frame
 

@@ -68,6 +68,18 @@ class Column:
     def of(cls, series: pl.Series) -> "Column":
         return cls([series.clone], [len(series)], Spool(), series.name)
 
+    @classmethod
+    def deferred(
+        cls, read: Callable[[], Iterable[pl.Series]], sizes: Sequence[int], dtype: Any, spool: Spool
+    ) -> "Column":
+        """The pieces are read and kept when the first of them is needed."""
+        kept = cache(lambda: list(map(spool.keep, read())))
+        column = cls(
+            [partial(lambda at: kept()[at](), at) for at in range(len(sizes))], sizes, spool
+        )
+        vars(column)["dtype"] = dtype
+        return column
+
     def __len__(self) -> int:
         return sum(self.sizes)
 

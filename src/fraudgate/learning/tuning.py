@@ -49,9 +49,11 @@ def calibrated_policy(
 
     grid, no_shifts = traffic.grid, np.zeros(len(traffic.grid))
     curve = _calibrate(traffic)
-    days = None if times is None else days_covered(times)
+    limits = limits or Limits()
+    needs_days = limits.max_false_positives_per_day is not None
+    days = days_covered(times) if needs_days and times is not None else None
     solver = ThresholdSolver(traffic, traffic.fraud, days, curve, no_shifts, blank.costs)
-    thresholds = grid.write_thresholds(solver.within(limits or Limits(), solver.cheapest()))
+    thresholds = grid.write_thresholds(solver.within(limits, solver.cheapest()))
     distribution, shares = describe_scores(traffic)
     basis = Basis(
         costs=blank.costs,
@@ -107,8 +109,8 @@ def _fit(traffic: Traffic) -> tuple[Curve, float]:
 
 
 def _volumes(times: pl.Series, total: float) -> tuple[float, ...]:
-    days = times.dt.epoch("d").to_numpy()
-    return weekday_volumes(days, np.full(len(days), total / len(days)))
+    days, counts = times.dt.epoch("d").alias("day").value_counts()
+    return weekday_volumes(days.to_numpy(), counts.to_numpy() * (total / len(times)))
 
 
 def _rows(

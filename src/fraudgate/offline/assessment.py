@@ -3,23 +3,21 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
-from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.offline.tune import Scored, best_single_threshold
-from fraudgate.optimise.rows import price
+from fraudgate.offline.pooling import mean_amounts
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import best_single_threshold
+from fraudgate.optimise.rows import Details, price
 from fraudgate.policy.costs import CostMatrix
-from fraudgate.policy.decider import Decider
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy, Threshold, infinity_as_none
 from fraudgate.policy.segments import join_segment
-from fraudgate.types import Bools, Document
-
-_ANY_TIME = datetime.fromtimestamp(0, UTC)
+from fraudgate.types import Document
 
 
 class Effect(Document):
@@ -81,37 +79,28 @@ def assess(
     single = math.inf
     with suppress(FraudgateError):
         single = best_single_threshold(tuned_on or rows, policy, limits or Limits())
-    values = None if rows.segment_values is None else rows.segment_values.to_list()
-    decider = Decider(policy.replace(overrides={}))
-    decisions = decider.decide(rows.scores, rows.amounts, values, _ANY_TIME)
-    priced = price(rows.is_fraud, policy.costs, rows.details(policy))
+    groups = _like_rows(policy.replace(overrides={}), rows, single)
 
-    def outcomes(flagged: Bools) -> pl.DataFrame:
-        caught = flagged & rows.is_fraud
-        return pl.DataFrame(
-            {
-                "frauds": rows.is_fraud,
-                "flagged": flagged,
-                "caught": caught,
-                "fraud_amount_stopped": rows.amounts * caught,
-                "good_amount_declined": rows.amounts * (flagged & ~caught),
-                "fraud_amount": rows.amounts * rows.is_fraud,
-                "good_amount": rows.amounts * ~rows.is_fraud,
-                "cost": priced.costs(flagged),
-            }
-        ).with_columns(transactions=1)
+    def outcomes(flagged: pl.Expr) -> pl.DataFrame:
+        is_fraud, count, amount = pl.col("is_fraud"), pl.col("count"), pl.col("amount")
+        return groups.select(
+            transactions=count,
+            frauds=count * is_fraud,
+            flagged=count * flagged,
+            caught=count * (flagged & is_fraud),
+            fraud_amount_stopped=amount * (flagged & is_fraud),
+            good_amount_declined=amount * (flagged & ~is_fraud),
+            fraud_amount=amount * is_fraud,
+            good_amount=amount * ~is_fraud,
+            cost=pl.when(flagged).then("if_flagged").otherwise("if_allowed"),
+        )
 
     def effect(outcome: pl.DataFrame) -> Effect:
         return Effect(**_figures(outcome.sum().row(0, named=True), rows.days))
 
-    tuned, at_half = outcomes(decisions.blocked), outcomes(rows.scores >= 0.5)
+    tuned, at_half = outcomes(pl.col("blocked")), outcomes(pl.col("at_half"))
     by_segment = (
-        tuned.with_columns(
-            value=rows.segment_values,
-            band=pl.Series(decisions.band),
-            threshold=pl.Series(decisions.threshold),
-            cost_at_half=at_half["cost"],
-        )
+        tuned.with_columns(*groups["value", "band", "threshold"], cost_at_half=at_half["cost"])
         .group_by("value", "band", "threshold")
         .sum()
         .sort("value", "band")
@@ -133,9 +122,43 @@ def assess(
         tuned=effect(tuned),
         at_half=effect(at_half),
         single_threshold=infinity_as_none(single),
-        at_single_threshold=effect(outcomes(rows.scores >= single)),
-        flagging_nothing=effect(outcomes(np.zeros(len(rows), bool))),
+        at_single_threshold=effect(outcomes(pl.col("at_single"))),
+        flagging_nothing=effect(outcomes(pl.lit(False))),
         segments=segments,
+    )
+
+
+def _like_rows(policy: Policy, rows: Scored, single: float) -> pl.DataFrame:
+    """Totals of the rows that share a segment, a label and every decision that is compared."""
+    names, codes = rows.value_codes
+    shape = len(names), len(policy.segmentation.bands), 2, 2, 2, 2
+    parts = []
+    for part, decided in rows.decisions(policy):
+        scores, is_fraud = decided.scores, rows.is_fraud[part]
+        flags = is_fraud, decided.blocked, scores >= 0.5, scores >= single
+        group = np.ravel_multi_index((codes[part], decided.bands, *flags), shape)
+        each = pl.select(group=group, amount=rows.amounts[part], threshold=decided.thresholds)
+        parts.append(each.group_by("group").agg(pl.sum("amount"), pl.first("threshold"), pl.len()))
+    totals = pl.sum("amount"), pl.first("threshold"), pl.sum("len").alias("count")
+    groups = pl.concat(parts).group_by("group").agg(totals).sort("group")
+    value, band, *flag_codes = np.unravel_index(groups["group"].to_numpy(), shape)
+    is_fraud, blocked, at_half, at_single = (each == 1 for each in flag_codes)
+    values, counts = pl.Series(names, dtype=pl.String).gather(value), groups["count"].to_numpy()
+    # Costs are linear in the amount, so a group costs as much as its mean would.
+    means = mean_amounts(groups["amount"].to_numpy(), counts, band, policy)
+    details = Details(
+        amounts=means, weights=counts, segments=values, segmentation=policy.segmentation
+    )
+    priced = price(is_fraud, policy.costs, details)
+    return groups.with_columns(
+        value=values,
+        band=band,
+        is_fraud=is_fraud,
+        blocked=blocked,
+        at_half=at_half,
+        at_single=at_single,
+        if_flagged=priced.costs(np.ones(len(groups), bool)),
+        if_allowed=priced.costs(np.zeros(len(groups), bool)),
     )
 
 

@@ -17,7 +17,8 @@ from fraudgate.learning.outcomes import DAY_SECONDS, Outcomes, count_outcomes, i
 from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import Run, Status
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.offline.tune import Scored, tune
+from fraudgate.offline.scored import Scored
+from fraudgate.offline.tune import tune
 from fraudgate.optimise.rows import price
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits

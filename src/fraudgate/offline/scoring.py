@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
+import numpy as np
 import polars as pl
 
 from fraudgate.engine import Engine
@@ -11,9 +12,9 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import as_frame, time_series
 from fraudgate.io.input_file import InputFile
 from fraudgate.io.normalise import Normaliser, refuse_mostly_refunds
-from fraudgate.io.pieces import Rows
+from fraudgate.io.pieces import Column, Rows
 from fraudgate.models.model import Model
-from fraudgate.offline.tune import Scored
+from fraudgate.offline.scored import Scored
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import ANY, VALUE_SEPARATOR, split_segment
 from fraudgate.records.batch import Batch, Rejection, Schema
@@ -92,28 +93,32 @@ def score_file(
     file: InputFile, blank: Policy, model: Model | None, on_progress: OnProgress | None = None
 ) -> pl.DataFrame:
     """Each payment's `time`, `amount`, `score` and segment `value`, for choosing thresholds."""
+    return _scores(file, blank, model, on_progress).cast({"value": pl.String})
+
+
+def _scores(
+    file: InputFile, blank: Policy, model: Model | None, on_progress: OnProgress | None
+) -> pl.DataFrame:
+    """As `score_file`, with the values as categories, which take a quarter of the memory."""
     policy = blank.replace(model=model.hash if model else None)
-    engine, frames = Engine(policy, model, file.fields, needs=("time", "amount")), []
+    engine = Engine(policy, model, file.fields, needs=("time", "amount"))
+    times, amounts, scores = np.empty(len(file), np.int64), *np.empty((2, len(file)))
+    values = pl.Series(dtype=pl.Categorical)
     scorers: dict[str | None, None] = {}
     for batch in _scored(file, engine, on_progress):
-        columns = batch.columns
+        columns, part = batch.columns, slice(len(values), len(values) + len(batch))
         scorers |= dict.fromkeys(columns.get("model", ()))
-        value = pl.Series(columns["segment"], dtype=pl.String) if "segment" in columns else None
-        frames.append(
-            pl.select(
-                time=time_series(columns["time"]),
-                amount=columns["amount"],
-                score=columns["score"],
-                value=pl.lit(value).cast(pl.String),
-            )
-        )
+        times[part], amounts[part], scores[part] = (columns[x] for x in ("time", "amount", "score"))
+        own = pl.Series(columns.get("segment", [None] * len(batch)), dtype=pl.String)
+        values.append(own.cast(pl.Categorical))
     if len(named := list(filter(None, scorers))) > 1:
         raise FraudgateError(
             f"{file.path} holds the scores of {len(named):,} scorers, such as {named[0]!r} and "
             f"{named[-1]!r} in column {file.fields.model!r}, and their scales may differ; "
             "keep only the rows of the scorer in use"
         )
-    return pl.concat(frames, rechunk=True)
+    columns = {"amount": amounts, "score": scores, "value": values.rechunk()}
+    return pl.DataFrame({"time": time_series(times), **columns})
 
 
 def labelled_rows(
@@ -127,15 +132,20 @@ def labelled_rows(
         first = file.place(labels.is_null().arg_true()[0])
         warnings.append(f"Rows left out for having no label: {unlabelled:,}, the first at {first}.")
         file = file.where(labels.is_not_null())
-    scored = score_file(file, blank, model, on_progress)
+    scored = _scores(file, blank, model, on_progress)
     rows = Scored.of(scored.with_columns(label=labels.drop_nulls()))
     if (frauds := int(rows.is_fraud.sum())) < FEW_FRAUDS:
         warnings.append(f"Frauds to learn from: only {frauds}, so the thresholds are rough.")
-    if file.has(file.fields.id):
-        ids = file.column(file.fields.id).joined().drop_nulls()
-        if repeats := len(ids) - ids.n_unique():
-            warnings.append(f"Rows that repeat an earlier id, and count again: {repeats:,}.")
+    if file.has(file.fields.id) and (repeats := _repeats(file.column(file.fields.id))):
+        warnings.append(f"Rows that repeat an earlier id, and count again: {repeats:,}.")
     return rows, warnings + lookalike_warnings(file, scored["value"].drop_nulls().unique())
+
+
+def _repeats(ids: Column) -> int:
+    """Counted by 64-bit hashes, so that the ids need not be in memory."""
+    hashes = np.concatenate([piece.drop_nulls().hash().to_numpy() for piece in ids])
+    hashes.sort()
+    return int(np.count_nonzero(hashes[1:] == hashes[:-1]))
 
 
 def unused_cost_warnings(file: InputFile, blank: Policy) -> list[str]:

@@ -19,8 +19,9 @@ from fraudgate.offline.assessment import Assessment, assess
 from fraudgate.offline.features import choose_features
 from fraudgate.offline.fit import fit
 from fraudgate.offline.reports.thresholds import write_report
+from fraudgate.offline.scored import Scored
 from fraudgate.offline.scoring import labelled_rows, payments_in, unused_cost_warnings
-from fraudgate.offline.tune import Scored, tune
+from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy

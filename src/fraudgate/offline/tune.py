@@ -1,68 +1,28 @@
 """Thresholds from scored and labelled transactions, for `tune` and `train` alike."""
 
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from datetime import datetime, timedelta
-from functools import cached_property
 from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.outcomes import days_covered
 from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.traffic import without_outliers
 from fraudgate.learning.tuning import calibrated_policy
-from fraudgate.optimise.limits import optimal_threshold_within_limits
-from fraudgate.optimise.rows import Details, price
-from fraudgate.policy.decider import Decider
+from fraudgate.offline import pooling
+from fraudgate.offline.scored import Scored
+from fraudgate.optimise.limits import cheapest_within
+from fraudgate.optimise.rows import price
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy, infinity_as_none
 from fraudgate.records.values import EPOCH
-from fraudgate.types import Bools, Floats
+from fraudgate.types import Floats
 
 LEAST_ROWS_TO_JUDGE = 100
 _FOLDS = 3
 _LARGE_AMOUNT = 25  # times the median; no amount up to this is an outlier
-
-
-@dataclass(frozen=True, eq=False)
-class Scored:
-    """Transactions that have both a score and a label."""
-
-    is_fraud: Bools
-    scores: Floats
-    amounts: Floats
-    segment_values: pl.Series | None = None
-    times: pl.Series | None = None  # of the rows that have one
-
-    @classmethod
-    def of(cls, rows: pl.DataFrame) -> "Scored":
-        """From `label`, `score`, `amount`, `value` and `time`. A row with no label is good."""
-        is_fraud, times = rows["label"].fill_null(False).to_numpy(), rows["time"].drop_nulls()
-        scores, amounts = rows["score"].to_numpy(), rows["amount"].to_numpy()
-        return cls(is_fraud, scores, amounts, rows["value"], times if len(times) else None)
-
-    def __len__(self) -> int:
-        return len(self.scores)
-
-    @cached_property
-    def days(self) -> float | None:
-        return None if self.times is None else days_covered(self.times)
-
-    def where(self, mask: Bools) -> "Scored":
-        """A sample of the rows. It keeps all the times, which say what period it is drawn from."""
-        values = None if self.segment_values is None else self.segment_values.filter(mask)
-        return Scored(
-            self.is_fraud[mask], self.scores[mask], self.amounts[mask], values, self.times
-        )
-
-    def details(self, policy: Policy) -> Details:
-        """What the optimisers need to price these rows under a policy's costs."""
-        return Details(
-            amounts=self.amounts, segments=self.segment_values, segmentation=policy.segmentation
-        )
 
 
 def tune(
@@ -84,35 +44,45 @@ def tune(
         raise FraudgateError("a limit per day needs a time column")
     if limits.max_false_positives_per_day is not None:
         _refuse_steps_read_as_seconds(rows)
-    policy = _chosen(rows, blank, limits, method)
+    large = _LARGE_AMOUNT * float(np.median(rows.amounts))
+    capped = replace(rows, amounts=without_outliers(rows.amounts, np.ones(len(rows)), large))
+    few, bins = capped, None
+    if len(rows) > pooling.MOST_UNPOOLED_ROWS:
+        few, bins = pooling.pooled(capped, blank)
+    if method == "sweep":
+        policy = _swept(capped, blank, limits)
+    else:
+        policy = _chosen(capped, few, bins, blank, limits)
     if limits.max_flag_rate is None:
-        _refuse_blocking_most(rows, policy)
+        _refuse_blocking_most(rows, few, policy)
     return policy
 
 
-def _chosen(rows: Scored, blank: Policy, limits: Limits, method: str) -> Policy:
-    large = _LARGE_AMOUNT * float(np.median(rows.amounts))
-    rows = replace(rows, amounts=without_outliers(rows.amounts, np.ones(len(rows)), large))
-    if method == "sweep":
-        return _swept(rows, blank, limits)
+def _chosen(
+    rows: Scored, few: Scored, bins: pooling.ScoreBins | None, blank: Policy, limits: Limits
+) -> Policy:
+    """`few` stand for the rows, except in the sweep that gives a final threshold."""
     try:
-        by_segment = _calibrated(rows, blank, limits)
+        by_segment = _calibrated(few, blank, limits)
     except LimitError:
         with suppress(FraudgateError):
             return _because(_swept(rows, blank, limits), "only one threshold meets the limits")
         raise
+    by_segment = bins.whole(by_segment) if bins else by_segment
     try:
-        return _better_of(by_segment, rows, blank, limits)
+        return _better_of(by_segment, rows, few, blank, limits)
     except FraudgateError:
         return _because(by_segment, "one threshold could not be compared on held-out rows")
 
 
-def _better_of(by_segment: Policy, rows: Scored, blank: Policy, limits: Limits) -> Policy:
-    segmented, single = _held_out_costs(rows, blank, limits)
+def _better_of(
+    by_segment: Policy, rows: Scored, few: Scored, blank: Policy, limits: Limits
+) -> Policy:
+    segmented, single, counts = _held_out_costs(few, blank, limits)
     figures = f"{segmented.sum():,.0f} by segment, and {single.sum():,.0f} with one threshold"
     lead = segmented - single
     # A few large frauds can decide the contest, so a lead within its standard error is none.
-    if lead.sum() <= np.sqrt((lead**2).sum()):
+    if lead.sum() <= np.sqrt((lead**2 / counts).sum()):
         verdict = "won" if lead.sum() < 0 else "drew, and are kept,"
         return _because(by_segment, f"thresholds by segment {verdict} on held-out rows: {figures}")
     assert by_segment.basis
@@ -122,22 +92,34 @@ def _better_of(by_segment: Policy, rows: Scored, blank: Policy, limits: Limits) 
 
 
 def _held_out_costs(rows: Scored, blank: Policy, limits: Limits) -> Floats:
-    """Each row's cost under thresholds tuned on the other folds: by segment, and a single one."""
-    fold = np.empty(len(rows), int)
-    fold[np.lexsort((rows.amounts, rows.scores, rows.is_fraud))] = np.arange(len(rows)) % _FOLDS
-    if (per_day := limits.max_false_positives_per_day) is not None:
+    """Each row's cost under thresholds tuned on the other folds: by segment, and a single one.
+
+    The third line of the result says how many transactions bear each cost.
+    """
+    if (per_day := limits.max_false_positives_per_day) is None:
+        rows = replace(rows, times=None)
+    else:
         share = {"max_false_positives_per_day": per_day * (1 - 1 / _FOLDS)}
         limits = limits.model_copy(update=share)
-    costs = np.empty((2, len(rows)))
-    for is_held_out in (fold == each for each in range(_FOLDS)):
-        known, held_out = rows.where(~is_held_out), rows.where(is_held_out)
-        values = None if held_out.segment_values is None else held_out.segment_values.to_list()
+    folds, results = _folds(rows), []
+    for fold in folds:
+        known, held_out = rows.sample(folds.sum(axis=0) - fold), rows.sample(fold)
         prices = price(held_out.is_fraud, blank.costs, held_out.details(blank))
-        for cost, method in zip(costs, (_calibrated, _swept), strict=True):
-            decider = Decider(method(known, blank, limits).replace(overrides={}))
-            decisions = decider.decide(held_out.scores, held_out.amounts, values, EPOCH)
-            cost[is_held_out] = prices.costs(decisions.blocked)
-    return costs
+        policies = (method(known, blank, limits) for method in (_calibrated, _swept))
+        costs = (prices.costs(held_out.blocked(each.replace(overrides={}))) for each in policies)
+        results.append([*costs, fold[fold > 0]])
+    return np.hstack(results)
+
+
+def _folds(rows: Scored) -> Floats:
+    """How many of each row's transactions fall in each fold, whatever the order of the file."""
+    if rows.weights is not None:
+        random = np.random.default_rng(0)
+        return random.multinomial(rows.weights.astype(int), [1 / _FOLDS] * _FOLDS).T.astype(float)
+    folds = np.zeros((_FOLDS, len(rows)))
+    order = np.lexsort((rows.amounts, rows.scores, rows.is_fraud))
+    folds[np.arange(len(rows)) % _FOLDS, order] = 1
+    return folds
 
 
 def _because(policy: Policy, verdict: str) -> Policy:
@@ -151,6 +133,7 @@ def _calibrated(rows: Scored, blank: Policy, limits: Limits) -> Policy:
         rows.amounts,
         blank,
         values=rows.segment_values,
+        weights=rows.weights,
         times=rows.times,
         limits=limits,
     )
@@ -162,14 +145,8 @@ def _swept(rows: Scored, blank: Policy, limits: Limits) -> Policy:
 
 
 def best_single_threshold(rows: Scored, policy: Policy, limits: Limits) -> float:
-    return optimal_threshold_within_limits(
-        rows.is_fraud,
-        rows.scores,
-        policy.costs,
-        limits=limits,
-        days=rows.days,
-        **rows.details(policy),
-    ).threshold
+    days = None if limits.max_false_positives_per_day is None else rows.days
+    return cheapest_within(rows.ranking(policy), limits, days).threshold
 
 
 def _refuse_steps_read_as_seconds(rows: Scored) -> None:
@@ -181,10 +158,11 @@ def _refuse_steps_read_as_seconds(rows: Scored) -> None:
         )
 
 
-def _refuse_blocking_most(rows: Scored, policy: Policy) -> None:
-    values = None if rows.segment_values is None else rows.segment_values.to_list()
-    blocked = Decider(policy).decide(rows.scores, rows.amounts, values, EPOCH).blocked
-    if len(rows) < LEAST_ROWS_TO_JUDGE or blocked[~rows.is_fraud].mean() <= 0.5:
+def _refuse_blocking_most(rows: Scored, few: Scored, policy: Policy) -> None:
+    if len(rows) < LEAST_ROWS_TO_JUDGE:
+        return
+    blocked, counts = few.blocked(policy), 1 if few.weights is None else few.weights
+    if np.average(blocked, weights=counts * ~few.is_fraud) <= 0.5:
         return
     typical = float(np.median(rows.amounts))
     if rows.scores[rows.is_fraud].mean() < rows.scores[~rows.is_fraud].mean():
@@ -201,8 +179,9 @@ def _refuse_blocking_most(rows: Scored, policy: Policy) -> None:
             f"The median amount is {typical:,.2f}, so check that amounts and [costs] are in one "
             "currency, and that a false alarm does not cost too little"
         )
+    share = np.average(blocked, weights=few.weights)
     raise FraudgateError(
-        f"these thresholds would block {blocked.mean():.0%} of all payments. {cause}. To accept "
+        f"these thresholds would block {share:.0%} of all payments. {cause}. To accept "
         "or to cap that share, set [limits] max_flag_rate"
     )
 

@@ -88,7 +88,11 @@ def optimal_threshold_within_limits(
     **details: Unpack[Details],
 ) -> Optimum:
     """The cheapest threshold that keeps to `limits`. `days` is the time that the rows span."""
-    return cheapest(_allowed(rank(y_true, y_proba, cost, details), limits, days))
+    return cheapest_within(rank(y_true, y_proba, cost, details), limits, days)
+
+
+def cheapest_within(ranking: Ranking, limits: Limits, days: float | None) -> Optimum:
+    return cheapest(_allowed(ranking, limits, days))
 
 
 def _allowed(ranking: Ranking, limits: Limits, days: float | None) -> Totals:

@@ -113,6 +113,12 @@ class Ranking:
         """
         return self._at_scores(self.frauds.scores, self.goods.worth_flagging())
 
+    def at_outline(self, points: int = 50_000) -> Totals:
+        """The candidates, and enough of the other breakpoints to draw every curve."""
+        goods = self.goods.scores
+        spread = goods[:: len(goods) // points + 1], goods[-points:]
+        return self._at_scores(self.frauds.scores, self.goods.worth_flagging(), *spread)
+
     def _at_scores(self, *scores: Floats) -> Totals:
         merged = np.concatenate((*scores, [math.inf]))
         merged.sort(kind="stable")  # which merges sorted runs in linear time

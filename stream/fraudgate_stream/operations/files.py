@@ -21,6 +21,7 @@ from fraudgate.offline.backtest import Backtest, backtest, backtest_rows, caveat
 from fraudgate.offline.predict import load_policy_and_model
 from fraudgate.offline.reports import backtest as backtest_report
 from fraudgate.offline.reports.thresholds import write_report
+from fraudgate.offline.scored import Scored
 from fraudgate.offline.scoring import (
     decide_file,
     labelled_rows,
@@ -30,7 +31,7 @@ from fraudgate.offline.scoring import (
     setting_warnings,
     unused_cost_warnings,
 )
-from fraudgate.offline.tune import Scored, tune
+from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import split_segment

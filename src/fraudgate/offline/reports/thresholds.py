@@ -9,8 +9,7 @@ from markupsafe import Markup
 
 from fraudgate.offline.assessment import Assessment
 from fraudgate.offline.reports.page import BLUE, GREEN, GREY, ORANGE, PURPLE, RED, chart, write_page
-from fraudgate.offline.tune import Scored
-from fraudgate.optimise.ranking import rank
+from fraudgate.offline.scored import Scored
 from fraudgate.optimise.sweep import Point, Sweep, measure
 from fraudgate.policy.policy import Policy
 from fraudgate.types import Ints
@@ -35,8 +34,8 @@ def write_report(
     left_out: Mapping[str, str] | None = None,
 ) -> None:
     """`rows` are those that the assessment was made on, and `source` says where they are from."""
-    ranking = rank(rows.is_fraud, rows.scores, policy.costs, rows.details(policy))
-    sweep = measure(ranking, ranking.at_breakpoints())
+    ranking = rows.ranking(policy)
+    sweep = measure(ranking, ranking.at_outline())
     best = (sweep.least_cost, sweep.best_f1, sweep.best_recall, sweep.best_precision)
     points = dict(zip(MARKERS, best, strict=True))
     drawn = _worth_drawing(sweep, best)
