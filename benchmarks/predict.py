@@ -1,13 +1,16 @@
 """`predict_fraud` against the model's own `predict_proba`: python -m benchmarks.predict
 
 `predict_proba` gets a ready data frame and one thread, and neither validates nor decides.
+Times are CPU time.
 """
 
 import tempfile
+import time
 import timeit
 from pathlib import Path
 
 import joblib
+import pandas as pd
 from threadpoolctl import threadpool_limits
 
 from benchmarks.streaming import workloads
@@ -15,7 +18,7 @@ from fraudgate import predict_fraud, write_policy
 
 
 def microseconds(function, *arguments):
-    timer = timeit.Timer(lambda: function(*arguments))
+    timer = timeit.Timer(lambda: function(*arguments), timer=time.process_time)
     calls, _ = timer.autorange()
     return min(timer.repeat(3, calls)) / calls * 1e6
 
@@ -26,9 +29,11 @@ def compare(name, folder):
     write_policy(workload.policy, paths[1])
     model, frame = joblib.load(workload.model_path), workload.rows.to_pandas()
     inputs = frame[model.feature_names_in_]
+    large = pd.concat([frame] * 20, ignore_index=True)
     for form, ours, theirs in [
         ("one dict", workload.rows.row(0, named=True), inputs[:1]),
         (f"a frame of {len(frame):,}", frame, inputs),
+        (f"a frame of {len(large):,}", large, large[model.feature_names_in_]),
     ]:
         predict_fraud(ours, *paths)  # loads the files
         fast, slow = (

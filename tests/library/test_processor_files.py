@@ -68,6 +68,13 @@ def workbook(*other_sheets):
     return "rows.xlsx"
 
 
+def workbook_with_a_far_cell(value):
+    with xlsxwriter.Workbook("rows.xlsx") as book:
+        ROWS.write_excel(book, sheet := book.add_worksheet())
+        sheet.write("XFD1048576", value, book.add_format({"bold": True}))
+    return "rows.xlsx"
+
+
 def zipped(*names):
     with zipfile.ZipFile("rows.zip", "w", zipfile.ZIP_DEFLATED) as archive:
         for name in (*names, "__MACOSX/._rows.csv"):
@@ -90,6 +97,7 @@ def partitioned():
 
 SAVED = {
     "xlsx": workbook,
+    "xlsx with a format far away": lambda: workbook_with_a_far_cell(None),
     "Unicode text": lambda: saved("rows.txt", ROWS.write_csv(separator="\t").encode("utf-16")),
     "Windows-1252": lambda: saved("rows.csv", ROWS.write_csv().encode("cp1252")),
     "JSON array": lambda: saved("rows.json", json.dumps(ROWS.to_dicts(), default=str, indent=2)),
@@ -116,6 +124,7 @@ def test_every_way_of_saving_gives_the_same_rows(how):
     ("make", "cause"),
     [
         (lambda: workbook("Copy"), "both sheets 'Payments' and 'Copy'"),
+        (lambda: workbook_with_a_far_cell("x"), "reaches to column XFD and row 1,048,576"),
         (lambda: saved("rows.xlsx", "id,amount"), "not a workbook"),
         (lambda: saved("a.csv", 'a,b,c,d\n1,2,3,"x\n1,2,3,y\n1,2,3,z"'), "row 2 has a stray quote"),
         (lambda: zipped("a.csv", "b.csv"), "holds 2 files"),
@@ -230,6 +239,25 @@ def test_replay_sends_an_event_as_it_was(fields, event):
     assert json.loads(run("replay", saved("a.jsonl", json.dumps(event)), "--dry-run")) == event
 
 
+def test_replay_settles_the_values_inside_arrays():
+    def event(amount, day):
+        return {"id": "a", "items": [{"n": 1}, {"n": 2, "sum": {"net": amount}, "at": day}]}
+
+    def sent(*events):
+        name = saved("a.jsonl", "\n".join(map(json.dumps, events)))
+        return [json.loads(line)["items"] for line in run("replay", name, "--dry-run").splitlines()]
+
+    configure(fields={"amount": "items.1.sum.net", "time": "items.1.at"})
+    doubtful, plain = event("1,234", "01/02/2024"), event("2,5", "13/02/2024")
+
+    first, _, short = sent(doubtful, plain, {"id": "b", "items": []})
+
+    assert first[1] == {"n": 2, "sum": {"net": "1.234"}, "at": "2024-02-01T00:00:00Z"}
+    assert (first[0], short) == ({"n": 1, "sum": None, "at": None}, [])
+    with pytest.raises(FraudgateError, match="may hold decimals or thousands"):
+        sent(doubtful)
+
+
 def test_a_path_into_an_array():
     events = [{"id": 1, "items": [{"amount": 5}, {"amount": 7}]}, {"id": 2, "items": []}]
     configure(fields={"amount": "items.1.amount"})
@@ -297,6 +325,35 @@ def test_a_few_bad_rows_are_set_aside_and_more_refuse_the_file():
     assert run_json("backtest", name, "--start", "2023-12-01")["warnings"][-2:] == tuned["warnings"]
     with pytest.raises(FraudgateError, match="At least 6 rows are bad, and only 5 may be set"):
         run("tune", spoiled(dict.fromkeys(range(6), "")))
+
+
+def test_rows_that_are_set_aside_are_blocked_where_invalid_events_are(monkeypatch):
+    monkeypatch.setattr("fraudgate.offline.scoring.BATCH_ROWS", 700)
+    rows = history().cast(pl.String)
+    rows[0, "amount"], rows[700, "score"], rows[2999, "amount"], rows[9, "id"] = "?", "7", "", ""
+    rows.write_csv("rows.csv")
+    saved("threshold.json", '{"threshold": 1}')
+    configure(screen={"on_invalid": "block"})
+
+    assert run_json("predict", "rows.csv", "--out", "out.parquet")["flagged"] == 3
+
+    decisions = pl.read_parquet("out.parquet")
+    assert decisions["id"].to_list() == [str(each) for each in range(1, 3001) if each != 10]
+    blocks = decisions.filter(action="block").select("id", "amount", "fraud_probability")
+    assert blocks.rows() == [(each, None, None) for each in ("1", "701", "3000")]
+
+
+def test_a_file_with_nothing_to_score_needs_none_of_the_models_columns():
+    history().with_columns(shop=pl.lit("a"), risk="score").write_csv("rows.csv")
+    configure(fields={"segment": "shop"})
+    run("train", "rows.csv")
+    predict = "predict", "--model", "model/model.joblib", "--thresholds", "model/threshold.json"
+
+    run(*predict, saved("refunds.csv", "id,amount\n1,-5\n2,-7"), "--out", "out.parquet")
+
+    assert pl.read_parquet("out.parquet")["action"].to_list() == ["allow", "allow"]
+    with pytest.raises(FraudgateError, match="no column 'risk'"):
+        run(*predict, saved("mixed.csv", "id,amount,shop\n1,-5,a\n2,7,a"), "--out", "out.parquet")
 
 
 def test_steps_are_not_taken_for_seconds():

@@ -1,6 +1,6 @@
 """Records as polars frames, in the types that their declarations call for."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import msgspec
@@ -46,6 +46,25 @@ def flattened(frame: Frame) -> Frame:
     while nested := [name for name, dtype in frame.collect_schema().items() if dtype == pl.Struct]:
         frame = frame.unnest(nested, separator=".")
     return frame
+
+
+def with_element(nested: pl.Series, values: pl.Series, keys: Sequence[str]) -> pl.Series:
+    """With new values at a place such as `0`, `amount`, in the rows that have that place."""
+    if not keys:
+        return values.cast(nested.dtype)
+    if isinstance(nested.dtype, pl.List):
+        at, arrays = int(keys[0]), pl.lit(nested)
+        element = with_element(nested.list.get(at, null_on_oob=True), values, keys[1:])
+        alone = pl.lit(element.reshape((-1, 1)).arr.to_list())
+        changed = pl.concat_list(arrays.list.head(at), alone, arrays.list.slice(at + 1))
+        return pl.select(
+            pl.when(arrays.list.len() > at).then(changed).otherwise(arrays)
+        ).to_series()
+    names = nested.struct.fields  # one of which may itself hold dots
+    used = next(n for n in range(1, len(keys) + 1) if ".".join(keys[:n]) in names)
+    name = ".".join(keys[:used])
+    field = with_element(nested.struct.field(name), values, keys[used:]).alias(name)
+    return pl.select(pl.lit(nested).struct.with_fields(pl.lit(field))).to_series()
 
 
 def time_series(times: Ints) -> pl.Series:

@@ -31,12 +31,14 @@ class Table:
         rows, self.row_numbers, self._separator, self.format = contents
         self._columns = dict(rows.columns)
         self._readings: dict[Any, Column] = {}
-        self.derived: set[str] = set()  # columns that were made here from the file's own
+        # Columns that were made here. One from an array has that array's name, and the way in.
+        self.derived: dict[str, tuple[str, ...]] = {}
+        self.set_aside = pl.Series(dtype=self.row_numbers.dtype)  # the numbers of those rows
         self._role_of = roles
         for name in roles:
             if found := self._find(name):
                 self._columns = {name if k == found else k: v for k, v in self._columns.items()}
-                self.derived |= {name} if found in self.derived else set()
+                self.derived |= {name: self.derived[found]} if found in self.derived else {}
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -66,7 +68,10 @@ class Table:
         return self._changed(lambda column: column.filter(keep))
 
     def without(self, row_numbers: pl.Series) -> Self:
-        return self.where(~self.row_numbers.marks(lambda own: own.is_in(row_numbers.implode())))
+        is_listed = self.row_numbers.marks(lambda own: own.is_in(row_numbers.implode()))
+        kept = self._changed(lambda column: column.filter(~is_listed))
+        kept.set_aside = pl.concat([self.set_aside, row_numbers])
+        return kept
 
     def in_one_piece(self) -> Self:
         """For a sample that is read many times."""
@@ -127,9 +132,9 @@ class Table:
         changed.row_numbers, changed._readings = change(self.row_numbers), {}
         return changed
 
-    def _add(self, name: str, column: Column) -> None:
+    def _add(self, name: str, column: Column, origin: tuple[str, ...] = ()) -> None:
         self._columns[name] = column
-        self.derived = self.derived | {name}
+        self.derived = self.derived | {name: origin}
 
     def _add_element(self, name: str) -> None:
         """Make the columns that a name such as `items.0.amount` asks for."""
@@ -143,7 +148,11 @@ class Table:
             arrays = self._columns[found]
             for field in fields(pl.Series(dtype=arrays.dtype)).columns:
                 if not self._match(field):
-                    self._add(field, arrays.map(lambda x, field=field: fields(x)[field]))
+                    origin = (
+                        *(self.derived.get(found) or [found]),
+                        *field[len(found) + 1 :].split("."),
+                    )
+                    self._add(field, arrays.map(lambda x, field=field: fields(x)[field]), origin)
 
     def _find(self, name: str) -> str | None:
         if not (found := self._match(name)):

@@ -10,9 +10,10 @@ import polars as pl
 from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import as_frame, time_series
-from fraudgate.io.input_file import InputFile
+from fraudgate.io.input_file import BATCH_ROWS, InputFile
 from fraudgate.io.normalise import Normaliser, refuse_mostly_refunds
 from fraudgate.io.pieces import Column, Rows
+from fraudgate.io.set_aside import setting_aside
 from fraudgate.models.model import Model
 from fraudgate.offline.scored import Scored
 from fraudgate.policy.policy import Policy
@@ -73,9 +74,21 @@ def _checked(
 
 
 def _scored(file: InputFile, engine: Engine, on_progress: OnProgress | None) -> Iterator[Batch]:
-    for name in engine.fields.segment_fields if engine.policy.segmentation.field else ():
-        file.column(name)  # an event may lack it, but a whole file that does is a mistake
+    segments = engine.fields.segment_fields if engine.policy.segmentation.field else ()
+    # An event may lack its segment, but a whole file that does is a mistake.
+    needed = [*segments, *(spec.name for spec in engine.schema.specs if not spec.optional)]
+    absent = [name for name in needed if not file.has(name)]
+    if absent and file.has(engine.fields.id) and _nothing_to_score(file, engine.normaliser):
+        for name in absent:
+            file = file.with_column(name, file.row_numbers.filled(None, pl.String))
+    for name in segments:
+        file.column(name)
     return _checked(file, engine.schema, engine.score, on_progress)
+
+
+def _nothing_to_score(file: InputFile, normaliser: Normaliser) -> bool:
+    batches = map(normaliser.settle, file.batches(Schema(normaliser.specs, essential=())))
+    return all(batch.columns["unscored"].all() and not batch.rejected for batch in batches)
 
 
 def decide_file(
@@ -87,6 +100,30 @@ def decide_file(
     """
     decided = (engine.decide_scored(batch, now) for batch in _scored(file, engine, on_progress))
     return Rows.of(as_frame(Decision, decisions.columns()) for decisions in decided)
+
+
+def with_blocks(
+    decisions: Rows, kept: InputFile, whole: InputFile, engine: Engine, now: datetime
+) -> Rows:
+    """With a block in the place of each row that was set aside, if its id can be read."""
+    if not len(kept.set_aside):
+        return decisions
+    (ids, numbers), _ = setting_aside(whole, lambda file: (file.ids(), file.row_numbers))
+    is_aside = numbers.marks(lambda each: each.is_in(kept.set_aside.implode()))
+    block: dict[str, object] = {"is_fraud": True, "action": "block", "enforced": engine.enforced}
+    block |= {"policy_version": engine.policy.version, "decided_at": now}
+    columns = dict.fromkeys(decisions.columns) | block | {"id": ids.filter(is_aside).to_list()}
+    blocks = as_frame(Decision, columns).with_columns(row=numbers.filter(is_aside).joined())
+
+    def merged(waiting: pl.DataFrame) -> Iterator[pl.DataFrame]:
+        rows = Rows({"row": kept.row_numbers}).slices(BATCH_ROWS)
+        for frame, own in zip(decisions.slices(BATCH_ROWS), rows, strict=True):
+            due = waiting["row"].search_sorted(own["row"][-1])
+            yield frame.hstack(own).vstack(waiting[:due]).sort("row").drop("row")
+            waiting = waiting[due:]
+        yield waiting.drop("row")
+
+    return Rows.of(merged(blocks)) if is_aside.any() else decisions
 
 
 def score_file(

@@ -30,6 +30,7 @@ from fraudgate.offline.scoring import (
     score_file,
     setting_warnings,
     unused_cost_warnings,
+    with_blocks,
 )
 from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
@@ -113,9 +114,11 @@ def predict_file(
     step("Deciding")
     now = datetime.now(UTC)
 
-    def decide(rows: InputFile) -> Rows:
+    def decide(kept: InputFile) -> Rows:
         # Each attempt has a new engine, so that none meets a row twice.
-        return decide_file(rows, settings.engine(policy, model), now, step.advance)
+        decisions = decide_file(kept, settings.engine(policy, model), now, step.advance)
+        blocks = settings.screen.on_invalid == "block"
+        return with_blocks(decisions, kept, file, engine, now) if blocks else decisions
 
     decisions, warnings = setting_aside(file, decide)
     is_refund = decisions["amount"].marks(
@@ -124,7 +127,7 @@ def predict_file(
     refuse_mostly_refunds(int(is_refund.sum()), len(decisions))
     warnings += setting_warnings(file, engine.normaliser)
     write_file(decisions, out)
-    values = [split_segment(segment)[0] for segment in decisions["segment"].unique()]
+    values = [split_segment(segment)[0] for segment in decisions["segment"].unique().drop_nulls()]
     return decisions, warnings + lookalike_warnings(file, [*values, *policy.segment_values])
 
 

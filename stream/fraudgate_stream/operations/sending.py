@@ -5,13 +5,15 @@ import math
 import time
 from collections.abc import Callable
 from datetime import datetime
+from functools import partial
 
 import polars as pl
 
 from fraudgate.errors import FraudgateError
+from fraudgate.io.frames import with_element
 from fraudgate.io.input_file import InputFile
 from fraudgate.io.packed import Packed
-from fraudgate.io.pieces import Rows
+from fraudgate.io.pieces import Column, Rows
 from fraudgate.io.writing import encoded, to_messages
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.settings import KafkaSettings
@@ -27,27 +29,36 @@ def transaction_rows(file: InputFile) -> Rows:
     The screener judges each transaction, so one with a gap is sent too.
     """
     fields = file.fields
-    for name in {fields.label, fields.label_time} & file.derived:
+    for name in {fields.label, fields.label_time} & {*file.derived}:
         raise FraudgateError(f"{name!r} lies in an array, so it cannot be left out; remove it")
     columns = {fields.id: file.ids()}
     for name in file.columns:
         if name in (fields.id, fields.label, fields.label_time, *file.derived):
             continue
         file.require_objects_above(name)
-        if name == fields.time and file.optional_times() is not None:
-            column = file.event_times()
-        elif name == fields.time_fields[0] and len(fields.time_fields) == 2:
-            # Only the whole column can show whether its days or its months come first.
-            column = file.datetimes(name).map(_as_dates)
-        elif name in (fields.amount, fields.score):
-            column = file.numbers(name)
-        elif (column := file.typed(name)).dtype == pl.Binary:
+        if (column := _settled(file, name)).dtype == pl.Binary:
             column = column.map(lambda each: each.bin.encode("base64"))
         if column.dtype.is_float():
             is_infinite = column.marks(pl.Series.is_infinite)
             file.refuse(name, is_infinite, "is infinite, which JSON cannot hold")
         columns[name] = column
+    for name in (fields.amount, fields.score, fields.time_fields[0]):
+        if (origin := file.derived.get(name)) and file.column(name).dtype == pl.String:
+            array, *keys = origin
+            put = partial(with_element, keys=keys)
+            columns[array] = columns[array].map(put, _settled(file, name))
     return Rows(columns)
+
+
+def _settled(file: InputFile, name: str) -> Column:
+    """A column in the spelling that leaves no doubt in an event, where each value stands alone."""
+    fields = file.fields
+    if name == fields.time and file.optional_times() is not None:
+        return file.event_times()
+    if name == fields.time_fields[0] and len(fields.time_fields) == 2:
+        # Only the whole column can show whether its days or its months come first.
+        return file.datetimes(name).map(_as_dates)
+    return file.numbers(name) if name in (fields.amount, fields.score) else file.typed(name)
 
 
 def _as_dates(times: pl.Series) -> pl.Series:
