@@ -74,6 +74,7 @@ def write_report(path: str | Path, report: MoneyReport) -> None:
         path,
         "money.html",
         title="Fraud losses and savings",
+        warnings=report.notes,
         report=report,
         names=ESTIMATES,
         cost_chart=_bars(list(report.days), losses),

@@ -45,7 +45,7 @@ def chart(traces: list[dict[str, Any]], **layout: Any) -> Markup:
 
 
 def write_page(path: str | Path, template: str, **context: Any) -> None:
-    """Render a template from `templates/`. It extends `page.html`, which needs a `title`."""
+    """Render a template from `templates/`. Its base, `page.html`, needs `title` and `warnings`."""
     plotly = (files("plotly") / "package_data" / "plotly.min.js").read_text("utf-8")
     page = _TEMPLATES.get_template(template).render(plotly=Markup(plotly), **context)
     Path(path).write_text(page, encoding="utf-8")
