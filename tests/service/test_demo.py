@@ -1,12 +1,16 @@
+import asyncio
 import os
 import re
 import signal
 import subprocess
 from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
 
+import polars as pl
 import psutil
 
 from fraudgate import synthetic
+from fraudgate_stream.demo.payments import Payments, when_due
 from testbed.deployment import FRAUDGATE
 
 
@@ -73,3 +77,17 @@ def test_the_demo_plays_a_users_file_and_cleans_up_on_ctrl_c(tmp_path):
         assert process.wait() == 130
     assert "first 3,600 rows of payments.csv" in output
     assert "Traceback" not in output
+
+
+def test_payments_that_catch_up_with_the_clock_wait_for_their_time():
+    now = datetime.now(UTC)
+    times = [now + timedelta(seconds=seconds) for seconds in (-86_400, -60, 0.5, 1)]
+    rows = pl.DataFrame({"id": list("abcd"), "time": times})
+
+    async def sent():
+        return [(part, datetime.now(UTC)) async for part in when_due([Payments(rows, rows)])]
+
+    parts = asyncio.run(sent())
+
+    assert all(part.end <= at for part, at in parts) and len(parts[0][0].events) >= 2
+    assert pl.concat(part.events for part, _ in parts).equals(rows)

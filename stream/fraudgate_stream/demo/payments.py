@@ -1,6 +1,7 @@
 """The labelled payments that the demo plays, generated or from a file, and its script."""
 
-from collections.abc import Iterator
+import asyncio
+from collections.abc import AsyncIterator, Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import count, islice
 from pathlib import Path
@@ -25,6 +26,7 @@ HISTORY_DAYS = 30
 HISTORY_SHARE = 0.4
 STEPS = 54
 OVERRIDE_STEP, CLEAR_STEP, DRIFT_STEP = 6, 12, 18
+_POLL_SECONDS = 0.25
 # The same payments on every run, so that runs differ only in timing.
 START = datetime(2026, 1, 1, tzinfo=UTC)
 
@@ -78,12 +80,26 @@ def generated_days(start: datetime, drift: float = 0) -> Iterator[Payments]:
         yield payments_in(generated(start + timedelta(days=day), 1, drift))
 
 
+async def when_due(parts: Iterable[Payments]) -> AsyncIterator[Payments]:
+    """Once they catch up with the clock, payments come as they happen.
+
+    The worker would ignore any that were sent before their time.
+    """
+    for events, truth in parts:
+        while len(truth):
+            if due := int((truth["time"] <= datetime.now(UTC)).sum()):
+                yield Payments(events[:due], truth[:due])
+                events, truth = events[due:], truth[due:]
+            else:
+                await asyncio.sleep(_POLL_SECONDS)
+
+
 class Script(NamedTuple):
     description: str
     history: InputFile
     steps: list[Payments]
     drift_step: int | None
-    endless: Iterator[Payments]  # for --keep-running
+    endless: Iterator[Payments] | None  # for --keep-running
 
 
 def generated_script() -> Script:
@@ -101,4 +117,4 @@ def script_from(path: Path, settings: Settings) -> Script:
     file = file.where(file.labels().marks(pl.Series.is_not_null))
     is_history = file.times().joined().rank("ordinal") <= HISTORY_SHARE * len(file)
     live = payments_in(file.where(~is_history), settings.recalibrate.report_delay_days)
-    return Script(path.name, file.where(is_history), live.split(STEPS), None, iter(()))
+    return Script(path.name, file.where(is_history), live.split(STEPS), None, None)

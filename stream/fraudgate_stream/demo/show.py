@@ -2,7 +2,6 @@
 
 import asyncio
 import time
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import get_args
@@ -63,18 +62,25 @@ class Demo:
         self._versions = {first.version: first}
         self._board = Scoreboard(first)
         self._watched = ""  # the segment whose threshold the output follows
+        self._unshown: list[pl.DataFrame] = []
 
     async def run(self, link_if_staying: str | None) -> None:
         await self._wait_until_ready()
         async with open_feed(self._services.settings) as feed:
-            await self._play(feed, self._script.steps, STEP_SECONDS, with_events=True)
+            self._narrator.heading()
+            for step, batch in enumerate(self._script.steps):
+                await asyncio.to_thread(self._stage_events, step)
+                await self._play(feed, batch, STEP_SECONDS)
             by_worker = sum(policy.author == WORKER_NAME for policy in self._versions.values())
             self._narrator.summary(self._board, feed, by_worker)
             if link_if_staying:
                 self._narrator.say("")
                 self._narrator.say(f"Running until Ctrl-C. Console: {link_if_staying}", "bold")
                 self._narrator.say(f"Try: fraudgate status --config {self._services.config}")
-                await self._play(feed, self._script.endless, ENDLESS_STEP_SECONDS)
+                if self._script.endless:
+                    self._narrator.heading()
+                    async for batch in payments.when_due(self._script.endless):
+                        await self._play(feed, batch, ENDLESS_STEP_SECONDS)
                 await asyncio.Future()
 
     async def _wait_until_ready(self) -> None:
@@ -86,25 +92,17 @@ class Demo:
                 raise FraudgateError(f"the processes were not ready after {START_SECONDS} s")
             await asyncio.sleep(0.1)
 
-    async def _play(
-        self, feed: Feed, steps: Iterable[Payments], seconds: float, with_events: bool = False
-    ) -> None:
-        recent: list[pl.DataFrame] = []
-        for step, batch in enumerate(steps):
-            if step == 0:
-                self._narrator.heading()
-            if with_events:
-                await asyncio.to_thread(self._stage_events, step)
-            await self._wait_for_collector()
-            recent.append(decided := await feed.play(batch, seconds))
-            if decided.is_empty():
-                raise FraudgateError("every payment became a dead letter; check [fields]")
-            self._watched = self._watched or _costliest_segment(decided)
-            await asyncio.to_thread(self._note_new_versions, set(decided["policy_version"]))
-            self._board.add(decided, self._versions)
-            if len(recent) == STEPS_A_ROW:
-                self._narrator.row(batch.end, pl.concat(recent), self._board)
-                recent = []
+    async def _play(self, feed: Feed, batch: Payments, seconds: float) -> None:
+        await self._wait_for_collector()
+        self._unshown.append(decided := await feed.play(batch, seconds))
+        if decided.is_empty():
+            raise FraudgateError("every payment became a dead letter; check [fields]")
+        self._watched = self._watched or _costliest_segment(decided)
+        await asyncio.to_thread(self._note_new_versions, set(decided["policy_version"]))
+        self._board.add(decided, self._versions)
+        if len(self._unshown) == STEPS_A_ROW:
+            self._narrator.row(batch.end, pl.concat(self._unshown), self._board)
+            self._unshown = []
 
     async def _wait_for_collector(self) -> None:
         while True:

@@ -9,7 +9,14 @@ from fraudgate.io.input_file import InputFile
 from fraudgate.offline.train import train
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.demo.feed import open_feed
-from fraudgate_stream.demo.payments import FIELDS, HISTORY_DAYS, START, generated, generated_days
+from fraudgate_stream.demo.payments import (
+    FIELDS,
+    HISTORY_DAYS,
+    START,
+    generated,
+    generated_days,
+    when_due,
+)
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.policy_store.policies import PolicyStore
@@ -23,7 +30,7 @@ async def send_traffic(settings: Settings) -> None:
     start = await asyncio.to_thread(_prepare, settings)
     async with open_feed(settings) as feed:
         for day in generated_days(start):
-            for part in day.split(SECONDS_A_DAY):
+            async for part in when_due(day.split(SECONDS_A_DAY)):
                 await feed.play(part, seconds=1)
             log.info("day played", extra={"day": day.end.date(), "labels": feed.labels})
 
@@ -39,7 +46,8 @@ def _prepare(settings: Settings) -> datetime:
             "this installation has its own policy, and made-up payments would mislead its worker"
         )
     times = (decision.time for decision in latest_decisions(settings, 100))
-    return max(times, default=START + timedelta(days=HISTORY_DAYS)).astimezone(UTC)
+    latest = max(times, default=START + timedelta(days=HISTORY_DAYS))
+    return min(latest.astimezone(UTC), datetime.now(UTC))
 
 
 def train_and_publish(history: InputFile, settings: Settings) -> Policy:
