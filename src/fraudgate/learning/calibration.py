@@ -8,21 +8,22 @@ from scipy import sparse
 from scipy.sparse.linalg import spsolve
 
 from fraudgate.errors import FraudgateError
-from fraudgate.learning.traffic import Grid, Traffic, dot, expit, sums
+from fraudgate.learning.outcomes import MIN_LOGIT
+from fraudgate.learning.traffic import Grid, Traffic, dot, expit, normal_scores, sums
 from fraudgate.policy.basis import Calibration
 from fraudgate.types import Floats, Ints
 
-_KNOTS = 13
+_KNOTS = 25
+_BELOW_LOWEST = 0.25  # logits, from the lowest other score to the knot for scores of 0
 _MIN_RISE = 0.002  # of the log odds from knot to knot, so that the curve can be inverted
 _FIT_BINS = 48
-_MAX_HALVINGS = 20
-_MAX_GAP = 5  # times the usual distance between knots
+_GAPS = 0.2, 5  # the least and most, as multiples of the usual distance between knots
 WEEKS = 4
 
 
 @dataclass(frozen=True)
 class Curve:
-    """A `Calibration` laid out on a grid. The line is extended above its last knot."""
+    """A `Calibration` laid out on a grid. It is flat below its first knot, and rises on above."""
 
     knots: Floats
     heights: Floats
@@ -46,7 +47,9 @@ class Curve:
 
     def logits_at(self, log_odds: Floats) -> Floats:
         """The logit at which each segment reaches the given log odds of fraud."""
-        return _interpolate(self.heights, self.knots, log_odds - self.offsets)
+        heights = log_odds - self.offsets
+        logits = _interpolate(self.heights, self.knots, heights)
+        return np.where(heights > self.heights[0], logits, MIN_LOGIT)
 
 
 def _locate(knots: Floats, points: Floats) -> tuple[Ints, Floats]:
@@ -72,7 +75,7 @@ class Penalties(NamedTuple):
 
 
 _FROM_SCRATCH = Penalties()
-_FROM_PRIOR = Penalties(height=0.5, bend=100, band=10, value=10)
+_FROM_PRIOR = Penalties(height=0.25, bend=800, band=10, value=10)
 
 
 class DegenerateFitError(FraudgateError):
@@ -123,16 +126,21 @@ class Fit:
 
 
 def choose_knots(traffic: Traffic) -> Floats:
-    """Evenly spread over the logits that occur, skipping empty stretches."""
-    logits = traffic.logit
-    step = float(np.ptp(logits)) / _FIT_BINS
-    # Narrow enough that outlying scores cannot squeeze all the others into a few bins.
-    for _ in range(_MAX_HALVINGS):
-        occupied = np.unique(np.round(logits / step)) * step
-        if len(occupied) >= _FIT_BINS / 2:
-            break
-        step /= 2
-    return np.quantile(occupied, np.linspace(0, 1, min(_KNOTS, len(occupied))))
+    """Scores that occur, evenly spread by rank, so that the fit is alike on any scale."""
+    logits, place = np.unique(traffic.logit, return_inverse=True)
+    ranks = _ranks(place, traffic.count, traffic.fraud, len(logits))
+    nearest = np.interp(np.linspace(ranks[0], ranks[-1], _KNOTS), ranks, np.arange(len(ranks)))
+    knots = logits[np.rint(nearest).astype(int)]
+    if logits[0] <= MIN_LOGIT:
+        # Drift turns zeros into low scores. Less the shift, those lie below all that were seen,
+        # where the curve is flat, so they keep the risk of a zero.
+        knots = np.r_[logits[1] - _BELOW_LOWEST, logits[1], knots[1:].clip(min=logits[1])]
+    return np.unique(knots)
+
+
+def _ranks(place: Ints, count: Floats, fraud: Floats, size: int) -> Floats:
+    """Ranks among frauds count too, or the few scores above all good payments would lie as one."""
+    return normal_scores(sums(place, count, size)) + normal_scores(sums(place, fraud, size))
 
 
 def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats) -> Fit:
@@ -144,13 +152,15 @@ def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats)
     if isinstance(start, Curve):
         # The change is as stiff however many knots the curve has, and wherever they lie.
         prior, places = start, np.arange(len(start.knots), dtype=float)
-        density = max((len(places) - 1) / (_KNOTS - 1), 1)
+        density = max((len(places) - 1) / (_KNOTS - 1), 0.5)
         height, bend = _FROM_PRIOR.height / density, _FROM_PRIOR.bend * density**3
         penalties = _FROM_PRIOR._replace(height=height, bend=bend)
     else:
         base_rate = (sample.fraud.sum() + 1) / (sample.trials.sum() + 2)
         level = np.full(len(start), np.log(base_rate / abs(1 - base_rate)))
-        prior, places, penalties = Curve(start, level, np.zeros(len(grid))), start, _FROM_SCRATCH
+        prior, penalties = Curve(start, level, np.zeros(len(grid))), _FROM_SCRATCH
+        nearest = np.rint(np.add(*_locate(start, sample.logit))).astype(int)
+        places = _ranks(nearest, sample.trials, sample.fraud, len(start))
     knots = prior.knots
     design = _design(grid, knots, sample.segment, sample.logit, sample.week, sample.shift)
     prior_log_odds = design[:, : len(knots)] @ prior.heights + prior.offsets[sample.segment]
@@ -188,7 +198,7 @@ def _design(
 
 
 def _penalty(grid: Grid, places: Floats, penalties: Penalties) -> sparse.csc_array:
-    gaps = np.minimum(np.diff(places) / np.median(np.diff(places)), _MAX_GAP)
+    gaps = np.clip(np.diff(places) / (np.median(np.diff(places)) + 1e-12), *_GAPS)
     bends = np.diff(np.diff(np.eye(len(places)), axis=0) / gaps[:, None], axis=0)
     weekly_steps = np.diff(np.eye(WEEKS), axis=0, append=0)
     blocks = [
