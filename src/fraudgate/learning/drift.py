@@ -54,6 +54,7 @@ def measure_drift(traffic: Traffic, basis: Basis, share_of_last_day: float) -> D
         usual = drift.usual_shares(groups.daily_rows, groups.shares)
         expected = groups.pooled(drift.volumes[:, None] * np.ones(len(names)))
         moves = groups.moves(np.arange(groups.rows.size), expected.ravel(), usual)
+        moves = moves.less(groups.since_pooled(drift.shifts).ravel())
         shift = sure = np.zeros(len(names))
         for today, indices in enumerate(np.arange(groups.rows.size).reshape(groups.rows.shape)):
             if has_usual_mix[today]:
@@ -116,6 +117,12 @@ class _Moves(NamedTuple):
         shift = np.where(self.is_known[chosen], clear, sure)
         return shift, np.where(least == most, shift, sure)
 
+    def less(self, followed: Floats) -> "_Moves":
+        """Without what a wider group has since followed, which may be the same move seen late."""
+        low, high = np.minimum(followed, 0), np.maximum(followed, 0)
+        least, most = (each - each.clip(low, high) for each in (self.least, self.most))
+        return self._replace(least=least, most=most)
+
     def fit(self, shift: Floats) -> Bools:
         """Whether the same traffic, in any volume, explains the scores better than a new mix."""
         error = np.abs(self.quantiles - shift[:, None]).max(axis=1)
@@ -130,6 +137,7 @@ class _Groups:
     def __init__(self, traffic: Traffic, names: list[str], group_of: Ints, basis: Basis) -> None:
         day, group = traffic.day - traffic.day.min(), group_of[traffic.segment]
         days, width = day.max() + 1, len(names)
+        self._group_of, self._segment_rows = group_of, traffic.by_segment(traffic.count)
         self.reference = read_quantiles(basis.score_distribution, names)
         shares = [basis.shares.get(name, (np.nan, 0)) for name in names]
         self.shares, self._zero_shares = np.array(shares).T
@@ -156,6 +164,13 @@ class _Groups:
         so_far = np.vstack([np.zeros(daily.shape[1]), daily.cumsum(axis=0)])
         since = np.maximum(np.arange(1, len(so_far))[:, None] - self.spans, 0)
         return np.asarray(so_far[1:] - np.take_along_axis(so_far, since, axis=0))
+
+    def since_pooled(self, shifts: Floats) -> Floats:
+        """How far each group's shift lies from its mean over the days pooled, given segments'."""
+        group, weights = self._group_of, self._segment_rows + 1e-9
+        mean = np.array([sums(group, weights * day) for day in shifts]) / sums(group, weights)
+        rows = self.daily_rows + 1e-9
+        return np.asarray(mean - self.pooled(mean * rows) / self.pooled(rows))
 
     def moves(self, chosen: Ints, volumes: Floats, shares: Floats) -> _Moves:
         """For some days and groups, counted row by row, given all traffic's expected volume."""
@@ -185,10 +200,10 @@ class _Groups:
         common = _common_rise(quantiles, noise) - _common_rise(-quantiles, noise)
         witnesses = np.column_stack([ends, quantiles[:, 2]])
         least, most = witnesses.min(axis=1) - noise / 2, witnesses.max(axis=1) + noise / 2
-        # Once both ends show a shift, an unchanged shape says that all traffic grew or shrank.
-        kept_shape = (least * most > 0) & (np.ptp(quantiles, axis=1) < noise)
-        kept_shape &= (rows >= _SHAPE_ROWS) & (rows < 2 * expected)
-        is_usual = crossed | ~_is_unusual(rows, expected) | kept_shape
+        # Where both ends and all quantiles agree on a shift, the change in volume hides nothing.
+        agree = (least * most > 0) & (np.ptp(np.hstack([quantiles, ends]), axis=1) < noise)
+        agree &= rows >= _SHAPE_ROWS
+        is_usual = crossed | ~_is_unusual(rows, expected) | agree
         least, most = np.where(is_usual, common, least), np.where(is_usual, common, most)
         return _Moves(quantiles, ends, least, most, noise, rows >= _MIN_ROWS)
 
