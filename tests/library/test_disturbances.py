@@ -15,7 +15,7 @@ from fraudgate.learning.outcomes import count_outcomes
 from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import accept_proposal, with_costs
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.traffic import logit
+from fraudgate.learning.traffic import expit, logit
 from fraudgate.offline.backtest import LOOP, NEVER_UPDATED, decide_rows
 from fraudgate.offline.scored import Scored
 from fraudgate.offline.tune import tune
@@ -171,6 +171,17 @@ def test_low_scoring_card_tests_raise_an_alert_that_names_their_segment():
     ]
 
 
+@pytest.mark.parametrize(("score", "alerts"), [(0.01, set()), (0.6, {"surge"})])
+def test_traffic_that_stays_becomes_usual_unless_it_is_flagged(score, alerts):
+    stays = BASE.rows.filter(BASE.start + timedelta(5) < TIME).with_columns(
+        score=score, amount=300.0, value=pl.lit("dining"), label=False, label_time=None
+    )
+    scenario = replace(BASE, rows=pl.concat([BASE.rows, stays.gather_every(2)]))
+    assert kinds(run_on(scenario, tuned(), days=-5)) == {"surge"}
+    run = run_on(replace(scenario, limits=Limits(max_flag_rate=0.14)), tuned())
+    assert kinds(run) == alerts and "broke a limit" not in run.reason
+
+
 RESCALINGS = {
     "stretched": lambda x: 4 * x - 20,
     "near 1": lambda x: x + 18,
@@ -193,9 +204,26 @@ def test_the_loop_on_another_scale_loses_nothing(name):
     assert excess(result) < 0.03 and not kinds(*result.runs)
 
 
-def test_scores_too_close_together_to_count_hold_the_worker():
-    run = run_on(BASE.on_another_scale(lambda x: x / 100))
+@pytest.mark.parametrize("seed", range(3))
+def test_tuning_on_few_rows_hardly_depends_on_the_scale(seed):
+    few, later = history(BASE).gather_every(10, offset=seed), BASE.start <= TIME
+    plain = cost(tuned_on(few), BASE.rows.filter(later))
+    for change in RESCALINGS.values():
+        other = BASE.on_another_scale(change)
+        policy = tuned_on(history(other).gather_every(10, offset=seed))
+        assert cost(policy, other.rows.filter(later)) == pytest.approx(plain, rel=0.01)
+
+
+@pytest.mark.parametrize(
+    "narrow", [lambda x: x / 100, lambda x: 0.08 / (1 + (3 - x).exp())], ids=["logits", "scores"]
+)
+def test_scores_too_close_together_to_count_hold_the_worker_and_give_no_estimate(narrow):
+    scenario = BASE.on_another_scale(narrow)
+    policy = tuned_on(history(scenario))
+    run = run_on(scenario, policy)
     assert (run.status, kinds(run)) == ("held", {"not_learning"})
+    estimates = Estimates(archived(scenario, policy), policy, SETTINGS)
+    assert estimates.effect(policy, BASE.end).cost_per_day is None and not estimates.stale
 
 
 @pytest.mark.parametrize("drift", [2, -2])
@@ -209,6 +237,35 @@ def test_a_shift_is_seen_when_most_scores_are_0(drift):
 def test_an_attack_is_no_shift_when_most_scores_are_0(zeros):
     run = run_on(BASE.mostly_zeros(zeros).attack(), days=4)
     assert run.evidence.score_shifts == {} and "surge" in kinds(run)
+
+
+def as_from_a_forest(scenario, trees=30):
+    """Each score is the share of some trees' votes, and about four in five get none."""
+    chance = expit(logit(scenario.rows["score"].to_numpy()) - 4.5)
+    votes = np.random.default_rng(0).binomial(trees, chance)
+    return replace(scenario, rows=scenario.rows.with_columns(score=votes / trees))
+
+
+@pytest.mark.parametrize(
+    "coarsen", [as_from_a_forest, lambda each: each.mostly_zeros(0.92)], ids=["forest", "cut off"]
+)
+def test_zeros_that_drift_into_low_scores_keep_their_risk_and_raise_no_alert(coarsen):
+    scenario = generated(per_day=500, history_days=40, days=50, seed=5, apart=2.2)
+    early = replace(scenario, start=scenario.start - timedelta(40))  # so its middle is day 5
+    result = coarsen(replace(early.drift(2), start=scenario.start)).run()
+    assert excess(result) < -0.05 and not kinds(*result.runs)
+    last = result.runs[-1].evidence
+    assert 2 / 3 < last.reports / last.expected_reports < 3 / 2
+
+
+@pytest.mark.parametrize("drift", [2, -2])
+def test_a_shift_is_counted_once_where_days_are_pooled(drift):
+    scenario = generated(per_day=1000, history_days=40, days=24, seed=3).drift(drift)
+    scenario = scenario.mostly_zeros(0.92 if drift > 0 else 0.6)
+    policy = tuned_on(history(scenario))
+    for days in range(1, 9):
+        shifts = run_on(scenario, policy, days).evidence.score_shifts.values()
+        assert max(map(abs, shifts), default=0) < 3
 
 
 def test_the_present_never_passes_the_wall_clock():

@@ -20,13 +20,11 @@ from fraudgate.learning.traffic import (
     separation,
 )
 from fraudgate.learning.window import Window
-from fraudgate.policy.segments import EVERYTHING
 from fraudgate.types import Floats
 
 _MIN_ROWS = 50
 _LATELY_DAYS = 10
 _MAX_SOURCES = 20
-_MIN_BINS = 3
 _MOSTLY_THERE = 0.85  # of the usual volume
 _MAX_RISE = 4.0  # logits since approval
 _CLEAR_SHIFT = 0.5  # logits
@@ -51,7 +49,7 @@ def score_alerts(window: Window, has_evidence: bool) -> Iterator[Alert]:
     latest = traffic.where(window.today - traffic.day <= volume_since.searchsorted(_MIN_ROWS))
     if latest.count.sum() >= _MIN_ROWS and scores_are_constant(latest):
         yield Alert(kind="constant_scores", message="the latest scores are all the same")
-    elif _is_too_coarse(window):
+    elif window.is_too_coarse:
         message = "the scores lie too close together to learn from; spread them out and tune again"
         yield Alert(kind="not_learning", message=message)
     elif has_evidence:
@@ -78,16 +76,6 @@ def shift_alert(window: Window) -> Alert | None:
         message = f"scores have risen by {drift.max():.1f} logits, and may be inverted or broken"
         return Alert(kind="score_jump", message=message)
     return None
-
-
-def _is_too_coarse(window: Window) -> bool:
-    """Whether most scores fall within a few of the bins that outcomes are counted in."""
-    cells = window.recent.where(window.recent.is_inner)
-    quantiles = window.basis.score_distribution.get(EVERYTHING)
-    if not quantiles or quantiles[-1] == quantiles[0]:
-        return False
-    spread = quantiles[-1] - quantiles[0]
-    return dot(cells.high - cells.low, cells.count) * _MIN_BINS > spread * float(cells.count.sum())
 
 
 def _should_separate(prior: Curve | None, seen: Traffic, trials: Floats) -> bool:

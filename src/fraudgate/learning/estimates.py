@@ -9,7 +9,6 @@ from pydantic import Field
 
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.alerts import fraud_report_count, silence_alerts
-from fraudgate.learning.excess import excess_traffic
 from fraudgate.learning.forecast import Forecast
 from fraudgate.learning.outcomes import Outcomes
 from fraudgate.learning.risk import Risk, Terms
@@ -74,8 +73,7 @@ class Estimates:
         self.as_scored = window.traffic.where(is_recent)
         moved = recent.logit - self.as_scored.logit
         self._as_now = self.as_scored.shifted(moved * (np.abs(moved) >= _SHIFT_NOISE))
-        surge = excess_traffic(window.aligned, outcomes.hours, window.now)[is_recent]
-        self.surge = surge
+        self.surge = surge = window.surges.excess[is_recent]
         if self.curve is None:
             self.risk = Risk(0 * surge, recent.count, 0 * surge, 0.0)
             return

@@ -39,7 +39,8 @@ class Forecast:
     def fit(self) -> Fit | None:
         window, seen = self.window, self.window.observed
         # With an approved calibration to start from, even a few labels can be weighed.
-        if not (self.has_evidence or window.prior) or len(np.unique(seen.logit)) < 2:
+        can_start = (self.has_evidence or window.prior) and not window.is_too_coarse
+        if not can_start or len(np.unique(seen.logit)) < 2:
             return None
         week = np.minimum((window.today - seen.day) // 7, WEEKS - 1)
         knots = window.prior.knots if window.prior else choose_knots(seen)

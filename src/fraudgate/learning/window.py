@@ -13,13 +13,15 @@ from fraudgate.learning.drift import measure_drift
 from fraudgate.learning.outcomes import Outcomes, in_days
 from fraudgate.learning.reference import describe_scores, share_of_day_before, weekday_volumes
 from fraudgate.learning.settings import RecalibrateSettings
-from fraudgate.learning.surges import Surges, find_surges
-from fraudgate.learning.traffic import Traffic, sums
+from fraudgate.learning.surges import Surges
+from fraudgate.learning.traffic import Traffic, dot, sums
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.segments import EVERYTHING
 from fraudgate.types import Floats
 
 RECENT_DAYS = 7
+_MIN_BINS = 3
 _FORMAT_1_ZERO = -16.0  # the logit that policy format 1 gave a score of 0
 
 
@@ -64,7 +66,8 @@ class Window:
         self._align(traffic, outcomes.hours)
         self._find_recent(outcomes.hours)
 
-        calibration = self.basis.calibration
+        self.is_too_coarse = self._scores_share_few_bins()
+        calibration = None if self.is_too_coarse else self.basis.calibration
         self.prior = Curve.read(calibration, self.grid) if calibration else None
         self.fraud_reports = outcomes.fraud_reports.filter(pl.col("day") <= self.today)
         in_window = self.fraud_reports.filter(pl.col("day") >= self.first_day)
@@ -86,7 +89,7 @@ class Window:
     def surges(self) -> Surges:
         as_of_today = self.aligned.shifted(self.shifts[self.aligned.segment])
         flagged = as_of_today.flagged(self.logit_thresholds)
-        return find_surges(self.aligned, flagged, self._daily, self.basis)
+        return Surges(self.aligned, flagged, self._daily, self.basis)
 
     @cached_property
     def calm(self) -> tuple[Traffic, float]:
@@ -155,6 +158,15 @@ class Window:
         start = hours["hour"].to_numpy().min() / 24
         days = max(min(in_days(self.now), last + 1) - start, 1 / 24)
         self.recent_days = float(days * recent.count.sum() / hours["count"].sum())
+
+    def _scores_share_few_bins(self) -> bool:
+        """Outcomes are counted in bins, so then no calibration can say what a cell's risk is."""
+        cells = self.recent.where(self.recent.is_inner)
+        quantiles = self.basis.score_distribution.get(EVERYTHING)
+        if not quantiles or quantiles[-1] == quantiles[0]:
+            return False
+        spread, widths = quantiles[-1] - quantiles[0], dot(cells.high - cells.low, cells.count)
+        return widths * _MIN_BINS > spread * float(cells.count.sum())
 
     def _cohorts(self, fraud_reports: pl.DataFrame) -> Cohorts:
         seen = self.observed.where(self.observed.settled < self.observed.count)
