@@ -8,6 +8,8 @@ shown as the mean and its standard error. The alerts that any run raised follow 
 """
 
 import argparse
+import json
+from collections import Counter
 from itertools import product
 from pathlib import Path
 
@@ -68,14 +70,25 @@ def load(path, segment):
     return Scenario(rows, start)
 
 
-def measure(scenarios, costs):
-    changes, alerts = [], set()
-    for scenario in scenarios:
-        result = scenario.run(costs)
-        changes.append(100 * (result.totals[LOOP].cost / result.totals[NEVER_UPDATED].cost - 1))
-        alerts |= {alert.kind for run in result.runs for alert in run.alerts}
+def measure(scenario, costs):
+    result = scenario.run(costs)
+    attack = result.decisions.filter(id="attack")["is_fraud"]
+    return {
+        "loop": result.totals[LOOP].cost,
+        "never_updated": result.totals[NEVER_UPDATED].cost,
+        "attack_blocked": attack.mean(),
+        "statuses": result.statuses,
+        "alerts": Counter(alert.kind for run in result.runs for alert in run.alerts),
+    }
+
+
+def describe(results):
+    changes = [100 * (each["loop"] / each["never_updated"] - 1) for each in results]
     error = f" ± {np.std(changes, ddof=1) / len(changes) ** 0.5:.1f}" if changes[1:] else ""
-    return f"{np.mean(changes):+.1f}{error}", alerts
+    notes = sorted({kind for each in results for kind in each["alerts"]})
+    if shares := [each["attack_blocked"] for each in results if each["attack_blocked"] is not None]:
+        notes.append(f"at least {min(shares):.1%} of the attack blocked")
+    return f"{np.mean(changes):+.1f}{error}".ljust(14) + ", ".join(notes)
 
 
 def main():
@@ -86,6 +99,7 @@ def main():
     parser.add_argument("--costs", nargs="+", choices=COSTS, default=COSTS)
     parser.add_argument("--one-in", nargs="+", type=int, default=[1, 20], help="rows to keep")
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--save", type=Path, help="add a line of JSON for each result, as it ends")
     options = parser.parse_args()
     for data in options.data:
         file, segment = DATA[data]
@@ -94,8 +108,12 @@ def main():
             bases = [whole.thinned(one_in, seed) for seed in range(min(options.seeds, one_in))]
             print(f"{data}, 1 row in {one_in}, {costs} costs")
             for name in options.scenarios:
-                change, alerts = measure(map(SCENARIOS[name], bases), COSTS[costs])
-                print(f"  {name:26}{change:14}{', '.join(sorted(alerts))}", flush=True)
+                results = [measure(SCENARIOS[name](base), COSTS[costs]) for base in bases]
+                print(f"  {name:26}{describe(results)}", flush=True)
+                if options.save:
+                    case = {"data": data, "one_in": one_in, "costs": costs, "scenario": name}
+                    with options.save.open("a") as saved:
+                        print(json.dumps(case | {"seeds": results}), file=saved)
 
 
 if __name__ == "__main__":
