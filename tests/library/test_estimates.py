@@ -104,6 +104,21 @@ def test_stale_labels_with_no_approved_calibration_give_no_estimate(played):
     assert effect.fraud_stopped_per_day is None
 
 
+def test_the_interval_is_wide_where_the_blocked_scores_lie_far_beyond_any_outcome(played):
+    # The model gives half of the fraud a very high score, and cannot tell the other half at all.
+    is_seen = LABEL & (pl.int_range(pl.len()) % 2 == 0)
+    scores = pl.when(is_seen).then(0.999).otherwise(SCORE.shuffle(seed=0) / 4)
+    blind = with_rows(played, played.rows.with_columns(score=scores, blocked=is_seen))
+    half = Policy(default=0.5)
+
+    low, high = (
+        estimates_of(blind, half).effect(half, played.end).intervals["fraud_stopped_per_day"]
+    )
+
+    truth = blind.rows.filter("blocked")["amount"].sum() / DAYS
+    assert low < truth < 1.3 * high
+
+
 @pytest.mark.parametrize("hours", [3, 48])
 def test_a_surge_of_card_tests_is_not_counted_as_good_customers(played, hours):
     since = played.end - timedelta(hours=hours)

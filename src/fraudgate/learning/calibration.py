@@ -17,7 +17,7 @@ _KNOTS = 25
 _BELOW_LOWEST = 0.25  # logits, from the lowest other score to the knot for scores of 0
 _MIN_RISE = 0.002  # of the log odds from knot to knot, so that the curve can be inverted
 _FIT_BINS = 48
-_GAPS = 0.2, 5  # the least and most, as multiples of the usual distance between knots
+_MAX_GAP = 2  # logits; a longer stretch with no scores gets no more knots
 WEEKS = 4
 
 
@@ -126,21 +126,29 @@ class Fit:
 
 
 def choose_knots(traffic: Traffic) -> Floats:
-    """Scores that occur, evenly spread by rank, so that the fit is alike on any scale."""
-    logits, place = np.unique(traffic.logit, return_inverse=True)
-    ranks = _ranks(place, traffic.count, traffic.fraud, len(logits))
-    nearest = np.interp(np.linspace(ranks[0], ranks[-1], _KNOTS), ranks, np.arange(len(ranks)))
-    knots = logits[np.rint(nearest).astype(int)]
+    """Evenly spread by rank, so that the fit is alike on any scale.
+
+    Where blocks hide the outcomes of high scores, the curve must be extended to them. Most models'
+    log odds are nearly straight in the logit, so then fewer knots are spread evenly over that.
+    """
+    seen = traffic.where(traffic.observed)
+    logits, place = np.unique(seen.logit, return_inverse=True)
+    if traffic.observed.all():
+        # Ranks among frauds count too, or the scores above all good payments would lie as one.
+        among_all, among_frauds = (normal_scores(sums(place, n)) for n in (seen.count, seen.fraud))
+        axis, knots = among_all + among_frauds, np.arange(_KNOTS)
+    else:
+        axis = np.diff(logits, prepend=logits[0]).clip(max=_MAX_GAP).cumsum()
+        knots = np.arange(_KNOTS // 2 + 1)
     if logits[0] <= MIN_LOGIT:
         # Drift turns zeros into low scores. Less the shift, those lie below all that were seen,
         # where the curve is flat, so they keep the risk of a zero.
-        knots = np.r_[logits[1] - _BELOW_LOWEST, logits[1], knots[1:].clip(min=logits[1])]
-    return np.unique(knots)
-
-
-def _ranks(place: Ints, count: Floats, fraud: Floats, size: int) -> Floats:
-    """Ranks among frauds count too, or the few scores above all good payments would lie as one."""
-    return normal_scores(sums(place, count, size)) + normal_scores(sums(place, fraud, size))
+        logits[0] = logits[1] - _BELOW_LOWEST
+    # Each knot takes the nearest score. Ties leave some with none, and those lie in between.
+    places = (axis - axis[0]) / np.ptp(axis) * knots[-1]
+    nearest = np.rint(np.interp(knots, places, np.arange(len(places)))).astype(int)
+    has_score = np.rint(places[nearest]) == knots
+    return np.unique(np.interp(knots, knots[has_score], logits[nearest[has_score]]))
 
 
 def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats) -> Fit:
@@ -151,20 +159,18 @@ def fit_curve(sample: Sample, grid: Grid, start: Curve | Floats, shifts: Floats)
     """
     if isinstance(start, Curve):
         # The change is as stiff however many knots the curve has, and wherever they lie.
-        prior, places = start, np.arange(len(start.knots), dtype=float)
-        density = max((len(places) - 1) / (_KNOTS - 1), 0.5)
+        prior = start
+        density = max((len(start.knots) - 1) / (_KNOTS - 1), 0.5)
         height, bend = _FROM_PRIOR.height / density, _FROM_PRIOR.bend * density**3
         penalties = _FROM_PRIOR._replace(height=height, bend=bend)
     else:
         base_rate = (sample.fraud.sum() + 1) / (sample.trials.sum() + 2)
         level = np.full(len(start), np.log(base_rate / abs(1 - base_rate)))
         prior, penalties = Curve(start, level, np.zeros(len(grid))), _FROM_SCRATCH
-        nearest = np.rint(np.add(*_locate(start, sample.logit))).astype(int)
-        places = _ranks(nearest, sample.trials, sample.fraud, len(start))
     knots = prior.knots
     design = _design(grid, knots, sample.segment, sample.logit, sample.week, sample.shift)
     prior_log_odds = design[:, : len(knots)] @ prior.heights + prior.offsets[sample.segment]
-    penalty = _penalty(grid, places, penalties)
+    penalty = _penalty(grid, len(knots), penalties)
     change, precision = _minimise(design, prior_log_odds, sample, penalty, np.diff(prior.heights))
     # A segment's offset changes by its whole change at the first knot, less the knot's own.
     at_first_knot, this_week = np.full(len(grid), knots[0]), np.zeros(len(grid), np.int64)
@@ -197,12 +203,11 @@ def _design(
     return sparse.csr_array((weights, columns, rows), shape=(len(segment), last + 1))
 
 
-def _penalty(grid: Grid, places: Floats, penalties: Penalties) -> sparse.csc_array:
-    gaps = np.clip(np.diff(places) / (np.median(np.diff(places)) + 1e-12), *_GAPS)
-    bends = np.diff(np.diff(np.eye(len(places)), axis=0) / gaps[:, None], axis=0)
+def _penalty(grid: Grid, knots: int, penalties: Penalties) -> sparse.csc_array:
+    bends = np.diff(np.eye(knots), 2, axis=0)
     weekly_steps = np.diff(np.eye(WEEKS), axis=0, append=0)
     blocks = [
-        penalties.height * np.eye(len(places)) + penalties.bend * bends.T @ bends,
+        penalties.height * np.eye(knots) + penalties.bend * bends.T @ bends,
         penalties.band * sparse.eye_array(grid.band_count),
         penalties.value * sparse.eye_array(len(grid.values)),
         penalties.week * weekly_steps.T @ weekly_steps,

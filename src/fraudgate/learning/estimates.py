@@ -85,6 +85,8 @@ class Estimates:
             approved = window.prior.probability(*cells) if window.prior else probability
             doubt = logit(probability) - logit(approved)
             error = np.sqrt(_FITTED_ERROR**2 + 4 / max(forecast.fraud_labels, 25) + doubt**2)
+        # Past the last knot no payment had an outcome, so the curve's slope is a guess.
+        error = np.hypot(error, np.maximum(forecast.calibrated_logits - self.curve.knots[-1], 0))
         self.risk = Risk(recent.count - surge, surge, probability, error)
 
     def effect(self, policy: Policy, now: datetime) -> Effect:

@@ -43,7 +43,7 @@ class Forecast:
         if not can_start or len(np.unique(seen.logit)) < 2:
             return None
         week = np.minimum((window.today - seen.day) // 7, WEEKS - 1)
-        knots = window.prior.knots if window.prior else choose_knots(seen)
+        knots = window.prior.knots if window.prior else choose_knots(window.aligned)
         sample = Sample.of(seen, knots, window.trials, week, window.observed_drift)
         return fit_curve(sample, window.grid, window.prior or knots, window.drift)
 
