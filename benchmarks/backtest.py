@@ -66,7 +66,7 @@ COSTS = {"flat": FLAT, "default": MARGIN}
 def load(path, segment):
     table = read_file(path, Fields(segment=segment))
     rows = backtest_rows(table, score_file(table, Policy(default=None), None), median_delay_days=10)
-    start = rows.filter(table.texts("part") == "live")["time"].dt.truncate("1d").min()
+    start = rows.filter(table.texts("part").joined() == "live")["time"].dt.truncate("1d").min()
     return Scenario(rows, start)
 
 

@@ -17,6 +17,7 @@ from fraudgate.io.dialects import strict_json
 from fraudgate.io.events import EventDecoder
 from fraudgate.io.objects import ObjectReader
 from fraudgate.io.packed import Packed
+from fraudgate.io.pieces import Column
 from fraudgate.records import batch as kinds
 from fraudgate.records.batch import FieldSpec, Schema
 from fraudgate.records.values import EPOCH, NO_TIME, BadValue, text_rule, to_number, to_time
@@ -123,7 +124,7 @@ def test_the_kernel_reads_every_day_of_two_centuries():
 )
 def test_a_file_reads_a_time_as_the_rule_does(text):
     try:
-        read = cells.as_times(pl.Series([text]), 1e6).dt.epoch("us")[0]
+        read = cells.as_times(Column.of(pl.Series([text])), 1e6).joined().dt.epoch("us")[0]
     except cells.BadCell:
         read = "refused"
 
@@ -134,7 +135,8 @@ def test_a_file_reads_a_time_as_the_rule_does(text):
 @given(damaged(st.floats().map(str) | st.integers(0, 10**7).map("{:,}".format), "0159.,e+- $"))
 def test_a_file_reads_a_number_as_the_rule_does(text):
     try:
-        read = cells.as_numbers(pl.Series([text]), is_csv=True).fill_null(math.nan)[0]
+        column = Column.of(pl.Series([text]))
+        read = cells.as_numbers(column, is_csv=True).joined().fill_null(math.nan)[0]
     except cells.BadCell:
         read = "refused"
 

@@ -22,6 +22,7 @@ SPREADSHEET_DAYS = (25_569, 55_000)  # from 1970 to 2050
 MOST_STRAY_SHARE, MOST_STRAY_WORDS, LEAST_DISTINCT_NUMBERS = 0.1, 3, 20
 REMEMBERED_VALUES = 100_000  # more than a day has seconds
 _ISO_FORMATS = (
+    "%+",  # the usual form with a zone, and the quickest to read
     "%Y-%m-%dT%H:%M:%S%.f%#z",
     "%Y-%m-%dT%H:%M:%S%.f",
     "%Y-%m-%d %H:%M:%S%.f",
@@ -67,6 +68,8 @@ def _by_rule(column: Column, rule: Callable[[Any], Any], usual: Column) -> Colum
         if problems:
             return known.clear()
         by_rule = pl.Series(results, dtype=known.dtype)
+        if by_rule.equals(distinct, check_dtypes=True) and known.null_count() == len(known):
+            return cells
         return known.fill_null(cells.replace_strict(distinct, by_rule, default=None))
 
     def bad_cells() -> BadCell:
@@ -260,12 +263,21 @@ def _usual_times(column: Column, microseconds_per_unit: float) -> Column:
 
 
 def _iso_times(text: pl.Series) -> pl.Series:
-    text = text.set(~text.str.contains(r"^\d{4}-\d\d-\d\d.\d\d:\d\d:[0-5]").fill_null(True), None)
-    parse = partial(text.str.to_datetime, time_unit="us", time_zone="UTC", strict=False)
+    is_usual = text.str.contains(r"^[0-9]{4}-[0-9-]{5}[T ][0-9:]{6}[0-5][ -~]*$").fill_null(True)
+    text = text.set(~is_usual, None)
+
+    def parse(cells: pl.Series, form: str) -> pl.Series:
+        return cells.str.to_datetime(
+            form, time_unit="us", time_zone="UTC", strict=False, cache=False
+        )
+
     times = pl.repeat(None, len(text), dtype=UTC_TIME, eager=True)
     for form in _ISO_FORMATS:
-        if times.null_count() > text.null_count():
-            times = times.fill_null(parse(form))
+        # Only a form that reads one of the next few is worth trying on them all.
+        if not len(unread := text.filter(times.is_null()).drop_nulls().head(20)):
+            break
+        if parse(unread, form).is_not_null().any():
+            times = times.fill_null(parse(text, form))
     return times
 
 

@@ -33,7 +33,10 @@ class Spool:
         self._room -= int(piece.estimated_size()) + 16 * len(piece)
         if self._room >= 0:
             return piece.clone
-        data = piece.alias("cell").to_frame().write_ipc_stream(None, compression="lz4").getbuffer()
+        packing: Any = "uncompressed" if piece.to_physical().dtype.is_numeric() else "lz4"
+        data = (
+            piece.alias("cell").to_frame().write_ipc_stream(None, compression=packing).getbuffer()
+        )
         try:
             self._file.write(data)
             self._file.flush()

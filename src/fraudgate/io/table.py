@@ -123,7 +123,7 @@ class Table:
     def _tidied(self, name: str) -> Column:
         """Without what CSV puts around a value."""
         if self._separator and name not in self._readings:
-            self._readings[name] = _without_quotes(self.column(name).map(_trimmed))
+            self._readings[name] = _bare(self.column(name))
         return self._readings[name] if self._separator else self.column(name)
 
     def _changed(self, change: Callable[[Column], Column]) -> Self:
@@ -173,8 +173,10 @@ def _trimmed(text: pl.Series) -> pl.Series:
     return text.set(text.is_in(NULLS_IN_CSV).fill_null(False), None)
 
 
-def _without_quotes(text: Column) -> Column:
-    if not text.any(lambda each: each.str.starts_with("'")):
+def _bare(text: Column) -> Column:
+    if not text.any(lambda each: each.str.starts_with("'") | _trimmed(each).ne_missing(each)):
+        return text
+    if not (text := text.map(_trimmed)).any(lambda each: each.str.starts_with("'")):
         return text
     if text.all(cells.matching(SINGLE_QUOTED)):
         return text.map(lambda each: each.str.extract(SINGLE_QUOTED)).stored()

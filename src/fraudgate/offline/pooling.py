@@ -76,7 +76,9 @@ def pooled(rows: Scored, policy: Policy) -> tuple[Scored, ScoreBins]:
     amounts = mean_amounts(sums(cells, rows.amounts)[filled], counts[filled], band, policy)
     values = pl.Series(names, dtype=pl.String).gather(value)
     weights = counts[filled].astype(float)
-    return Scored(is_fraud == 1, bins.middle[bin_of], amounts, values, rows.times, weights), bins
+    return Scored(
+        is_fraud == 1, bins.middle[bin_of], amounts, values, rows.rough_times, weights
+    ), bins
 
 
 def mean_amounts(totals: Floats, counts: Ints, band: Ints, policy: Policy) -> Floats:

@@ -20,6 +20,7 @@ from fraudgate.records.values import EPOCH
 from fraudgate.types import Bools, Floats, Ints
 
 _ROWS_DECIDED_AT_ONCE = 200_000
+_MANY_TIMES = 2_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +47,14 @@ class Scored:
 
     @cached_property
     def days(self) -> float | None:
-        return None if self.times is None else days_covered(self.times)
+        return None if self.rough_times is None else days_covered(self.rough_times)
+
+    @cached_property
+    def rough_times(self) -> pl.Series | None:
+        """To the minute where there are millions, which is close enough for counting days."""
+        if self.times is None or len(self.times) < _MANY_TIMES:
+            return self.times
+        return self.times.dt.truncate("1m")
 
     @cached_property
     def value_codes(self) -> tuple[list[str | None], Ints]:

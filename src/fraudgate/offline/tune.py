@@ -45,7 +45,7 @@ def tune(
     if limits.max_false_positives_per_day is not None:
         _refuse_steps_read_as_seconds(rows)
     large = _LARGE_AMOUNT * float(np.median(rows.amounts))
-    capped = replace(rows, amounts=without_outliers(rows.amounts, np.ones(len(rows)), large))
+    capped = replace(rows, amounts=without_outliers(rows.amounts, np.ones(1), large))
     few, bins = capped, None
     if len(rows) > pooling.MOST_UNPOOLED_ROWS:
         few, bins = pooling.pooled(capped, blank)
