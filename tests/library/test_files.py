@@ -181,13 +181,14 @@ def test_float_ids_are_refused_once_they_have_lost_digits(tmp_path):
         read_file(tmp_path / "a.parquet").ids()
 
 
-def test_a_parquet_file_that_changes_while_it_is_read_is_refused(tmp_path):
-    pl.DataFrame({"id": [7], "amount": [5]}).write_parquet(path := tmp_path / "a.parquet")
+def test_a_parquet_file_that_changes_while_it_is_read_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("fraudgate.io.pieces.PIECE_BYTES", 1)
+    pl.DataFrame({"id": [7, 8], "amount": 5}).write_parquet(path := tmp_path / "a.parquet")
     os.utime(path, (0, 0))
     file = read_file(path)
     file.ids().to_list()
 
-    pl.DataFrame({"id": [8], "amount": [6]}).write_parquet(path)
+    pl.DataFrame({"id": [8, 9], "amount": 6}).write_parquet(path)
 
     with pytest.raises(FraudgateError, match="changed while it was being read"):
         amounts(file)

@@ -17,7 +17,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.containers import WORKBOOKS, is_data, unpacked
 from fraudgate.io.delimited import read_csv
 from fraudgate.io.frames import flattened
-from fraudgate.io.pieces import Column, Rows, Spool, rows_in_a_piece
+from fraudgate.io.pieces import PIECE_BYTES, Column, Rows, Spool, rows_in_a_piece
 
 _DAMAGED = EOFError, zlib.error, zipfile.BadZipFile, csv.Error, pl.exceptions.PolarsError
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
@@ -76,15 +76,17 @@ def _read_one(path: Path, expected: Collection[str], spool: Spool) -> Contents |
 
 
 def _read_parquet(source: Path | bytes, path: Path, spool: Spool) -> Rows:
-    """A column is read only if it is used."""
+    """A long column is read only if it is used."""
     written = path.stat().st_mtime_ns
     table = flattened(pl.scan_parquet(source, glob=False, hive_partitioning=False))
     schema, height = table.collect_schema(), table.select(pl.len()).collect().item()
     size = rows_in_a_piece(len(schema))
-    step = size * max(1, rows_in_a_piece(2) // size)  # one column can be read further at a time
+    if height <= size:
+        return Rows.kept([table.collect()], spool)
 
     def pieces(at: int) -> Iterator[pl.Series]:
-        for start in range(0, height, step):
+        start, step = 0, size
+        while start < height:
             try:
                 cells = table.select(pl.nth(at)).slice(start, step).collect().to_series()
                 if source == path and path.stat().st_mtime_ns != written:
@@ -92,6 +94,9 @@ def _read_parquet(source: Path | bytes, path: Path, spool: Spool) -> Rows:
             except (OSError, pl.exceptions.PolarsError) as error:
                 raise FraudgateError(f"cannot read {path}: {str(error).splitlines()[0]}") from None
             yield from (cells.slice(each, size) for each in range(0, len(cells), size))
+            # Several pieces of a column are read at once, as far as its values are short.
+            piece_bytes = (int(cells.estimated_size()) // len(cells) + 16) * size
+            start, step = start + step, size * max(1, 2 * PIECE_BYTES // piece_bytes)
 
     sizes = [min(size, height - start) for start in range(0, height, size)]
     columns = enumerate(schema.items())

@@ -14,6 +14,7 @@ import polars as pl
 from fraudgate.errors import FraudgateError
 
 PIECE_BYTES = 8 * 2**20  # of a file's text
+FEW_ROWS = 5000  # below this, a piece costs more to handle than its rows do
 IN_MEMORY_BYTES = 64 * 2**20
 Load: TypeAlias = Callable[[], pl.Series]
 Step: TypeAlias = Callable[..., pl.Series]  # from a piece of each of some columns
@@ -80,8 +81,12 @@ class Column:
         column = cls(
             [partial(lambda at: kept()[at](), at) for at in range(len(sizes))], sizes, spool
         )
-        vars(column)["dtype"] = dtype
-        return column
+        return column.known_as(dtype)
+
+    def known_as(self, dtype: Any) -> "Column":
+        """Saves loading a piece to learn the type."""
+        vars(self)["dtype"] = dtype
+        return self
 
     def __len__(self) -> int:
         return sum(self.sizes)
@@ -113,6 +118,22 @@ class Column:
     def in_one_piece(self) -> "Column":
         whole = cache(self.joined)
         return replace(self, loads=[lambda: whole().clone()], sizes=[len(self)])
+
+    def regrouped(self, rows: int) -> "Column":
+        """With small pieces joined, up to so many rows. That is done once, when they are needed."""
+        groups, sizes = list[list[Load]](), list[int]()
+        for load, size in zip(self.loads, self.sizes, strict=True):
+            if not sizes or sizes[-1] + size > rows:
+                groups.append([])
+                sizes.append(0)
+            groups[-1].append(load)
+            sizes[-1] += size
+
+        def joined(loads: list[Load]) -> Load:
+            kept = cache(lambda: self.spool.keep(pl.concat([x() for x in loads], rechunk=True)))
+            return loads[0] if len(loads) == 1 else lambda: kept()()
+
+        return replace(self, loads=list(map(joined, groups)), sizes=sizes)
 
     def map(self, step: Step, *others: "Column") -> "Column":
         """The step is taken in each pass, until the result is `stored`. It must keep every row."""
@@ -196,24 +217,29 @@ class Rows:
         loads, sizes = dict[str, list[Load]](), list[int]()
         for frame in frames:
             sizes.append(frame.height)
+            schema = frame.schema
             for piece in frame:
                 loads.setdefault(piece.name, []).append(spool.keep(piece))
-        return cls({name: Column(own, sizes, spool, name) for name, own in loads.items()})
+        columns = {name: Column(own, sizes, spool, name) for name, own in loads.items()}
+        return cls({name: column.known_as(schema[name]) for name, column in columns.items()})
 
     @classmethod
     def stacked(cls, parts: Sequence["Rows"]) -> "Rows":
         """One part after another. A column takes a type that fits all, and is null where absent."""
-        shapes = [pl.Schema({k: v.dtype for k, v in x.columns.items()}).to_frame() for x in parts]
+        shapes = dict.fromkeys(tuple((k, v.dtype) for k, v in x.columns.items()) for x in parts)
+        schema = pl.concat([pl.Schema(x).to_frame() for x in shapes], how="diagonal_relaxed").schema
         if not (parts := [part for part in parts if len(part)]):
             return cls({})
         firsts = [next(iter(part.columns.values())) for part in parts]
         sizes, columns = [size for first in firsts for size in first.sizes], {}
-        for name, dtype in pl.concat(shapes, how="diagonal_relaxed").schema.items():
+        for name, dtype in schema.items():
             loads: list[Load] = []
             for part, first in zip(parts, firsts, strict=True):
                 own = part.columns[name] if name in part.columns else first.filled(None, dtype)
-                loads += own.map(partial(pl.Series.cast, dtype=dtype)).loads
-            columns[name] = Column(loads, sizes, firsts[0].spool, name)
+                cast = partial(pl.Series.cast, dtype=dtype)
+                loads += (own if own.dtype == dtype else own.map(cast)).loads
+            column = Column(loads, sizes, firsts[0].spool, name)
+            columns[name] = column.regrouped(min(rows_in_a_piece(len(schema)), FEW_ROWS))
         return cls(columns)
 
     def __len__(self) -> int:
