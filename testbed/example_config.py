@@ -7,6 +7,7 @@ from pathlib import Path
 from pydantic import SecretStr
 from pydantic_core import to_jsonable_python
 
+from fraudgate.policy.profiles import Profile
 from fraudgate_stream.settings import Settings
 
 PATH = Path(__file__).parents[1] / "config" / "fraudgate.toml"
@@ -21,11 +22,22 @@ PREFACE = """\
 def render():
     lines = [PREFACE]
     for name, section in Settings.model_fields.items():
+        if name == "profiles":
+            lines += [*_profile_example(), ""]
+            continue
         lines += [f"[{name}]", *_comment(section.annotation.__doc__)]
         for key, field in section.annotation.model_fields.items():
             lines += [*_comment(field.description), _assignment(key, field)]
         lines.append("")
     return "\n".join(lines)
+
+
+def _profile_example():
+    yield "# A section for each key to remember. It gives inputs such as profiles.card.count_1h."
+    yield "# [profiles.card]"
+    for key, field in Profile.model_fields.items():
+        yield from _comment(field.description)
+        yield f"# {key} = {json.dumps(field.examples[0] if field.examples else field.default)}"
 
 
 def _comment(text):

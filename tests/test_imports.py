@@ -18,7 +18,7 @@ LIBRARY_LAYERS = [
     {"records", "synthetic"},
     {"policy"},
     {"io"},
-    {"models"},
+    {"profiles", "models"},
     {"engine"},
     {"optimise"},
     {"learning"},

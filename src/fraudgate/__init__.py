@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from fraudgate.learning.tuning import calibrated_policy as calibrated_policy
     from fraudgate.learning.tuning import calibrated_probability as calibrated_probability
     from fraudgate.offline.predict import predict_fraud as predict_fraud
+    from fraudgate.offline.profiles import profile_features as profile_features
     from fraudgate.optimise.estimator import CostThresholdClassifier as CostThresholdClassifier
     from fraudgate.optimise.limits import best_recall_at_precision as best_recall_at_precision
     from fraudgate.optimise.limits import (
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
     from fraudgate.policy.file import read_policy as read_policy
     from fraudgate.policy.file import write_policy as write_policy
     from fraudgate.policy.limits import Limits as Limits
+    from fraudgate.policy.money import Money as Money
     from fraudgate.policy.policy import Policy as Policy
     from fraudgate.policy.segments import Segmentation as Segmentation
     from fraudgate.records.fields import Fields as Fields
@@ -37,6 +39,7 @@ else:
         "Fields": "records.fields",
         "FraudgateError": "errors",
         "Limits": "policy.limits",
+        "Money": "policy.money",
         "Policy": "policy.policy",
         "Segmentation": "policy.segments",
         "best_recall_at_precision": "optimise.limits",
@@ -48,6 +51,7 @@ else:
         "optimal_threshold_within_limits": "optimise.limits",
         "optimal_thresholds_by_segment": "optimise.limits",
         "predict_fraud": "offline.predict",
+        "profile_features": "offline.profiles",
         "read_policy": "policy.file",
         "threshold_sweep": "optimise.sweep",
         "write_policy": "policy.file",

@@ -1,7 +1,9 @@
 """The one path from transactions to decisions. It does no I/O, and is handed the time."""
 
+import math
 from collections.abc import Collection
 from datetime import datetime
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,6 +20,9 @@ from fraudgate.records.batch import Batch, FieldSpec, Rejection, Schema
 from fraudgate.records.decisions import DecisionBatch
 from fraudgate.records.fields import Fields
 
+if TYPE_CHECKING:
+    from fraudgate.profiles.profiles import Profiles
+
 
 class Engine:
     """A policy with its model or, if that is None, with ready scores.
@@ -27,6 +32,8 @@ class Engine:
     according to `schema`. A caller that writes no decision messages may
     `need` less: the id and the time are then not read, and the amount may be absent unless a
     threshold depends on it.
+
+    With `profiles`, each payment is added to them, and their inputs never come from a record.
     """
 
     def __init__(
@@ -39,13 +46,15 @@ class Engine:
         money: Money | None = None,
         pass_through: PassThrough | None = None,
         needs: Collection[str] = ("id", "time", "amount"),
+        profiles: "Profiles | None" = None,
     ) -> None:
         self.policy = policy
         self.model = model
+        self.profiles = profiles
         self.enforced = enforced
         self.fields = fields = fields_for(policy, fields)
         _require_match(policy, model, fields)
-        money = policy.money.under(money) if money else policy.money
+        self.money = money = policy.money.under(money) if money else policy.money
         for trained in {each.currency for each in (model.inputs if model else ())} - {
             None,
             money.base,
@@ -67,9 +76,15 @@ class Engine:
             columns["score"] = FieldSpec(fields.score, kinds.score_kind(fields.score_scale))
             if fields.model:
                 columns["model"] = FieldSpec(fields.model, kinds.NAME, True, True)
-        inputs = [each.spec(fields) for each in model.inputs] if model else []
+        columns |= profiles.hasher.specs if profiles else {}
+        made = profiles.names if profiles else []
+        inputs = [x.spec(fields) for x in (model.inputs if model else ()) if x.name not in made]
         self.schema = Schema(columns, inputs, fields.microseconds_per_time_unit, ("id", "time"))
         numbers = model.number_inputs if model else ()
+        # Where each of the model's numbers is, among the profiles' inputs and then the record's.
+        sources = [*made, *(spec.name for spec in self.schema.numbers)]
+        self._number_sources = np.array([sources.index(each.name) for each in numbers], np.int64)
+        self._takes_profiles = len(numbers) > len(self.schema.numbers)
         self._amount_inputs = [
             at
             for at, each in enumerate(numbers)
@@ -79,15 +94,17 @@ class Engine:
         self._band_names = (*policy.segmentation.bands, ANY)  # the last is for no amount
 
     def decide(self, batch: Batch, now: datetime) -> DecisionBatch:
-        return self.decide_scored(self.score(batch), now)
+        return self.decide_scored(self.score(batch, now), now)
 
-    def score(self, batch: Batch) -> Batch:
+    def score(self, batch: Batch, now: datetime | None = None) -> Batch:
         """The settled batch with its `score` column, less the rows that cannot be scored.
 
         Refunds and events that pass through have a score of NaN.
         """
         batch = self.normaliser.settle(batch)
         columns, unscored = batch.columns, batch.columns["unscored"]
+        if self.profiles:
+            self._add_to(self.profiles, batch, now.timestamp() if now else math.inf)
         if self.model is None:
             columns["score"] = np.where(
                 unscored, np.nan, columns["score"] / self.fields.score_scale
@@ -105,6 +122,19 @@ class Engine:
         else:
             columns["score"], failures = self.model.score(batch.numbers, batch.texts)
         return batch.without({at: Rejection("model_error", why) for at, why in failures.items()})
+
+    def _add_to(self, profiles: "Profiles", batch: Batch, now: float) -> None:
+        unscored = batch.columns["unscored"]
+        payments = batch.where(~unscored) if unscored.any() else batch
+        batch.profile_rows = rows = profiles.hasher.rows(payments)
+        if not self._takes_profiles:
+            profiles.add_payments(rows, now)
+            return
+        known = np.hstack([profiles.measure(rows, now), payments.numbers])
+        batch.numbers = numbers = known.take(self._number_sources, axis=1)
+        if payments is not batch:
+            batch.numbers = np.full((len(batch), numbers.shape[1]), np.nan)
+            batch.numbers[~unscored] = numbers
 
     def decide_scored(self, batch: Batch, now: datetime) -> DecisionBatch:
         """A row with no score is allowed."""

@@ -15,6 +15,7 @@ from fraudgate.policy.costs import Cost, CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.money import Money
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.profiles import NamedProfiles, require_same
 from fraudgate.policy.segments import Segmentation
 from fraudgate.records.fields import Fields
 from fraudgate.types import Document
@@ -22,6 +23,7 @@ from fraudgate.types import Document
 if TYPE_CHECKING:
     from fraudgate.engine import Engine
     from fraudgate.models.model import Model
+    from fraudgate.profiles.profiles import Profiles
 
 ENV_PREFIX = "FRAUDGATE_"
 
@@ -194,6 +196,14 @@ class ScreenSettings(Document):
     max_message_bytes: int = Field(
         256 * 1024, ge=1, description="A larger transaction becomes a dead letter"
     )
+    profile_memory_mb: int = Field(
+        2048, ge=16, description="Past this, profiles forget their oldest payments, and say so"
+    )
+    profile_secret: SecretStr | None = Field(
+        None,
+        min_length=16,
+        description="What profile keys are hashed with. Default: a random one, kept in its topic",
+    )
 
 
 class ArchiveSettings(Document):
@@ -262,6 +272,7 @@ class Settings(BaseSettings):
     money: Money = Money()
     segments: SegmentSettings = SegmentSettings()
     model: ModelSettings = ModelSettings()
+    profiles: NamedProfiles = {}
     costs: CostSettings = CostSettings()
     limits: Limits = Limits()
     screen: ScreenSettings = ScreenSettings()
@@ -297,9 +308,12 @@ class Settings(BaseSettings):
             pass_through=self.screen.pass_through,
         )
 
-    def engine(self, policy: Policy, model: "Model | None") -> "Engine":
+    def engine(
+        self, policy: Policy, model: "Model | None", profiles: "Profiles | None" = None
+    ) -> "Engine":
         from fraudgate.engine import Engine  # most commands never need it
 
+        require_same(model.profiles if model else {}, self.profiles)
         enforced, pass_through = self.screen.enforced, self.screen.pass_through
         return Engine(
             policy,
@@ -308,6 +322,7 @@ class Settings(BaseSettings):
             enforced=enforced,
             money=self.money,
             pass_through=pass_through,
+            profiles=profiles,
         )
 
 

@@ -7,7 +7,8 @@ from typer.testing import CliRunner
 
 from benchmarks.scenarios import LABEL, REPORTED, SCORE, TIME, Scenario, generated
 from fraudgate.errors import FraudgateError
-from fraudgate.offline.backtest import LOOP, NEVER_UPDATED, with_simulated_reports
+from fraudgate.offline.backtest import LOOP, NEVER_UPDATED
+from fraudgate.offline.report_delays import with_simulated_reports
 from fraudgate_stream.cli.main import app
 
 BASE = generated(per_day=3000, history_days=20, days=40, median_delay_days=10)

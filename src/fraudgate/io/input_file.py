@@ -10,7 +10,7 @@ import polars as pl
 from fraudgate.errors import BadRows, FraudgateError
 from fraudgate.io import cells
 from fraudgate.io.formats import Contents, read_contents
-from fraudgate.io.frames import frame_schema
+from fraudgate.io.frames import flattened, frame_schema
 from fraudgate.io.pieces import Column, Rows
 from fraudgate.io.table import NO_VALUE, Table
 from fraudgate.records import values
@@ -34,6 +34,10 @@ def read_file(path: str | Path, fields: Fields | None = None) -> "InputFile":
     """Read CSV, JSON, Parquet or a workbook; packed or not; or a folder of parts."""
     fields = fields or Fields()
     return InputFile(Path(path), read_contents(Path(path), fields.roles), fields)
+
+
+def frame_as_file(frame: pl.DataFrame, fields: Fields) -> "InputFile":
+    return InputFile(Path("the frame"), Contents.of(flattened(frame)), fields)
 
 
 def parse_time(option: str, text: str, fields: Fields) -> datetime:

@@ -13,9 +13,10 @@ import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.compiled import as_matrix, iso_times, warm_up
-from fraudgate.records.batch import NUMBER, TIME_PART, Batch, FieldSpec, Rejection, Schema
+from fraudgate.records.batch import KEY, NUMBER, TIME_PART, Batch, FieldSpec, Rejection, Schema
 from fraudgate.records.values import (
     COMPACT_DATES,
+    GAP_WORDS,
     MAX_NAME_LENGTH,
     NO_TIME,
     Ambiguous,
@@ -30,6 +31,8 @@ Keys: TypeAlias = tuple[str, ...]  # the way to a nested value
 Fault: TypeAlias = tuple[int, Rejection]  # by position among the columns
 REMEMBERED_VALUES = 20_000
 MANY_ROWS = 1000
+_PLAIN_KEY = re.compile(r"[\w:+=-]*", re.ASCII)
+_RESPELLED = {"true", "false", *map(str.lower, GAP_WORDS)}
 _decode = msgspec.json.Decoder(float_hook=float).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | None).decode
 
@@ -180,6 +183,8 @@ class ObjectReader:
             column, unread = self._usual_times(values)
         elif spec.kind.type == "id" and (ids := _usual_ids(values, spec)) is not None:
             return ids
+        elif spec.kind is KEY and (keys := _usual_keys(values, spec)) is not None:
+            return keys
         else:
             with suppress(BadValue, TypeError):  # a list or a dict cannot be looked up
                 return list(map(self._cached_rules[at], values))
@@ -220,6 +225,14 @@ def _usual_ids(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
         return list(map(str, values)) if are_small else None
     lengths = set(map(len, values))
     return values if 0 not in lengths and max(lengths, default=0) <= spec.kind.high else None
+
+
+def _usual_keys(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
+    """None unless the rule for text would change none. Keys are too many to remember."""
+    keys = _usual_ids(values, spec) or ()
+    is_plain = keys and _PLAIN_KEY.fullmatch("".join(keys))
+    short = {key.lower() for key in keys if len(key) <= len("false")}
+    return keys if is_plain and short.isdisjoint(_RESPELLED) else None
 
 
 def _as_list(column: Any) -> list[Any]:

@@ -156,6 +156,11 @@ class Column:
 
         return replace(self, loads=[partial(piece, size) for size in self.sizes])
 
+    def holding(self, values: pl.Series) -> "Column":
+        """These values, cut into pieces as this column is."""
+        spans = zip(accumulate(self.sizes, initial=0), self.sizes, strict=False)
+        return replace(self, loads=[values.slice(*span).clone for span in spans])
+
     def positions(self) -> "Column":
         """Counts the rows from 1."""
 
@@ -166,9 +171,8 @@ class Column:
         return replace(self, loads=[partial(piece, *span) for span in spans])
 
     def filter(self, keep: pl.Series) -> "Column":
-        spans = zip(accumulate(self.sizes, initial=0), self.sizes, strict=False)
-        masks = [keep.slice(*span) for span in spans]
-        loads = self.map(pl.Series.filter, replace(self, loads=[x.clone for x in masks])).loads
+        masks = self.holding(keep)
+        loads = self.map(pl.Series.filter, masks).loads
         sizes = [int(mask.sum()) for mask in masks]
         left = [at for at, size in enumerate(sizes) if size] or [0]
         return replace(self, loads=[loads[at] for at in left], sizes=[sizes[at] for at in left])

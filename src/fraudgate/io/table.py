@@ -3,7 +3,7 @@
 import copy
 import difflib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -78,8 +78,17 @@ class Table:
         return self._changed(Column.in_one_piece)
 
     def with_column(self, name: str, column: Column) -> Self:
+        return self.with_columns({name: column})
+
+    def with_columns(self, columns: Mapping[str, Column]) -> Self:
         changed = self._changed(lambda same: same)
-        changed._add(name, column)
+        changed._readings = {
+            key: reading
+            for key, reading in self._readings.items()
+            if self._match(key if isinstance(key, str) else key[0]) not in columns
+        }
+        for name, column in columns.items():
+            changed._add(name, column)
         return changed
 
     def require_objects_above(self, name: str) -> None:
@@ -122,9 +131,11 @@ class Table:
 
     def _tidied(self, name: str) -> Column:
         """Without what CSV puts around a value."""
-        if self._separator and name not in self._readings:
+        if not self._separator or self.column(name).dtype != pl.String:
+            return self.column(name)
+        if name not in self._readings:
             self._readings[name] = _bare(self.column(name))
-        return self._readings[name] if self._separator else self.column(name)
+        return self._readings[name]
 
     def _changed(self, change: Callable[[Column], Column]) -> Self:
         changed = copy.copy(self)

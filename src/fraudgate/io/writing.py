@@ -19,9 +19,13 @@ ROWS_WRITTEN_AT_ONCE = 100_000
 
 
 def write_file(rows: Rows | pl.DataFrame, path: str | Path) -> None:
-    frames = (rows if isinstance(rows, Rows) else Rows.of(rows)).slices(ROWS_WRITTEN_AT_ONCE)
+    rows = rows if isinstance(rows, Rows) else Rows.of(rows)
+    frames = rows.slices(ROWS_WRITTEN_AT_ONCE)
     path = Path(path)
     kind = format_of(path)
+    for name, column in rows.columns.items() if kind == "csv" else ():
+        if column.dtype.is_nested() or column.dtype == pl.Binary:
+            raise FraudgateError(f"CSV cannot hold column {name!r}; write .parquet")
     path.parent.mkdir(parents=True, exist_ok=True)
     is_gzipped = path.suffix.lower() == ".gz"
     with gzip.open(path, "wb", compresslevel=1) if is_gzipped else path.open("wb") as file:

@@ -24,6 +24,7 @@ from fraudgate.models.plain import PlainScorer
 from fraudgate.models.store import hash_of_content, model_format, read_model_file
 from fraudgate.models.structure import library_name, use_one_job
 from fraudgate.policy.model_schema import ColumnSchema, ModelSchema
+from fraudgate.policy.profiles import Profile
 from fraudgate.records.values import loosely
 from fraudgate.types import Document
 
@@ -48,6 +49,7 @@ class Notes(Document):
     presence: dict[str, float] = {}  # since format 2
     amount: str | None = None  # likewise: the input that takes the amount in the base currency
     currency: str | None = None  # that base currency
+    profiles: dict[str, Profile] = {}  # the definitions behind its profile inputs
     example: dict[str, Annotated[str | bool | int | float, BeforeValidator(_plain)]] | None = None
 
 
@@ -116,7 +118,8 @@ def admit(
         x._replace(in_base_currency=True, currency=notes.currency) if x.name == notes.amount else x
         for x in inputs
     )
-    schema = schema.model_copy(update={"columns": tuple(columns)})
+    profiles = tuple(notes.profiles.items()) or schema.profiles
+    schema = schema.model_copy(update={"columns": tuple(columns), "profiles": profiles})
     try:
         return Model(content_hash, inputs, compile_model(plain, inputs), None, schema)
     except Unsupported as reason:

@@ -9,6 +9,7 @@ import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.model_schema import ModelSchema
+from fraudgate.policy.profiles import Profile
 from fraudgate.records.batch import NUMBER, TEXT, TIME_TEXT, FieldSpec
 from fraudgate.records.fields import Fields
 from fraudgate.records.values import loosely
@@ -67,6 +68,11 @@ class Model:
     @property
     def compiled(self) -> bool:
         return self.why_not_compiled is None
+
+    @property
+    def profiles(self) -> dict[str, Profile]:
+        """The definitions that it was trained or tuned with."""
+        return dict(self.schema.profiles if self.schema else ())
 
     @cached_property
     def number_inputs(self) -> tuple[Input, ...]:

@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -13,10 +14,12 @@ from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import as_frame
 from fraudgate.io.input_file import InputFile
-from fraudgate.learning.outcomes import DAY_SECONDS, Outcomes, count_outcomes, in_days
+from fraudgate.learning.outcomes import Outcomes, count_outcomes, in_days
 from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import Run, Status
 from fraudgate.learning.settings import RecalibrateSettings
+from fraudgate.offline.enforced import EnforcedReplay
+from fraudgate.offline.report_delays import with_simulated_reports
 from fraudgate.offline.scored import Scored
 from fraudgate.offline.tune import tune
 from fraudgate.optimise.rows import price
@@ -28,10 +31,9 @@ from fraudgate.records.decisions import Decision, DecisionBatch
 from fraudgate.records.fields import Fields
 from fraudgate.types import Document
 
-_DELAY_SPREAD = 0.7  # of the logarithm
-_SEED = 740_219_583  # a common seed would tie the delays to data that was simulated with it
 LOOP, NEVER_UPDATED = "Feedback loop", "Table never updated"
 _DAY = timedelta(days=1)
+_Rescore: TypeAlias = Callable[[pl.DataFrame, Policy], pl.DataFrame]
 
 
 def backtest_rows(file: InputFile, scored: pl.DataFrame, median_delay_days: float) -> pl.DataFrame:
@@ -60,16 +62,6 @@ def caveats(file: InputFile, rows: pl.DataFrame, start: datetime, delay_days: fl
             f"with a median delay of {delay_days:g} days."
         )
     return found
-
-
-def with_simulated_reports(rows: pl.DataFrame, median_days: float) -> pl.DataFrame:
-    """Report each fraud after a lognormal delay."""
-    random = np.random.default_rng(_SEED)
-    delays = random.lognormal(np.log(median_days), _DELAY_SPREAD, len(rows))
-    # Delays are dealt out in time order, so that no row's depends on the rows after it.
-    turn = pl.col("time").rank("ordinal") - 1
-    delay = pl.duration(seconds=pl.lit((delays * DAY_SECONDS).astype(np.int64)).gather(turn))
-    return rows.with_columns(label_time=pl.when("label").then(pl.col("time") + delay))
 
 
 def labels_of(rows: pl.DataFrame) -> pl.DataFrame:
@@ -117,24 +109,36 @@ def backtest(
     enforced: bool = True,
     labels: Callable[[pl.DataFrame], pl.DataFrame] = labels_of,
     on_progress: Callable[[int, int], None] | None = None,
+    first_policy: Policy | None = None,
+    replay: EnforcedReplay | None = None,
 ) -> Backtest:
     """Tune on the rows before `start`, then let the worker run once a day on the rest.
 
     `labels` says which labels arrive for the later rows. Where a row has none, it costs as good.
+    With a `first_policy` nothing is tuned, and the worker knows nothing of the earlier rows.
+    With a `replay` of the same rows, the later ones are scored anew under each policy.
     """
-    history, later = _split(rows, start)
-    tuned = tune(Scored.of(history), blank, limits)
-    decisions, runs = _replay(
-        history, later, labels(later), start, tuned, settings, limits, enforced, on_progress
-    )
-    rivals = {
-        NEVER_UPDATED: tuned,
-        "One global threshold": tune(Scored.of(history), blank, limits, method="sweep"),
-        "Threshold 0.5": blank.replace(default=0.5),
-    }
+    history, later = _split(rows, start, needs_history=first_policy is None)
+    if first_policy:
+        history, first = history.clear(), first_policy.replace(model=None)
+        rivals = {NEVER_UPDATED: first}
+    else:
+        first = tune(Scored.of(history), blank, limits)
+        single = tune(Scored.of(history), blank, limits, method="sweep")
+        rivals = {NEVER_UPDATED: first, "One global threshold": single}
+    rivals["Threshold 0.5"] = blank.replace(default=0.5)
+
+    def from_the_start() -> _Rescore:
+        if replay is None:
+            return lambda own, _: own
+        replay.restart(len(rows) - len(later))
+        return partial(_rescored, replay)
+
+    course = start, first, settings, limits, enforced, from_the_start()
+    decisions, runs = _replay(history, later, labels(later), *course, on_progress)
     flags = {LOOP: decisions["is_fraud"].to_numpy()}
     for name, policy in rivals.items():
-        flags[name] = decide_rows(later, policy, start).blocked
+        flags[name] = decide_rows(from_the_start()(later, policy), policy, start).blocked
 
     truth = Scored.of(later)
     prices = price(truth.is_fraud, blank.costs, truth.details(blank))
@@ -154,11 +158,18 @@ def backtest(
     return Backtest(decisions, totals, daily, runs, len(history), blank.costs, limits)
 
 
-def _split(rows: pl.DataFrame, start: datetime) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _rescored(replay: EnforcedReplay, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
+    turn = rows["time"].rank("ordinal").to_numpy() - 1
+    return rows.with_columns(score=replay.scores(len(rows), policy)[turn])
+
+
+def _split(
+    rows: pl.DataFrame, start: datetime, needs_history: bool
+) -> tuple[pl.DataFrame, pl.DataFrame]:
     history = rows.filter(pl.col("time") < start).drop_nulls("label")
     later = rows.filter(pl.col("time") >= start)
-    if history.is_empty() or later.is_empty():
-        missing = "labelled rows before" if history.is_empty() else "rows from"
+    if (needs_history and history.is_empty()) or later.is_empty():
+        missing = "rows from" if later.is_empty() else "labelled rows before"
         first, last = rows.select(first=pl.min("time"), last=pl.max("time")).row(0)
         span = f"; choose one between {first:%F %T} and {last:%F %T}" if first else ""
         raise FraudgateError(f"there are no {missing} the start, {start:%F %T} UTC{span}")
@@ -184,6 +195,7 @@ def _replay(
     settings: RecalibrateSettings,
     limits: Limits,
     enforced: bool,
+    rescore: _Rescore,
     on_progress: Callable[[int, int], None] | None,
 ) -> tuple[pl.DataFrame, list[Run]]:
     """Decide a day, reveal the labels that have come due, run the worker, and go on.
@@ -194,18 +206,20 @@ def _replay(
     outcomes = count_outcomes(
         history.drop("label_time").with_columns(final=True), policy.segmentation
     )
-    transactions = rows.select("time", "amount", "score", "value", enforced=enforced)
+    transactions = rows.select("time", "amount", "value", enforced=enforced)
+    scores = np.zeros(len(rows))
     blocked, decided, runs = np.zeros(len(rows), bool), [], []
 
     days = rows.with_row_index("row").group_by(day=(pl.col("time") - start).dt.total_days())
     schedule = days.agg("row").sort("day")
-    yesterday = transactions.clear()
+    yesterday = pl.DataFrame()
     for done, (day, today) in enumerate(zip(schedule["day"], schedule["row"], strict=True)):
         morning = start + day * _DAY
         if done:
             due = arrivals["known_at"].search_sorted(morning)
             news, arrivals = arrivals[:due], arrivals[due:]
-            news = news.with_columns(blocked=blocked[news["row"].to_numpy()])
+            about = news["row"].to_numpy()
+            news = news.with_columns(blocked=blocked[about], score=scores[about])
             # A payment that was really stopped has no outcome.
             news = news.filter(~pl.col("blocked")) if enforced else news
             fresh = pl.concat([yesterday, news.hstack(transactions[news["row"]])], how="diagonal")
@@ -213,10 +227,10 @@ def _replay(
             runs.append(run := recalibrate(outcomes, policy, settings, limits, at=morning))
             if published := run.policy_to_publish:
                 policy = published.replace(version=policy.version + 1)
-        decisions = decide_rows(rows[today], policy, morning, enforced)
+        decisions = decide_rows(rescore(rows[today], policy), policy, morning, enforced)
         decided.append(as_frame(Decision, decisions.columns()))
-        blocked[today] = decisions.blocked
-        yesterday = transactions[today].with_columns(blocked=decisions.blocked)
+        blocked[today], scores[today] = decisions.blocked, decisions.scores
+        yesterday = transactions[today].with_columns(blocked=blocked[today], score=scores[today])
         if on_progress:
             on_progress(done + 1, len(schedule))
     return pl.concat(decided)[schedule["row"].explode().arg_sort()], runs

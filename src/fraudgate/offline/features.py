@@ -23,6 +23,8 @@ PARTIAL_LEAK_RECALL = 0.1
 OWNERS = "account|acct|card|cc|client|cust|customer|device|merchant|shop|store|terminal|user"
 ID_NAME = rf"(.* )?(id|({OWNERS}) ?(id|no|nr|num|number|key|code))|{OWNERS}"
 QUANTITY_WORDS = {"age", "by", "count", "days", "distinct", "n", "nb", "num", "per", "since"}
+NEVER_VARIES = "it never varies"
+LEAST_ACCOUNT_NUMBER = 10**7
 
 
 class Choice(NamedTuple):
@@ -33,15 +35,29 @@ class Choice(NamedTuple):
 
 
 def choose_features(
-    candidates: pl.DataFrame, is_fraud: Bools, keep: Collection[str] = ()
+    candidates: pl.DataFrame,
+    is_fraud: Bools,
+    keep: Collection[str] = (),
+    profile_inputs: Collection[str] = (),
+    keys: Collection[str] = (),
 ) -> Choice:
-    """Judge each column on the training rows, which are in time order."""
+    """Judge each column on the training rows, which are in time order.
+
+    `keys` are the fields whose values profiles hash. A model must not hold those either.
+    """
+    keys = {loosely(name) for name in keys}
     sample = slice(None, None, -(-len(is_fraud) // SAMPLE_ROWS))
     choice = Choice([], [], {}, [])
     for whole in candidates:
         column, name = whole[sample], whole.name
         reason = None if name in keep else _why_useless(whole)
-        if name not in keep and _describes_the_label(column, is_fraud[sample]):
+        if (
+            name in profile_inputs
+        ):  # these are known at the time of payment, whatever they look like
+            reason = reason if reason == NEVER_VARIES else None
+        elif name not in keep and loosely(name) in keys and _would_be_stored(whole):
+            reason = reason or "profiles hash its values, and a model would hold them in the clear"
+        elif name not in keep and _describes_the_label(column, is_fraud[sample]):
             reason = "it describes the label, not the payment"
         elif _marks_only_frauds(whole, is_fraud) or _gives_label_away(column, is_fraud[sample]):
             # If good payments nearly all share one value, the column was filled in after the fact.
@@ -61,7 +77,7 @@ def choose_features(
             choice.left_out[name] = reason
         else:
             choice.inputs.append(name)
-            if name not in keep and _is_numeric_id(whole):
+            if name not in (*keep, *profile_inputs) and _is_numeric_id(whole):
                 choice.codes.append(name)
     if not choice.inputs:
         raise FraudgateError("no column is left to learn from")
@@ -72,7 +88,7 @@ def _why_useless(column: pl.Series) -> str | None:
     """Ids and times go by many names, so most are known by how they behave."""
     present = column.drop_nulls()
     if column.min() == column.max() and len(present) in (0, len(column)):
-        return "it never varies"
+        return NEVER_VARIES
     if column.dtype == pl.String:
         earlier, later = present[: len(present) // 2], present[len(present) // 2 :]
         if later.is_in(earlier.unique().implode()).sum() < LEAST_RECURRENCE * len(later):
@@ -87,6 +103,15 @@ def _why_useless(column: pl.Series) -> str | None:
     if _is_numeric_id(column) and column.n_unique() > MAX_CATEGORIES:
         return "it is an id, whose size means nothing"
     return None
+
+
+def _would_be_stored(column: pl.Series) -> bool:
+    """As categories, or as the points at which long numbers are split."""
+    return (
+        column.dtype == pl.String
+        or _is_numeric_id(column)
+        or (column >= LEAST_ACCOUNT_NUMBER).any()
+    )
 
 
 def _is_numeric_id(column: pl.Series) -> bool:

@@ -23,11 +23,12 @@ from fraudgate.io.cells import matching
 from fraudgate.io.input_file import InputFile
 from fraudgate.models.admission import UNSEEN_WORD, check_score, checked
 from fraudgate.models.description import recorded_names
-from fraudgate.models.load import admit, as_stated, describe_failure, opened
+from fraudgate.models.load import admit, as_stated, describe_failure, notes_of, opened
 from fraudgate.models.model import Model
 from fraudgate.models.plain import PlainScorer, as_objects
 from fraudgate.models.structure import wrapped
 from fraudgate.policy.model_schema import ColumnSchema, Dtype, ModelSchema
+from fraudgate.policy.profiles import Definitions, require_same, used_by
 from fraudgate.records.batch import Schema
 from fraudgate.records.values import GAP_WORDS, REAL_WORDS
 from fraudgate.types import Bools, Floats
@@ -44,12 +45,21 @@ ADVICE = (
 )
 
 
-def model_for_file(path: str | Path, file: InputFile, optional: Collection[str] = ()) -> Model:
-    """Load a model as `load_model` will with `model.schema`, and prove it on rows of the file."""
+def model_for_file(
+    path: str | Path,
+    file: InputFile,
+    optional: Collection[str] = (),
+    definitions: Definitions | None = None,
+) -> Model:
+    """Load a model as `load_model` will with `model.schema`, and prove it on rows of the file.
+
+    `definitions` are those behind the file's profile inputs.
+    """
     step = -(-len(file) // SAMPLE_ROWS)
     with opened(path) as (estimator, content_hash), warnings.catch_warnings(action="ignore"):
         in_sample = file.row_numbers.positions().marks(lambda at: (at - 1) % step == 0)
         sample = file.where(in_sample).in_one_piece()
+        require_same(notes_of(estimator).profiles, definitions or {})
         # 1. Ask the model for its columns.
         names = recorded_names(estimator) or _names_behind_custom_steps(estimator, sample)
         plain = as_stated(estimator, names, partial(_is_categorical, sample))
@@ -62,8 +72,12 @@ def model_for_file(path: str | Path, file: InputFile, optional: Collection[str] 
             rows, reference = sample, _in_stated_types(plain, sample)
         # 3. Load it as a screener will, and compare the scores.
         columns = [_with_statistics(x, plain, reference, rows, sample) for x in plain.columns]
+        used = used_by([each.name for each in columns if each.dtype], definitions or {})
         schema = ModelSchema(
-            model=content_hash, columns=tuple(columns), check_score=check_score(plain)
+            model=content_hash,
+            columns=tuple(columns),
+            check_score=check_score(plain),
+            profiles=tuple(used.items()),
         )
         model = admit(estimator, content_hash, optional, schema)
         _prove(model, plain, reference, rows)

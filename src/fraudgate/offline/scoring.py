@@ -38,7 +38,7 @@ class Payments(NamedTuple):
 def payments_in(file: InputFile, blank: Policy) -> Payments:
     fields = file.fields.model_copy(update={"segment": None})
     normaliser = Normaliser(fields, blank.money, blank.pass_through)
-    batches = _checked(file, Schema(normaliser.specs, essential=()), normaliser.settle)
+    batches = checked_batches(file, Schema(normaliser.specs, essential=()), normaliser.settle)
     kinds = ("amount", "unscored", "refund")
     rows = pl.concat(pl.DataFrame({key: each.columns[key] for key in kinds}) for each in batches)
     is_payment, refunds = ~rows["unscored"], int(rows["refund"].sum())
@@ -53,7 +53,7 @@ def payments_in(file: InputFile, blank: Policy) -> Payments:
     return Payments(file.where(is_payment), rows["amount"].filter(is_payment), is_payment, warnings)
 
 
-def _checked(
+def checked_batches(
     file: InputFile,
     schema: Schema,
     settle: Callable[[Batch], Batch],
@@ -83,7 +83,7 @@ def _scored(file: InputFile, engine: Engine, on_progress: OnProgress | None) -> 
             file = file.with_column(name, file.row_numbers.filled(None, pl.String))
     for name in segments:
         file.column(name)
-    return _checked(file, engine.schema, engine.score, on_progress)
+    return checked_batches(file, engine.schema, engine.score, on_progress)
 
 
 def _nothing_to_score(file: InputFile, normaliser: Normaliser) -> bool:

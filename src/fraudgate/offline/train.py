@@ -16,8 +16,10 @@ from fraudgate.models.load import admit
 from fraudgate.models.model import Model
 from fraudgate.models.store import hash_of_content
 from fraudgate.offline.assessment import Assessment, assess
+from fraudgate.offline.enforced import EnforcedReplay
 from fraudgate.offline.features import choose_features
 from fraudgate.offline.fit import fit
+from fraudgate.offline.profiles import Past, cold_warnings, with_inputs
 from fraudgate.offline.reports.thresholds import write_report
 from fraudgate.offline.scored import Scored
 from fraudgate.offline.scoring import labelled_rows, payments_in, unused_cost_warnings
@@ -25,6 +27,7 @@ from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.profiles import fraud_inputs, input_names, used_by
 from fraudgate.types import Bools, Ints
 
 FILES = "model.joblib", "threshold.json", "report.html"
@@ -80,9 +83,14 @@ def train(
     exclude: Collection[str] = (),
     keep: Collection[str] = (),
     in_file_order: bool = False,
+    past_of: Callable[[InputFile], Past | None] = lambda _: None,
+    enforced: bool = True,
     step: Callable[[str], None] = lambda _: None,
 ) -> Training:
-    """`blank` gives the costs and segments. `keep` overrules the judgement of some columns."""
+    """`blank` gives the costs and segments. `keep` overrules the judgement of some columns.
+
+    `past_of` reads a file for its profiles, if any are configured.
+    """
     blank.require_sound_costs()
     step("Checking the columns")
     file, amounts, _, unscored = payments_in(file, blank)
@@ -90,39 +98,82 @@ def train(
     is_fraud, parts = labels.fill_null(False).to_numpy(), _split(file, labels, in_file_order)
     _refuse_one_class(is_fraud, parts)
     unused_costs = unused_cost_warnings(file, blank)
-    past, with_gaps = _candidates(file, parts["training"], exclude, keep)
-    if (amount := file.fields.amount) in past:
-        past = past.with_columns(amounts[parts["training"]].alias(amount))
+    past, sensitive = past_of(file), set[str]()
+    if past:
+        step("Working out the profiles")
+        file = with_inputs(file, past)
+        sensitive = {x for each in past.definitions.values() for x in (*each.key, *each.distinct)}
+    made = input_names(past.definitions if past else {})
+    features, with_gaps = _candidates(file, parts["training"], exclude, keep)
+    if (amount := file.fields.amount) in features:
+        features = features.with_columns(amounts[parts["training"]].alias(amount))
     outcomes = is_fraud[parts["training"]]
-    inputs, codes, left_out, warnings = choose_features(past, outcomes, {*keep, amount})
+    sensitive -= {*file.fields.segment_fields}
+    choice = choose_features(features, outcomes, {*keep, amount}, made, sensitive)
+    inputs, codes, left_out, warnings = choice
 
     for name in {x for x in file.columns if file.column(x).dtype == pl.List} - {*exclude}:
         left_out[name] = f"an array; to learn from a part of it, pass --keep {name}.0.FIELD"
 
-    step(f"Training on {len(past):,} transactions and {len(inputs)} columns")
-    estimator, saved = fit(past[inputs], outcomes, codes), io.BytesIO()
-    estimator.fraudgate_["optional"] = [name for name in inputs if name in with_gaps]
-    estimator.fraudgate_ |= {"amount": amount, "currency": blank.money.base}
-    del past
-    joblib.dump(estimator, saved)
-    model = admit(estimator, hash_of_content(saved.getvalue()))
+    notes: dict[str, object] = {"amount": amount, "currency": blank.money.base}
+    notes["optional"] = [name for name in inputs if name in with_gaps and name not in made]
+    if past:
+        used = used_by(inputs, past.definitions)
+        notes["profiles"] = {name: profile.model_dump() for name, profile in used.items()}
 
-    step("Scoring the later transactions")
-    validation, cautions = labelled_rows(_rows(file, parts["validation"]), blank, model)
+    def fitted(features: pl.DataFrame, outcomes: Bools) -> tuple[bytes, Model]:
+        step(f"Training on {len(features):,} rows and {len(inputs)} columns")
+        estimator, saved = fit(features, outcomes, codes), io.BytesIO()
+        estimator.fraudgate_ |= notes
+        joblib.dump(estimator, saved)
+        return saved.getvalue(), admit(estimator, hash_of_content(saved.getvalue()))
+
+    def tuned(file: InputFile, model: Model) -> tuple[Policy, Scored, list[str]]:
+        step("Choosing thresholds")
+        rows, cautions = labelled_rows(_rows(file, parts["validation"]), blank, model)
+        reason = f"tuned on {len(rows):,} validation transactions"
+        own = blank.replace(model=model.hash, model_schema=model.schema, reason=reason)
+        return tune(rows, own, limits), rows, cautions
+
+    features = features[inputs]
+    saved, model = fitted(features, outcomes)
+    policy, validation, cautions = tuned(file, model)
+    if (
+        past
+        and enforced
+        and (changing := [x for x in fraud_inputs(past.definitions) if x in inputs])
+    ):
+        # Blocks silence a key's reports, which the model must not take for good news.
+        step("Replaying with blocks enforced")
+        under_blocks = _inputs_under_blocks(file, past, model, policy, changing)
+        both = pl.concat([features, features.with_columns(under_blocks[parts["training"]])])
+        saved, model = fitted(both, np.tile(outcomes, 2))
+        file = file.with_columns({x.name: file.row_numbers.holding(x) for x in under_blocks})
+        policy, validation, cautions = tuned(file, model)
+    del features
+
+    step("Scoring the latest transactions")
     test, _ = labelled_rows(_rows(file, parts["test"]), blank, model)
+    assessment = assess(policy, test, tuned_on=validation, limits=limits)
     if unlabelled := labels.null_count():
         warnings.append(
             f"Rows left out for having no label: {unlabelled:,}. Label good payments 0."
         )
-
-    step("Choosing thresholds")
-    reason = f"tuned on {len(validation):,} validation transactions"
-    blank = blank.replace(model=model.hash, model_schema=model.schema, reason=reason)
-    policy = tune(validation, blank, limits)
-    assessment = assess(policy, test, tuned_on=validation, limits=limits)
+    if past:
+        warnings += past.warnings + cold_warnings(past, len(parts["training"]))
     sizes = {name: len(rows) for name, rows in parts.items()}
     warnings += cautions + unused_costs + unscored
-    return Training(saved.getvalue(), model, policy, sizes, test, assessment, left_out, warnings)
+    return Training(saved, model, policy, sizes, test, assessment, left_out, warnings)
+
+
+def _inputs_under_blocks(
+    file: InputFile, past: Past, model: Model, policy: Policy, names: list[str]
+) -> pl.DataFrame:
+    places = [[each.name for each in model.number_inputs].index(name) for name in names]
+    inputs = np.empty((len(file), len(names)))
+    for decided in EnforcedReplay(file, past, model, policy).decide(len(file), policy):
+        inputs[decided.transactions.rows] = decided.transactions.numbers[:, places]
+    return pl.from_numpy(inputs, names, orient="row").fill_nan(None)
 
 
 def _candidates(

@@ -4,6 +4,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
+from fraudgate.policy.profiles import Profile
 from fraudgate.types import Document
 
 TEXT_DTYPES = ("object", "str", "string")
@@ -31,3 +32,4 @@ class ModelSchema(Document):
     model: str = Field(description="The hash of the model that it describes")
     columns: tuple[ColumnSchema, ...]
     check_score: float | None = Field(None, description="Its score for one made-up row")
+    profiles: tuple[tuple[str, Profile], ...] = Field((), description="Those it uses, by name")

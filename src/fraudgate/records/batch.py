@@ -42,9 +42,13 @@ class Kind(NamedTuple):
     choices: tuple[str, ...] = ()
 
 
+MAX_KEY_LENGTH = 2048  # a browser's fingerprint may be long
 ID = Kind("id", f"an integer or a string, of 1 to {MAX_NAME_LENGTH} characters", 1, MAX_NAME_LENGTH)
 NAME = Kind("text", f"a string of up to {MAX_NAME_LENGTH} characters", high=MAX_NAME_LENGTH)
 TEXT = Kind("text", "a string")
+KEY = Kind(
+    "text", f"a number, or a string of up to {MAX_KEY_LENGTH} characters", high=MAX_KEY_LENGTH
+)
 TIME_TEXT = Kind("text", "a time, as text")
 NUMBER = Kind("number", "a number")
 AMOUNT = Kind("number", "a finite number", -sys.float_info.max, sys.float_info.max, "is too large")
@@ -123,6 +127,7 @@ class Batch:
     rejected: dict[int, Rejection] = field(default_factory=dict)  # by position in the input
     # Likewise: rows that are still here, and that will be rejected if they have to be scored.
     unscorable: dict[int, Rejection] = field(default_factory=dict)
+    profile_rows: Any = None  # what profiles took from it, also from rows rejected since
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -150,6 +155,7 @@ class Batch:
             list(map(kept, self.texts)),
             self.rejected,
             self.unscorable,
+            self.profile_rows,
         )
 
 

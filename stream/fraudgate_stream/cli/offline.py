@@ -70,7 +70,7 @@ def train(
     from fraudgate.io.set_aside import setting_aside
     from fraudgate.offline import train as training
     from fraudgate_stream.cli.terminal import print_training, print_warnings, progress
-    from fraudgate_stream.operations.files import check_outputs
+    from fraudgate_stream.operations.files import check_outputs, past_of
 
     check_outputs([file], [out / name for name in training.FILES])
     out.mkdir(parents=True, exist_ok=True)
@@ -83,6 +83,8 @@ def train(
             exclude=exclude or (),
             keep=keep or (),
             in_file_order=in_file_order,
+            past_of=partial(past_of, blank=settings.blank_policy(), settings=settings),
+            enforced=settings.screen.enforced,
             step=step,
         )
         result, set_aside = setting_aside(read_file(file, settings.fields), job)
@@ -160,6 +162,25 @@ def predict(
 
 
 @command(app)
+def features(
+    settings: "Settings",
+    file: FileArgument,
+    out: Annotated[Path, typer.Option(help="The file to write: .csv, .parquet or .jsonl.")],
+) -> Reply:
+    """Write a file's rows with their profile inputs, for training elsewhere."""
+    from fraudgate.policy.profiles import input_names
+    from fraudgate_stream.cli.terminal import print_warnings, progress
+    from fraudgate_stream.operations.files import features_file
+
+    with progress() as step:
+        rows, warnings = features_file(file, out, settings, step)
+    print_warnings(warnings)
+    inputs = input_names(settings.profiles)
+    text = f"Added {len(inputs)} profile inputs to {rows:,} transactions. Wrote {out}"
+    return Reply({"transactions": rows, "inputs": inputs, "warnings": warnings}, text)
+
+
+@command(app)
 def replay(
     settings: "Settings",
     file: FileArgument,
@@ -201,6 +222,10 @@ def backtest(
     out: DecisionsOption = Path("decisions.parquet"),
     report: ReportOption = None,
     model: ModelOption = None,
+    thresholds: Annotated[
+        Path | None,
+        typer.Option(help="Start from these. Earlier rows then only warm the profiles."),
+    ] = None,
 ) -> Reply:
     """Replay the feedback loop on history, a day at a time, and compare what it cost."""
     from fraudgate_stream.cli.terminal import print_backtest, print_warnings, progress
@@ -209,7 +234,7 @@ def backtest(
     settings = with_options(settings, model={"path": model})
     report = report or out.parent / f"{out.stem}.html"
     with progress() as step:
-        result, warnings = backtest_file(file, start, out, report, settings, step)
+        result, warnings = backtest_file(file, start, out, report, settings, step, thresholds)
     print_warnings(warnings)
     summary = {"totals": result.totals, "runs": result.statuses, "warnings": warnings}
     summary |= {"costs": result.costs, "limits": result.limits}

@@ -13,7 +13,7 @@ from fraudgate import synthetic
 from fraudgate.io.formats import Contents
 from fraudgate.io.input_file import InputFile, read_file
 from fraudgate.io.pieces import Rows
-from fraudgate.offline.backtest import with_simulated_reports
+from fraudgate.offline.report_delays import with_simulated_reports
 from fraudgate.records.fields import Fields
 from fraudgate_stream.operations.sending import transaction_rows
 from fraudgate_stream.settings import Settings

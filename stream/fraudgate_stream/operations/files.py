@@ -2,7 +2,7 @@
 
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
 
 import polars as pl
 from pydantic import ValidationError
@@ -18,7 +18,9 @@ from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
 from fraudgate.offline.assessment import Assessment, assess
 from fraudgate.offline.backtest import Backtest, backtest, backtest_rows, caveats
+from fraudgate.offline.enforced import EnforcedReplay
 from fraudgate.offline.predict import load_policy_and_model
+from fraudgate.offline.profiles import Past, cold_warnings, read_past, with_inputs
 from fraudgate.offline.reports import backtest as backtest_report
 from fraudgate.offline.reports.thresholds import write_report
 from fraudgate.offline.scored import Scored
@@ -35,6 +37,7 @@ from fraudgate.offline.scoring import (
 from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.profiles import input_names
 from fraudgate.policy.segments import split_segment
 from fraudgate_stream.settings import Settings
 
@@ -44,6 +47,15 @@ class Steps(Protocol):
 
     def __call__(self, description: str) -> None: ...
     def advance(self, done: int, total: int) -> None: ...
+
+
+class _BacktestInput(NamedTuple):
+    model: Model | None
+    rows: pl.DataFrame
+    replay: EnforcedReplay | None
+    allowed: list[pl.DataFrame]  # the decisions on refunds, and on what passes through
+    order: pl.Series  # that puts those back among the payments' decisions
+    warnings: list[str]
 
 
 def with_options(settings: Settings, **sections: dict[str, object]) -> Settings:
@@ -71,6 +83,9 @@ def tune_file(
 
     def score(whole: InputFile) -> tuple[Model | None, Scored, list[str]]:
         file, _, _, cautions = payments_in(whole, blank)
+        if settings.model.path:
+            file, _, about_profiles = _with_profiles(file, blank, settings, step)
+            cautions += about_profiles
         cautions += unused_cost_warnings(file, blank)
         is_labelled = file.labels().marks(pl.Series.is_not_null)
         model = _model_for(file.where(is_labelled) if is_labelled.any() else file, settings, step)
@@ -111,16 +126,22 @@ def predict_file(
     engine = settings.engine(policy, model)
     step("Reading")
     file = read_file(path, engine.fields).numbered()
-    step("Deciding")
     now = datetime.now(UTC)
 
-    def decide(kept: InputFile) -> Rows:
-        # Each attempt has a new engine, so that none meets a row twice.
-        decisions = decide_file(kept, settings.engine(policy, model), now, step.advance)
-        blocks = settings.screen.on_invalid == "block"
-        return with_blocks(decisions, kept, file, engine, now) if blocks else decisions
+    uses_profiles = model and {x.name for x in model.inputs} & {*input_names(settings.profiles)}
 
-    decisions, warnings = setting_aside(file, decide)
+    def decide(kept: InputFile) -> tuple[Rows, list[str]]:
+        rows, cautions = kept, list[str]()
+        if uses_profiles:
+            rules = policy.replace(money=engine.money, pass_through=settings.screen.pass_through)
+            rows, _, cautions = _with_profiles(kept, rules, settings, step)
+        step("Deciding")
+        decisions = decide_file(rows, engine, now, step.advance)
+        blocks = settings.screen.on_invalid == "block"
+        return with_blocks(decisions, kept, file, engine, now) if blocks else decisions, cautions
+
+    (decisions, cautions), warnings = setting_aside(file, decide)
+    warnings += cautions
     is_refund = decisions["amount"].marks(
         lambda amounts, scores: scores.is_null() & (amounts < 0), decisions["fraud_probability"]
     )
@@ -131,33 +152,93 @@ def predict_file(
     return decisions, warnings + lookalike_warnings(file, [*values, *policy.segment_values])
 
 
+def features_file(path: Path, out: Path, settings: Settings, step: Steps) -> tuple[int, list[str]]:
+    """Write the file's own columns, and one for each profile input. Returns the count of rows."""
+    check_outputs([path], [out])
+    format_of(out)
+    require_profiles(settings)
+
+    def measure(file: InputFile) -> tuple[Rows, list[str]]:
+        blank, made = settings.blank_policy(), input_names(settings.profiles)
+        names = [*(name for name in file.columns if name not in (*file.derived, *made)), *made]
+        file, _, warnings = _with_profiles(file, blank, settings, step)
+        return Rows({name: file.typed(name) for name in names}), warnings
+
+    step("Reading")
+    (rows, warnings), set_aside = setting_aside(read_file(path, settings.fields), measure)
+    step("Writing")
+    write_file(rows, out)
+    return len(rows), warnings + set_aside
+
+
+def require_profiles(settings: Settings) -> None:
+    if not settings.profiles:
+        raise FraudgateError(
+            'no profile is configured; add one such as [profiles.card] with key = "card_id"'
+        )
+
+
+def past_of(file: InputFile, blank: Policy, settings: Settings) -> Past | None:
+    delay = settings.recalibrate.report_delay_days
+    return read_past(file, blank, settings.profiles, delay) if settings.profiles else None
+
+
+def _with_profiles(
+    file: InputFile, blank: Policy, settings: Settings, step: Steps
+) -> tuple[InputFile, Past | None, list[str]]:
+    if (past := past_of(file, blank, settings)) is None:
+        return file, None, []
+    step("Working out the profiles")
+    return with_inputs(file, past), past, past.warnings + cold_warnings(past)
+
+
 def backtest_file(
-    path: Path, start: str, out: Path, report: Path, settings: Settings, step: Steps
+    path: Path,
+    start: str,
+    out: Path,
+    report: Path,
+    settings: Settings,
+    step: Steps,
+    thresholds: Path | None = None,
 ) -> tuple[Backtest, list[str]]:
-    check_outputs([path, settings.model.path], [out, report])
+    check_outputs([path, settings.model.path, thresholds], [out, report])
     format_of(out)
     since = parse_time("--start", start, settings.fields)
     blank, delay = settings.blank_policy(), settings.recalibrate.report_delay_days
+    fields, first_policy, given_model = settings.fields, None, None
+    if thresholds:
+        first_policy, given_model = load_policy_and_model(
+            thresholds, settings.model.path, blank, settings.model.optional_inputs
+        )
+        engine = settings.engine(first_policy, given_model)
+        # As when they are published, the thresholds bring their own segments and costs.
+        own = {"segmentation": first_policy.segmentation, "costs": first_policy.costs}
+        blank, fields = blank.replace(**own, money=engine.money), engine.fields
 
-    def score(
-        whole: InputFile,
-    ) -> tuple[Model | None, pl.DataFrame, list[pl.DataFrame], pl.Series, list[str]]:
+    def score(whole: InputFile) -> _BacktestInput:
         file, _, is_payment, warnings = payments_in(whole, blank)
         warnings += unused_cost_warnings(file, blank)
-        model = _model_for(file, settings, step)
+        past, replay = None, None
+        if settings.model.path:
+            file, past, _ = _with_profiles(file, blank, settings, step)
+        model = given_model or _model_for(file, settings, step)
         step("Scoring" if model else "Checking")
         rows = backtest_rows(file, score_file(file, blank, model, step.advance), delay)
+        if past and model and model.profiles:
+            warnings += cold_warnings(past, int((rows["time"] < since).sum()))
+            replay = EnforcedReplay(file, past, model, blank) if settings.screen.enforced else None
         # The others are decided too, though the loop learns nothing from them.
         is_later = whole.times().marks(lambda times: times >= since)
         engine = settings.engine(blank.replace(model=model.hash if model else None), model)
         others = whole.where(is_later & ~is_payment)
         allowed = [decide_file(others, engine, since).joined()] if len(others) else []
         order = (~is_payment.filter(is_later)).rank("ordinal") - 1
-        return model, rows, allowed, order, warnings + caveats(file, rows, since, delay)
+        warnings += caveats(file, rows, since, delay)
+        return _BacktestInput(model, rows, replay, allowed, order, warnings)
 
     step("Reading")
-    file = read_file(path, settings.fields).numbered()
-    (model, rows, allowed, order, warnings), set_aside = setting_aside(file, score)
+    file = read_file(path, fields).numbered()
+    (model, rows, replay, allowed, order, warnings), set_aside = setting_aside(file, score)
     warnings += set_aside
     if model:
         warnings.append("If the model was trained on any of these rows, the costs are too low.")
@@ -170,6 +251,8 @@ def backtest_file(
         settings.limits,
         enforced=settings.screen.enforced,
         on_progress=step.advance,
+        first_policy=first_policy,
+        replay=replay,
     )
     step("Writing")
     decisions = pl.concat([result.decisions, *allowed])[order]
@@ -186,7 +269,8 @@ def _model_for(file: InputFile, settings: Settings, step: Steps) -> Model | None
     # Slow to import, and ready scores never need it.
     from fraudgate.offline.model_for_file import model_for_file
 
-    return model_for_file(find_model(settings.model.path), file, settings.model.optional_inputs)
+    optional = settings.model.optional_inputs
+    return model_for_file(find_model(settings.model.path), file, optional, settings.profiles)
 
 
 def check_outputs(inputs: list[Path | None], outputs: list[Path]) -> None:

@@ -1,0 +1,1 @@
+"""What is remembered about each card, merchant or device."""
