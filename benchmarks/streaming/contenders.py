@@ -116,7 +116,13 @@ class Arena:
                 yield run
             finally:
                 run.close()
-        self._delete([name for key, name in deployment.settings.topics if key != "transactions"])
+        self._delete(
+            [
+                name
+                for key, name in deployment.settings.topics_in_use.items()
+                if key != "transactions"
+            ]
+        )
 
     def _start_peer(self, contender, deployment, workload, rate):
         by, file = workload.policy.segmentation, deployment.folder / "job.json"

@@ -84,6 +84,8 @@ class Topics(Document):
     labels: str = "labels"
     dead_letters: str = "dead-letters"
     policies: str = "policies"
+    profiles: str = Field("profiles", description="This and the next are only for [profiles]")
+    profile_secret: str = "profile-secret"
 
     @model_validator(mode="after")
     def _names_differ(self) -> Self:
@@ -291,6 +293,19 @@ class Settings(BaseSettings):
             raise ValueError("[fields] currency needs a [money] base, and rates for the others")
         self.blank_policy()
         return self
+
+    @property
+    def topics_in_use(self) -> dict[str, str]:
+        unused = {"profiles"} if not self.profiles else set()
+        if not self.profiles or self.screen.profile_secret:
+            unused.add("profile_secret")
+        return {key: name for key, name in self.topics if key not in unused}
+
+    def require_profiles(self) -> None:
+        if not self.profiles:
+            raise FraudgateError(
+                'no profile is configured; add one such as [profiles.card] with key = "card_id"'
+            )
 
     def blank_policy(self) -> Policy:
         """The configured segments and costs, with no thresholds yet."""

@@ -126,7 +126,8 @@ def test_a_payment_sees_what_is_known_and_earlier_and_counts_once(sent, data):
             assert_as_by_hand(profiles, inputs, payment, known[: known.index(payment)], sent)
 
 
-def test_expiry_and_growth_change_no_input():
+def test_expiry_and_growth_change_no_input(monkeypatch):
+    monkeypatch.setattr("fraudgate.profiles.profiles.REDELIVERED_ROWS", 2000)
     random = np.random.default_rng(0)
     times = np.sort(random.integers(START, START + 400 * DAY, 60_000)).tolist()
     cards, shops = random.zipf(1.3, len(times)) % 3000, random.integers(0, 900, len(times))
@@ -186,7 +187,8 @@ def test_one_hot_key_is_bounded():
     assert profiles.histories["card"].bytes < 80 * MOST_PAYMENTS
 
 
-def test_payments_dated_far_ahead_make_nothing_expire():
+def test_payments_dated_far_ahead_make_nothing_expire(monkeypatch):
+    monkeypatch.setattr("fraudgate.profiles.profiles.REDELIVERED_ROWS", 2000)
     profiles = Profiles(DEFINITIONS, b"")
     first = [Payment(str(n), START, 1, str(n), "x") for n in range(2000)]
     profiles.measure(rows_of(profiles, first), now=START)

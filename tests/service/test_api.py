@@ -41,7 +41,7 @@ def everything_stored(deployment):
     client = PolicyStore(deployment.settings).client
     return (
         {key: client.dump(key) for key in client.keys()},  # noqa: SIM118
-        {key: deployment.offsets("resend", key) for key, _ in deployment.settings.topics},
+        {key: deployment.offsets("resend", key) for key in deployment.settings.topics_in_use},
         {file: file.read_bytes() for file in deployment.settings.console.tokens_path.iterdir()},
     )
 

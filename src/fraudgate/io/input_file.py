@@ -206,7 +206,8 @@ class InputFile(Table):
 
     def typed(self, name: str) -> Column:
         """A column in the type that the file gives it or, in CSV, that all its values have."""
-        if self._role_of.get(name) in ("segment", "currency", "model") or not self._separator:
+        is_text = self._role_of.get(name) in ("segment", "currency", "model")
+        if is_text or not self._separator or self.column(name).dtype != pl.String:
             return self._tidied(name).named(name)
         return self._read(name, cells.as_written)
 

@@ -48,8 +48,19 @@ class History:
         self._payments.add(keys, _entries(rows, self._distinct), order, cutoff, wanted)
         if inputs is not None:
             counts = inputs[:, self._payment_columns[0] + len(self._windows) - 1].copy()
-            frauds = _FRAUD_WINDOWS, self.longest, counts, inputs, self._fraud_columns
-            kernels.count_frauds(*self._frauds.shards, keys, times, order, *frauds)
+            tables, stores = self._frauds.shards
+            kernels.count_frauds(
+                tables,
+                stores,
+                keys,
+                times,
+                order,
+                _FRAUD_WINDOWS,
+                self.longest,
+                counts,
+                inputs,
+                self._fraud_columns,
+            )
 
     def add_frauds(self, rows: ProfileRows, clock: int) -> None:
         keys, cutoff = rows.hashes(self.key), clock - int(_FRAUD_WINDOWS[-1]) - LATENESS_SECONDS
@@ -78,8 +89,18 @@ class _Store:
         self._settings = most_bytes, are_amounts
 
     def add(self, keys: Ints, entries: Ints, order: Ints, cutoff: int, wanted: _Wanted) -> None:
+        (tables, stores), (most_bytes, are_amounts) = self.shards, self._settings
         kernels.add(
-            *self.shards, self.usage, keys, entries, order, cutoff, *self._settings, *wanted
+            tables,
+            stores,
+            self.usage,
+            keys,
+            entries,
+            order,
+            cutoff,
+            most_bytes,
+            are_amounts,
+            *wanted,
         )
 
 

@@ -1,6 +1,7 @@
 """Every profile together: payments go in, and what was known before each comes out."""
 
 import threading
+from collections import deque
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from fraudgate.profiles.rows import HASHES, NEVER, TIME, KeyHasher, ProfileRows
 from fraudgate.types import Floats
 
 CLOCK_ROWS = 1024
+REDELIVERED_ROWS = 100_000  # more than several screeners could have to decide again
 WARM_COVERAGE = 2 / 3  # a business that is closed at weekends still gets there
 NO_LIMIT = 2**60
 
@@ -36,7 +38,8 @@ class Profiles:
         }
         self._lock = threading.Lock()
         self._recent_times: list[int] = []
-        self._clock = 0
+        self._rows = self._clock = 0
+        self._clocks = deque([(0, 0)])  # each with the count of rows at the time
         self.measure(ProfileRows((), np.empty((0, HASHES), np.int64)))  # warm up the numba JIT
 
     def measure(self, rows: ProfileRows, now: float = NEVER) -> Floats:
@@ -93,11 +96,15 @@ class Profiles:
         return self.histories[name].coverage(times[len(times) // 2])
 
     def _advance(self, rows: ProfileRows, now: float) -> None:
-        """Entries expire by a time that nine in ten recent payments have reached."""
+        """Entries expire by a time that nine in ten payments had reached, many payments ago."""
+        self._rows += len(rows)
         times = self._recent_times + rows.table[-CLOCK_ROWS:, TIME].tolist()
         if len(times) >= CLOCK_ROWS:
-            self._clock = int(min(sorted(times)[len(times) // 10], now))
-            times = times[-CLOCK_ROWS // 10 :]
+            clocks = self._clocks
+            clocks.append((int(min(sorted(times)[len(times) // 10], now)), self._rows))
+            while clocks[1][1] <= self._rows - REDELIVERED_ROWS:
+                clocks.popleft()
+            self._clock, times = min(clocks)[0], times[-CLOCK_ROWS // 10 :]
         self._recent_times = times
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from fraudgate.policy.policy import Policy
 from fraudgate.records.decisions import Decision, Label
+from fraudgate_stream.archive.profile_rows import PROFILE_ROWS
 from fraudgate_stream.archive.rows import (
     DECISIONS,
     LABELS,
@@ -50,7 +51,8 @@ class Archive:
         self.decisions = Table(storage, "decisions", DECISIONS, "time")
         self.labels = Table(storage, "labels", LABELS, "label_time")
         self.run_log = Table(storage, "runs", RUNS, "at", may_go_back=True)
-        self.tables = self.decisions, self.labels, self.run_log
+        self.profile_rows = Table(storage, "profiles", PROFILE_ROWS, "time", may_go_back=True)
+        self.tables = self.decisions, self.labels, self.run_log, self.profile_rows
         self.summariser = Summariser(storage, Tables(self.decisions, self.labels))
 
     def errors(self) -> AbstractContextManager[None]:
@@ -77,6 +79,16 @@ class Archive:
     def add_labels(self, labels: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
         with self.errors():
             self.labels.append(with_keys(labels), batch)
+
+    def add_profile_rows(self, rows: pl.DataFrame) -> None:
+        with self.errors():
+            self.profile_rows.append(rows)
+
+    def last_profile_place(self) -> int:
+        """-1 if there are no such rows."""
+        with self.errors():
+            rows = self.profile_rows.scan(self.profile_rows.files())
+            return int(rows.select(pl.max("place").fill_null(-1)).collect().item())
 
     def add_run(self, run: RecordedRun) -> None:
         with self.errors():

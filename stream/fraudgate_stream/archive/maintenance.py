@@ -115,6 +115,8 @@ def expire(archive: Archive, now: datetime) -> None:
         if clock is None or clock - LONG_AGO < retention:
             return
         cutoff = min(clock, now).replace(hour=0, minute=0, second=0, microsecond=0) - retention
+        for file in _files_with_rows_before(archive.profile_rows, cutoff):
+            _keep_only(archive.profile_rows, file, pl.col("time") >= cutoff)
         for file in _files_with_rows_before(archive.decisions, cutoff):
             # Labels go first: without their decisions they would be kept as unmatched.
             if _expire_labels(archive, file, cutoff):

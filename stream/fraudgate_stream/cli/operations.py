@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fraudgate_stream.cli import thresholds
+from fraudgate_stream.cli import profiles, thresholds
 from fraudgate_stream.cli.common import (
     AuthorOption,
     LimitOption,
@@ -35,6 +35,7 @@ dead_letters = typer.Typer(
 )
 tokens = typer.Typer(help="Give and take access to the console and the API.", no_args_is_help=True)
 app.add_typer(thresholds.app, name="thresholds")
+app.add_typer(profiles.app, name="profiles")
 app.add_typer(model, name="model")
 app.add_typer(rates, name="rates")
 app.add_typer(proposals, name="proposals")

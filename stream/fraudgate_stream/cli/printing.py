@@ -20,6 +20,7 @@ if TYPE_CHECKING:  # these import the archive, which would slow `thresholds set`
     from fraudgate_stream.operations.dead_letters import Letters
     from fraudgate_stream.operations.explain import Explanation
     from fraudgate_stream.operations.history import Version
+    from fraudgate_stream.operations.profiles import KeyProfile
     from fraudgate_stream.operations.status import Status
     from fraudgate_stream.operations.tokens import Holder
 
@@ -108,6 +109,16 @@ def print_change(change: Change) -> None:
         say(note)
 
 
+def print_key_profile(found: "KeyProfile") -> None:
+    say(f"Profile {found.profile}, as of {format_time(found.at)}:")
+    _print_inputs(found.inputs)
+
+
+def _print_inputs(inputs: dict[str, float | None]) -> None:
+    known = ((name, value) for name, value in inputs.items() if value is not None)
+    print_rows((), [(name, f"{value:,.4f}".rstrip("0").rstrip(".")) for name, value in known])
+
+
 def print_explanation(explanation: "Explanation") -> None:
     payments = [decision["payment"] for decision in explanation.decisions]
     is_reused = max(payments) > 1
@@ -130,6 +141,7 @@ def print_explanation(explanation: "Explanation") -> None:
             "Decided": format_time(decision["decided_at"]),
         }
         print_rows((), [fact for fact in facts.items() if fact[1] is not None])
+    _print_inputs(explanation.profiles or {})
     print_rows(
         ("Label", "Known at", "Source", "Final", "Payment" * is_reused),
         (

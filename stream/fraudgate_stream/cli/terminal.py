@@ -12,6 +12,7 @@ from rich.table import Column, Table
 
 from fraudgate.errors import printable
 from fraudgate.formatting import money, percent, score
+from fraudgate.policy.profiles import input_names
 
 if TYPE_CHECKING:
     from fraudgate.offline.assessment import Assessment
@@ -63,7 +64,11 @@ def print_warnings(warnings: Iterable[str]) -> None:
 def print_training(result: "Training", written: Iterable[Path]) -> None:
     sizes = ", ".join(f"{count:,} for {part}" for part, count in result.rows.items())
     print(f"Model {result.model.hash} has {len(result.model.inputs)} inputs. Rows: {sizes}.")
-    print(f"Inputs: {', '.join(repr(each.name) for each in result.model.inputs)}.")
+    made = input_names(result.model.profiles)
+    inputs = [repr(each.name) for each in result.model.inputs if each.name not in made]
+    if from_profiles := len(result.model.inputs) - len(inputs):
+        inputs.append(f"and {from_profiles} from the profiles")
+    print(f"Inputs: {', '.join(inputs)}.")
     for name, reason in result.left_out.items():
         print(f"Left out {name!r}: {reason}.")
     print_assessment(result.assessment, result.policy.reason, ", ".join(map(str, written)))
@@ -118,9 +123,8 @@ def print_backtest(result: "Backtest", written: str) -> None:
         over_time.add_row(str(day), *map(money, costs))
 
     console = plain_console()
-    console.print(
-        f"Decided {len(result.decisions):,} transactions after {result.history_rows:,} of history:"
-    )
+    history = f" after {result.history_rows:,} of history" if result.history_rows else ""
+    console.print(f"Decided {len(result.decisions):,} transactions{history}:")
     console.print(totals, amounts, over_time, soft_wrap=False)
     console.print(printable(f"Costs: {result.costs}. Limits: {result.limits}."))
     runs = (f"{count} {status.replace('_', ' ')}" for status, count in result.statuses.items())

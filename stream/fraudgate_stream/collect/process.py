@@ -1,17 +1,19 @@
 """`fraudgate collect`: builds a collector's parts and runs them."""
 
-import asyncio
 import time
+from functools import partial
 
 from fraudgate_stream.archive.archive import Archive, layout_for
 from fraudgate_stream.archive.maintenance import ArchiveMaintenance
 from fraudgate_stream.collect.collector import Collector
+from fraudgate_stream.collect.profile_upkeep import ProfileUpkeep
 from fraudgate_stream.collect.writer import FLUSH_ROWS, Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
 from fraudgate_stream.kafka.lag import archive_versions, group_positions, read_positions
 from fraudgate_stream.kafka.sender import open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
+from fraudgate_stream.kafka.transport.runtime import first_to_end
 from fraudgate_stream.kafka.transport.window import Pace
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.heartbeat import Heartbeat
@@ -38,6 +40,9 @@ class CollectProcess:
         self._agent = BatchAgent(
             settings, "collect", self._inputs, pace, self._writer.held_until, self._archive_version
         )
+        # Exactly one collector reads any given partition.
+        is_in_charge = partial(self._agent.reads, settings.topics.labels, 0)
+        self._upkeep = ProfileUpkeep(settings, archive, is_in_charge)
 
     async def run(self) -> None:
         settings = self._settings
@@ -49,7 +54,9 @@ class CollectProcess:
                 await self._writer.open(self._check_archive)
                 self._maintenance.start()
                 collector = Collector(settings, self._writer, sender, self._dead_letters)
-                await self._read_and_write(collector)
+                if settings.profiles:
+                    self._upkeep.start()
+                await first_to_end(self._agent.run(collector), self._writer.run())
 
     def _check_archive(self) -> None:
         """The offsets are read at each try, since resetting them is one way to put things right."""
@@ -61,25 +68,12 @@ class CollectProcess:
         is_decisions = topic == self._settings.topics.decisions
         return (self._archive.decisions if is_decisions else self._archive.labels).version
 
-    async def _read_and_write(self, collector: Collector) -> None:
-        """The writer outlives the agent, which hands it the last rows as it stops."""
-        writing = asyncio.ensure_future(self._writer.run())
-        reading = asyncio.ensure_future(self._agent.run(collector))
-        try:
-            done, _ = await asyncio.wait([writing, reading], return_when=asyncio.FIRST_COMPLETED)
-            done.pop().result()
-        finally:
-            reading.cancel()
-            await asyncio.wait([reading])
-            writing.cancel()
-
     def _state(self) -> ProcessState:
         state = self._agent.state()
         seconds_writing = time.monotonic() - self._writer.held_until()
         state.stalled |= seconds_writing > self._settings.telemetry.stall_seconds
         if problem := self._writer.problem:
             state.problems.insert(0, problem)
-        if warning := self._maintenance.warning:
-            state.warnings.append(warning)
+        state.warnings += filter(None, (self._maintenance.warning, self._upkeep.warning))
         self._dead_letters.add_to(state)
         return state

@@ -16,6 +16,7 @@ from aiokafka.errors import (
 from aiokafka.protocol.admin import DescribeConfigsRequest
 
 from fraudgate.errors import FraudgateError
+from fraudgate.policy.profiles import DAY, LONGEST_WINDOW, seconds_in
 from fraudgate_stream.errors import Denied
 from fraudgate_stream.kafka.clients import connected, new_admin, why_unlisted
 from fraudgate_stream.kafka.reading import within_deadline
@@ -23,13 +24,20 @@ from fraudgate_stream.settings import KafkaSettings, Settings
 
 log = logging.getLogger(__name__)
 KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+PROFILE_PARTITIONS = 3
+PROFILE_RETENTION_MS = (seconds_in(LONGEST_WINDOW) + 2 * DAY) * 1000
+KEPT = {  # what a topic holds, and for how many milliseconds
+    "policies": ("versions of the policy", -1),
+    "profile_secret": ("the secret of the profiles", -1),
+    "profiles": ("payments and frauds that still count", PROFILE_RETENTION_MS),
+}
 PREFERRED_REPLICAS = 3
 USUAL_BATCH_LIMIT = 1_000_000
 
 
 async def create_topics(settings: Settings) -> dict[str, bool]:
     """Create the missing topics, and say for each topic whether it is new."""
-    names = list(dict(settings.topics).values())
+    names = list(settings.topics_in_use.values())
     async with connected(new_admin(settings.kafka)) as admin:
         existing = await admin.list_topics()
         brokers = len((await admin.describe_cluster())["brokers"])
@@ -48,16 +56,20 @@ async def create_topics(settings: Settings) -> dict[str, bool]:
                     raise cause
                 await asyncio.sleep(0.02)
         created = {name for name, code, _ in results if code == 0}
-        if settings.topics.policies not in created:
-            await require_kept_for_ever(admin._client, settings.topics.policies)
+        for key, name in settings.topics_in_use.items():
+            if key in KEPT and name not in created:
+                await require_kept(admin._client, name, key)
     return {name: name in created for name in names}
 
 
 def _describe(name: str, replicas: int, settings: Settings) -> NewTopic:
     configs = {"min.insync.replicas": str(max(1, replicas - 1))}
-    if name == settings.topics.policies:
-        # One partition puts every version in one order.
+    if name in (settings.topics.policies, settings.topics.profile_secret):
+        # One partition puts every record in one order.
         return NewTopic(name, 1, replicas, topic_configs=configs | KEEP_FOR_EVER)
+    if name == settings.topics.profiles:
+        configs |= KEEP_FOR_EVER | {"retention.ms": str(PROFILE_RETENTION_MS)}
+        return NewTopic(name, PROFILE_PARTITIONS, replicas, topic_configs=configs)
     return NewTopic(name, settings.kafka.partitions, replicas, topic_configs=configs)
 
 
@@ -68,22 +80,24 @@ async def require_topics(kafka: KafkaSettings, names: Iterable[str]) -> None:
             raise await why_unlisted(admin._client, unlisted)
 
 
-async def require_kept_for_ever(client: AIOKafkaClient, topic: str) -> None:
-    """Refuse a journal from which Kafka would remove records."""
-    configs = await _configs(client, topic, KEEP_FOR_EVER)
-    wrong = [
-        key
-        for key, value in configs.items()
-        # Any negative limit means none, and an empty cleanup policy removes nothing.
-        if ("compact" in value if key == "cleanup.policy" else int(value) >= 0)
-    ]
-    if wrong:
-        found = ", ".join(f"{key}={configs[key]}" for key in sorted(wrong))
-        wanted = ",".join(f"{key}={value}" for key, value in KEEP_FOR_EVER.items())
+async def require_kept(client: AIOKafkaClient, topic: str, role: str) -> None:
+    """Refuse a topic from which Kafka would remove records too soon. `role` is a key of `KEPT`."""
+    what, for_ms = KEPT[role]
+    wanted = KEEP_FOR_EVER | {"retention.ms": str(for_ms)}
+
+    def removes(key: str, value: str) -> bool:
+        if key == "cleanup.policy":  # an empty one removes nothing
+            return "compact" in value
+        return int(value) >= 0 and not 0 <= int(wanted[key]) <= int(value)  # negative is no limit
+
+    configs = await _configs(client, topic, wanted)
+    if wrong := sorted(key for key, value in configs.items() if removes(key, value)):
+        found = ", ".join(f"{key}={configs[key]}" for key in wrong)
+        settings = ",".join(f"{key}={value}" for key, value in wanted.items())
         raise FraudgateError(
-            f"topic {topic} has {found}, so Kafka may remove versions of the policy; run "
+            f"topic {topic} has {found}, so Kafka may remove {what}; run "
             f"`kafka-configs.sh --bootstrap-server BROKER --alter --topic {topic} "
-            f"--add-config {wanted}`"
+            f"--add-config {settings}`"
         )
 
 

@@ -37,6 +37,9 @@ class Explanation(BaseModel):
     labels: list[dict[str, Any]] = Field(
         description="Latest first, which is the one that counts; by `payment` in the same way"
     )
+    profiles: dict[str, float | None] | None = Field(
+        None, description="The profile inputs of the first of these decisions"
+    )
     notes: list[str]
 
 
@@ -68,11 +71,20 @@ def explain(store: PolicyStore, archive: Archive, id: str) -> Explanation:
         policy = policies.get(decision.policy_version)
         applied = PolicyApplied.of(policy, rule=_rule(decision, policy)) if policy else None
         explained.append(asdict(decision) | {"policy": applied, "payment": payment})
+    profiles = None
+    if store.settings.profiles and not outage:
+        from fraudgate_stream.operations.profiles import inputs_of  # brings numba
+
+        try:
+            profiles = inputs_of(store.settings, archive, decisions[0])
+        except FraudgateError as error:
+            notes.append(f"Its profiles cannot be shown: {error}")
     joined = zip(labels, record.label_payments, strict=True)
     return Explanation(
         id=id,
         decisions=explained,
         labels=[asdict(label) | {"payment": payment} for label, payment in joined],
+        profiles=profiles,
         notes=[*notes, *_notes_on(record)],
     )
 

@@ -156,7 +156,7 @@ def features_file(path: Path, out: Path, settings: Settings, step: Steps) -> tup
     """Write the file's own columns, and one for each profile input. Returns the count of rows."""
     check_outputs([path], [out])
     format_of(out)
-    require_profiles(settings)
+    settings.require_profiles()
 
     def measure(file: InputFile) -> tuple[Rows, list[str]]:
         blank, made = settings.blank_policy(), input_names(settings.profiles)
@@ -169,13 +169,6 @@ def features_file(path: Path, out: Path, settings: Settings, step: Steps) -> tup
     step("Writing")
     write_file(rows, out)
     return len(rows), warnings + set_aside
-
-
-def require_profiles(settings: Settings) -> None:
-    if not settings.profiles:
-        raise FraudgateError(
-            'no profile is configured; add one such as [profiles.card] with key = "card_id"'
-        )
 
 
 def past_of(file: InputFile, blank: Policy, settings: Settings) -> Past | None:

@@ -19,7 +19,7 @@ from fraudgate.policy.file import MAX_FILE_BYTES
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.kafka.clients import connected, new_producer, writing
 from fraudgate_stream.kafka.reading import extents, read_range, with_reader
-from fraudgate_stream.kafka.topics import require_kept_for_ever
+from fraudgate_stream.kafka.topics import require_kept
 from fraudgate_stream.settings import KafkaSettings, Settings
 
 Result = TypeVar("Result")
@@ -53,7 +53,7 @@ class Journal:
 
     async def check(self) -> None:
         """Raise if Kafka would remove versions, or `Denied` if it will not say."""
-        await require_kept_for_ever(self._reader._client, self._partition.topic)
+        await require_kept(self._reader._client, self._partition.topic, "policies")
 
     async def head(self, end: int | None = None) -> Entry | None:
         """The newest winner below an offset."""

@@ -11,6 +11,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.models.model import NeedsRows
 from fraudgate.models.store import find_model, hash_of
 from fraudgate.policy.policy import Policy
+from fraudgate.profiles.profiles import Profiles
 from fraudgate_stream.policy_store.journal import latest_journalled
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.screen.message_engine import MessageEngine
@@ -40,9 +41,9 @@ class Follower:
         self.engine: MessageEngine | None = None
         self.adoption_ms: float | None = None
 
-    def start(self) -> None:
+    def start(self, profiles: Profiles | None) -> None:
         """Blocks. A configured model that can never work is an error here, not a wait."""
-        path = self._settings.model.path
+        self._profiles, path = profiles, self._settings.model.path
         only = hash_of(find_model(path)) if path and not path.is_dir() else None
         # Redis may be down, wiped or restored from an old copy; the journal is never behind.
         self._newest = newest = latest_journalled(self._settings)
@@ -121,7 +122,7 @@ class Follower:
             )
             if is_new and (model or not needs_model):
                 try:
-                    self._adopt(MessageEngine(newest, model, self._settings))
+                    self._adopt(MessageEngine(newest, model, self._settings, self._profiles))
                 except FraudgateError as error:
                     self._refusal, self._refused = str(error), newest
                     log.warning("policy refused", extra={"cause": self._refusal})

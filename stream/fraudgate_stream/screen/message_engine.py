@@ -14,6 +14,8 @@ from fraudgate.io.packed import Packed
 from fraudgate.io.registered import RegisteredSchemas
 from fraudgate.models.model import Model
 from fraudgate.policy.policy import Policy
+from fraudgate.profiles.profiles import Profiles
+from fraudgate.profiles.rows import ProfileRows
 from fraudgate.records.batch import Rejection, Schema
 from fraudgate.records.decisions import Decision, as_datetimes
 from fraudgate.records.values import NO_TIME, from_epoch
@@ -36,16 +38,23 @@ class Encoded(NamedTuple):
     blocked: Bools
     unscored: int  # of those that were allowed
     rejected: dict[int, Rejection]
+    profile_rows: ProfileRows | None
 
 
 class MessageEngine:
-    def __init__(self, policy: Policy, model: Model | None, settings: Settings) -> None:
+    def __init__(
+        self,
+        policy: Policy,
+        model: Model | None,
+        settings: Settings,
+        profiles: Profiles | None = None,
+    ) -> None:
         self.policy = policy
         self.model = model
         self.input_gaps = InputGaps(model)
         self.refunds = RefundShare()
         self._settings = settings.screen
-        self._engine = settings.engine(policy, model)
+        self._engine = settings.engine(policy, model, profiles)
         self._decoder = EventDecoder(self._engine.schema)
         self._id_decoder = EventDecoder(Schema({"id": self._engine.schema.columns["id"]}))
         warm_up()
@@ -64,7 +73,7 @@ class MessageEngine:
             batch = batch.without(dict.fromkeys(too_long.tolist(), _LONG_KEY))
         if (untimed := (times := batch.columns["time"]) == NO_TIME).any():
             times[untimed] = _record_times(stamps_ms[batch.rows], now)[untimed]
-        batch = self._engine.score(batch)
+        batch = self._engine.score(batch, now)
         self.input_gaps.add(batch)
         if self.refunds.are_most(batch):
             refunds = np.flatnonzero(batch.columns["refund"]).tolist()
@@ -89,7 +98,7 @@ class MessageEngine:
             pairs = zip(keys, ids, strict=True)
             keys = Packed.of([k if 0 < len(k) <= MAX_KEY_BYTES else id.encode() for k, id in pairs])
         unscored = int(np.count_nonzero(batch.columns["unscored"]))
-        return Encoded(rows, keys, messages, blocked, unscored, rejected)
+        return Encoded(rows, keys, messages, blocked, unscored, rejected, batch.profile_rows)
 
     def _block_unscored(
         self, values: Packed, stamps_ms: Ints, rows: list[int], now: datetime

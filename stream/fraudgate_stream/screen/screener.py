@@ -17,11 +17,13 @@ from fraudgate_stream.kafka.records import Items, Records
 from fraudgate_stream.kafka.sender import Sender, open_sender
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
+from fraudgate_stream.kafka.transport.runtime import first_to_end
 from fraudgate_stream.kafka.transport.window import Pace
 from fraudgate_stream.screen.follower import Follower
 from fraudgate_stream.screen.message_engine import Encoded, MessageEngine
 from fraudgate_stream.screen.metrics import ScreenMetrics
 from fraudgate_stream.screen.schema_registry import SchemaRegistry
+from fraudgate_stream.screen.shared_profiles import SharedProfiles
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.heartbeat import Heartbeat
 from fraudgate_stream.telemetry.registry import ProcessState
@@ -45,6 +47,7 @@ class Screener:
         self._metrics = ScreenMetrics()
         self._heartbeat = Heartbeat(settings, "screen", self._state, self._agent.findings)
         self._follower = Follower(settings, self._on_policy_change)
+        self._shared: SharedProfiles | None = None
 
     async def run(self) -> None:
         kafka, topics = self._settings.kafka, self._settings.topics
@@ -52,13 +55,24 @@ class Screener:
         with self._heartbeat:
             await require_topics(kafka, [topics.transactions, topics.policies])
             outputs = [topics.decisions, topics.flags, topics.dead_letters]
+            outputs += [topics.profiles] if self._settings.profiles else []
             async with open_sender(kafka, outputs) as self._sender:
                 self._decision_sender = self._sender.fork()
-                await asyncio.to_thread(self._follower.start)
-                await self._wait_for_engine()
-                # The thread that adopts a policy waits this long for the GIL at each step.
-                sys.setswitchinterval(0.001)
-                await self._agent.run(self, start_at_latest=kafka.start_at == "latest")
+                shared = None
+                if self._settings.profiles:
+                    shared = await asyncio.to_thread(SharedProfiles, self._settings)
+                    await shared.load()
+                self._shared = shared
+                await first_to_end(self._screen(), *([shared.follow()] if shared else []))
+
+    async def _screen(self) -> None:
+        await asyncio.to_thread(
+            self._follower.start, self._shared.profiles if self._shared else None
+        )
+        await self._wait_for_engine()
+        # The thread that adopts a policy waits this long for the GIL at each step.
+        sys.setswitchinterval(0.001)
+        await self._agent.run(self, start_at_latest=self._settings.kafka.start_at == "latest")
 
     async def _wait_for_engine(self) -> None:
         """Joining the group without a policy would hold partitions that others could screen."""
@@ -82,6 +96,8 @@ class Screener:
         else:  # a model that runs as it is may take longer than a heartbeat can wait
             decided = await asyncio.to_thread(engine.decide, records, now, schemas)
 
+        if self._shared and decided.profile_rows:
+            await self._shared.share(self._sender, decided.profile_rows)
         spans = []
         bounds = pairwise(accumulate((len(piece.items) for piece in batch), initial=0))
         for piece, (start, end) in zip(batch, bounds, strict=True):
@@ -102,6 +118,7 @@ class Screener:
     ) -> None:
         """Kafka must have the flags first, or a crash could leave a block with no flag.
 
+        It must have the profiles' rows first too, or a payment could be decided and never count.
         The next batches are decided meanwhile, and their decisions queue behind these.
         """
         sender = self._decision_sender
@@ -120,10 +137,14 @@ class Screener:
     def _state(self) -> ProcessState:
         follower, metrics, engine = self._follower, self._metrics, self._follower.engine
         state = self._agent.state()
-        if engine is None:
+        if self._settings.profiles and self._shared is None:
+            state.problems = ["loading the profiles"]
+        elif engine is None:
             state.problems = follower.problems() or state.problems
         else:
             state.warnings += follower.problems() + engine.input_gaps.warnings
+            if self._shared and engine.model:
+                state.warnings += self._shared.warnings([x.name for x in engine.model.inputs])
             state.policy_version, state.model = engine.policy.version, engine.policy.model
         state.problems = self._registry.problems or state.problems
         self._dead_letters.add_to(state)

@@ -46,7 +46,7 @@ def _lines(
     measure: Callable[[pl.DataFrame], pl.Series],
     number_format: str = ",.0f",
 ) -> Markup:
-    colours = dict(zip(result.daily, (BLUE, ORANGE, GREEN, GREY), strict=True))
+    colours = dict(zip(result.daily, (BLUE, ORANGE, GREEN, GREY), strict=False))
     traces = [
         {
             "name": name,

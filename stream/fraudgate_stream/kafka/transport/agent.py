@@ -87,6 +87,11 @@ class BatchAgent:
             lost_to_retention=consumer.lost_to_retention,
         )
 
+    def reads(self, topic: str, partition: int) -> bool:
+        """Safe to call from any thread."""
+        is_member = self._watchdog is not None and self._consumer.is_in_group
+        return is_member and (topic, partition) in self._consumer.assignment()
+
     async def run(self, processor: Processor, start_at_latest: bool = False) -> None:
         """Process batches until cancelled, or raise the first failure."""
         if start_at_latest:

@@ -44,6 +44,21 @@ def serve(main: Coroutine[Any, Any, None]) -> None:
         raise SystemExit(1) from None
 
 
+async def first_to_end(
+    main: Coroutine[Any, Any, None], *helpers: Coroutine[Any, Any, None]
+) -> None:
+    """Run all until one ends. The helpers outlive `main`, which may need them as it stops."""
+    tasks = list(map(asyncio.ensure_future, (main, *helpers)))
+    try:
+        done, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        done.pop().result()
+    finally:
+        tasks[0].cancel()
+        await asyncio.wait(tasks[:1])
+        for task in tasks[1:]:
+            task.cancel()
+
+
 def _send_unless_broken(connection: AIOKafkaConnection, *arguments: Any, **options: Any) -> Any:
     """Writing to a broken socket is a RuntimeError in uvloop, which aiokafka takes for fatal."""
     if connection._writer is not None and connection._writer.is_closing():
