@@ -125,6 +125,20 @@ def test_drift_is_told_from_a_change_in_volume(change, drift):
         assert shift(run) == pytest.approx(drift, abs=0.5) and not kinds(run)
 
 
+def test_a_loosening_is_taken_back_when_its_shift_has_gone_whatever_the_labels_say():
+    scenario = BASE.drift(1, BASE.middle + timedelta(2) > TIME).lost_reports(0.4)
+    loosened = run_on(scenario, tuned(), days=2).policy_to_publish
+    assert moved(tuned(), loosened) > 0.7
+    assert moved(tuned(), run_on(scenario, loosened, days=4).policy_to_publish) < 0.001
+
+
+def test_scores_on_a_new_scale_earn_no_loosening_beyond_their_shift():
+    usual = BASE.lost_reports(0.4)
+    assert moved(tuned(), run_on(usual, tuned()).policy_to_publish) > 0.1
+    run = run_on(usual.rescored(lambda x: x / 2, SCORE < 0.2), tuned())
+    assert not shift(run) and moved(tuned(), run.policy_to_publish or tuned()) < 0.001
+
+
 def test_a_mix_that_changed_before_the_window_is_no_shift():
     scenario = generated(per_day=1000, history_days=15, days=50).low_risk_leaves()
     assert run_on(scenario).evidence.score_shifts == {}

@@ -18,11 +18,12 @@ from fraudgate.learning.thresholds import LimitError, ThresholdSolver
 from fraudgate.learning.traffic import Traffic, dot, shift_logits
 from fraudgate.learning.window import Window
 from fraudgate.policy.limits import Limits
-from fraudgate.types import Floats
+from fraudgate.types import Bools, Floats
 
 _DAY = timedelta(days=1)
 _RAISES = np.arange(0, MAX_LOGIT - MIN_LOGIT + 1, 0.01)
 MAX_FLAG_GROWTH = 2  # times the flag rate of the approved thresholds
+_ROUNDING = 0.01  # logits
 _SMALL_FLAG_RATE = 0.002  # allowed even where the approved thresholds flag next to nothing
 _WORTH_FOLLOWING = 0.15  # the decisions that a move changes, as a share of the flags
 
@@ -59,9 +60,20 @@ class Guardrails:
     def allowed_part(self, best: Floats, settings: RecalibrateSettings) -> Floats:
         """The loosening that drift explains, and tightening short of multiplying the flags."""
         window = self._window
-        unexplained = 0 if window.surges.volume else settings.max_unexplained_loosening
-        ceiling = shift_logits(self._anchor, window.drift + unexplained)
-        return self._with_few_more_flags(np.minimum(best, np.maximum(ceiling, self._start)))
+        # Unusual traffic can mislead the calibration, as a surge or a new scale of scores does.
+        is_usual = window.was_lately_ordinary and not window.surges.volume
+        unexplained = settings.max_unexplained_loosening if is_usual else 0
+        ceiling = np.maximum(shift_logits(self._anchor, window.drift + unexplained), self._start)
+        ceiling = np.where(self.outlasts_shift(settings), self._anchor, ceiling)
+        return self._with_few_more_flags(np.minimum(best, ceiling))
+
+    def outlasts_shift(self, settings: RecalibrateSettings) -> Bools:
+        """The thresholds that were loosened for a shift which has gone, and no limit needs."""
+        allowance = settings.max_unexplained_loosening + _ROUNDING
+        ceiling = shift_logits(self._anchor, np.full(len(self._anchor), allowance))
+        is_loose = _clip(self._window, self._start) > _clip(self._window, ceiling)
+        can_return = self._solver.meets(self._limits, self._anchor)
+        return np.asarray(is_loose & (self._window.drift == 0) & can_return)
 
     def step_towards(self, goal: Floats, settings: RecalibrateSettings) -> Floats:
         """One step. Thresholds that break a limit are loosened at once, as far as it needs."""

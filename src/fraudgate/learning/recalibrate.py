@@ -156,6 +156,8 @@ class _Recalibration:
             why = "the thresholds broke a limit"
         elif is_worth(move.saving, _WORTH_PUBLISHING):
             why = f"expected to save {_describe(move.saving)}"
+        elif guardrails.outlasts_shift(self.settings).any():
+            why = "the scores have shifted back"
         else:
             why = None
         ask = in_surge or is_worth(forecast.saving(allowed, best), _WORTH_ASKING)

@@ -21,6 +21,7 @@ from fraudgate.policy.segments import EVERYTHING
 from fraudgate.types import Floats
 
 RECENT_DAYS = 7
+_LATELY_DAYS = 3
 _MIN_BINS = 3
 _FORMAT_1_ZERO = -16.0  # the logit that policy format 1 gave a score of 0
 
@@ -140,6 +141,7 @@ class Window:
         self._daily = measure_drift(traffic, self.basis, self._share_of_last_day)
         self.basis = self.basis.model_copy(update={"weekday_volumes": self._daily.weekday_volumes})
         daily = self._daily.shifts
+        self.was_lately_ordinary = bool(self._daily.is_ordinary[-_LATELY_DAYS:].any())
         self.has_shifted = bool(daily.any())
         cell_shifts = daily[traffic.day - first, traffic.segment]
         self.shifts: Floats = daily[-1]
