@@ -11,6 +11,7 @@ from polars.testing import assert_frame_equal
 
 from fraudgate import FraudgateError, predict_fraud, profile_features
 from fraudgate.io import pieces
+from fraudgate.models.load import load_model
 from testbed.commands import configure, run, run_json
 from testbed.raw_payments import (
     CARD_PREFIX,
@@ -141,6 +142,8 @@ def test_a_bad_definition_is_named(profiles, cause):
 def test_profiles_save_money_and_the_model_holds_no_key(trained):
     summary, _ = backtest(*MODEL)
     assert CARD_PREFIX.encode() not in Path("model/model.joblib").read_bytes()
+    inputs = {each.name for each in load_model("model/model.joblib").inputs}
+    assert set(INPUTS) - inputs >= {"profiles.card.frauds_90d", "profiles.shop.frauds_90d"}
     assert b"shop-1" not in Path("model/model.joblib").read_bytes()
 
     configure(costs=COSTS)

@@ -74,7 +74,8 @@ def by_hand(payment, earlier, everything, profile):
     inputs["fraud_share"] = len(within(window, frauds)) / len(past) if past else math.nan
     for window in FRAUD_WINDOWS:
         inputs[f"frauds_{window}"] = len(within(window, frauds))
-    ages = [(payment.time - each.time) / DAY for each in within(window, frauds)] or [math.nan]
+    recent = within(max("30d", profile.windows[-1], key=seconds_in), frauds)
+    ages = [(payment.time - each.time) / DAY for each in recent] or [math.nan]
     inputs["days_since_last_fraud"], inputs["days_since_first_fraud"] = min(ages), max(ages)
     return inputs
 

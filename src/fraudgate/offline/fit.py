@@ -21,10 +21,14 @@ GAP = "(missing)"
 ROWS_WORTH_THREADS = 100_000
 
 
-def fit(features: pl.DataFrame, is_fraud: Bools, codes: Collection[str] = ()) -> Any:
+def fit(
+    features: pl.DataFrame, is_fraud: Bools, codes: Collection[str] = (), versions: int = 1
+) -> Any:
     """A Pipeline that takes these Float64 and String columns raw, gaps and new categories too.
 
-    The numbers in `codes` are learned as categories.
+    The numbers in `codes` are learned as categories. Where each payment is there in several
+    `versions`, rows held out at random have twins, and cannot tell when to stop. So it learns in
+    smaller steps instead.
     """
     words = features.select(pl.selectors.string())
     # Rare values share a code with those never seen, so the model learns what a new one means.
@@ -43,6 +47,8 @@ def fit(features: pl.DataFrame, is_fraud: Bools, codes: Collection[str] = ()) ->
     columns = ColumnTransformer(encoders, remainder="passthrough")
     boosting = HistGradientBoostingClassifier(
         max_iter=200,
+        learning_rate=0.1 / versions,
+        early_stopping="auto" if versions == 1 else False,
         l2_regularization=10,
         min_samples_leaf=int(np.clip(len(is_fraud) // 100, 2, 50)),
         max_features=0.5,

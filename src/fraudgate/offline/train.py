@@ -27,7 +27,8 @@ from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
-from fraudgate.policy.profiles import fraud_inputs, input_names, used_by
+from fraudgate.policy.profiles import fraud_inputs, input_names, longer_than, used_by
+from fraudgate.profiles.rows import TIME
 from fraudgate.types import Bools, Ints
 
 FILES = "model.joblib", "threshold.json", "report.html"
@@ -104,13 +105,15 @@ def train(
         file = with_inputs(file, past)
         sensitive = {x for each in past.definitions.values() for x in (*each.key, *each.distinct)}
     made = input_names(past.definitions if past else {})
-    features, with_gaps = _candidates(file, parts["training"], exclude, keep)
+    unfilled = [name for name in _unfilled(past, parts["training"]) if name not in keep]
+    features, with_gaps = _candidates(file, parts["training"], [*exclude, *unfilled], keep)
     if (amount := file.fields.amount) in features:
         features = features.with_columns(amounts[parts["training"]].alias(amount))
     outcomes = is_fraud[parts["training"]]
     sensitive -= {*file.fields.segment_fields}
     choice = choose_features(features, outcomes, {*keep, amount}, made, sensitive)
     inputs, codes, left_out, warnings = choice
+    left_out |= dict.fromkeys(unfilled, "its window is longer than the training rows span")
 
     for name in {x for x in file.columns if file.column(x).dtype == pl.List} - {*exclude}:
         left_out[name] = f"an array; to learn from a part of it, pass --keep {name}.0.FIELD"
@@ -121,9 +124,9 @@ def train(
         used = used_by(inputs, past.definitions)
         notes["profiles"] = {name: profile.model_dump() for name, profile in used.items()}
 
-    def fitted(features: pl.DataFrame, outcomes: Bools) -> tuple[bytes, Model]:
+    def fitted(features: pl.DataFrame, versions: int) -> tuple[bytes, Model]:
         step(f"Training on {len(features):,} rows and {len(inputs)} columns")
-        estimator, saved = fit(features, outcomes, codes), io.BytesIO()
+        estimator, saved = fit(features, np.tile(outcomes, versions), codes, versions), io.BytesIO()
         estimator.fraudgate_ |= notes
         joblib.dump(estimator, saved)
         return saved.getvalue(), admit(estimator, hash_of_content(saved.getvalue()))
@@ -136,7 +139,7 @@ def train(
         return tune(rows, own, limits), rows, cautions
 
     features = features[inputs]
-    saved, model = fitted(features, outcomes)
+    saved, model = fitted(features, versions=1)
     policy, validation, cautions = tuned(file, model)
     if (
         past
@@ -147,7 +150,7 @@ def train(
         step("Replaying with blocks enforced")
         under_blocks = _inputs_under_blocks(file, past, model, policy, changing)
         both = pl.concat([features, features.with_columns(under_blocks[parts["training"]])])
-        saved, model = fitted(both, np.tile(outcomes, 2))
+        saved, model = fitted(both, versions=2)
         file = file.with_columns({x.name: file.row_numbers.holding(x) for x in under_blocks})
         policy, validation, cautions = tuned(file, model)
     del features
@@ -164,6 +167,14 @@ def train(
     sizes = {name: len(rows) for name, rows in parts.items()}
     warnings += cautions + unused_costs + unscored
     return Training(saved, model, policy, sizes, test, assessment, left_out, warnings)
+
+
+def _unfilled(past: Past | None, rows: Ints) -> list[str]:
+    """These inputs would later take values that the model has never met."""
+    if past is None:
+        return []
+    times = past.rows.table[np.isin(past.positions, rows), TIME]
+    return longer_than(float(np.ptp(times)), past.definitions)
 
 
 def _inputs_under_blocks(

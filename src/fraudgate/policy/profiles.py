@@ -21,6 +21,8 @@ DAY = 86_400
 UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": DAY}
 LONGEST_WINDOW = "90d"
 FRAUD_WINDOWS = ("7d", "14d", "30d", LONGEST_WINDOW)
+# Further back, the first fraud is often of an earlier spell, which misleads a model.
+FRAUD_AGE_SECONDS = 30 * DAY
 TIME_INPUTS = ("profiles.hour", "profiles.weekday")
 FieldName: TypeAlias = Annotated[str, Field(min_length=1)]
 ProfileName: TypeAlias = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_]{0,39}$")]
@@ -125,6 +127,12 @@ def input_names(definitions: Definitions) -> list[str]:
 
 def fraud_inputs(definitions: Definitions) -> list[str]:
     return [f"profiles.{name}.{x}" for name, each in definitions.items() for x in each.fraud_inputs]
+
+
+def longer_than(seconds: float, definitions: Definitions) -> list[str]:
+    """The inputs whose window is longer than this."""
+    windowed = (re.fullmatch(r".*_(\d+[smhd])", name) for name in input_names(definitions))
+    return [each[0] for each in windowed if each and seconds_in(each[1]) > seconds]
 
 
 def used_by(inputs: Collection[str], definitions: Definitions) -> dict[str, Profile]:

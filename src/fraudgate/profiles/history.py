@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from fraudgate.policy.profiles import DAY, FRAUD_WINDOWS, Profile, seconds_in
+from fraudgate.policy.profiles import DAY, FRAUD_AGE_SECONDS, FRAUD_WINDOWS, Profile, seconds_in
 from fraudgate.profiles import kernels
 from fraudgate.profiles.rows import PAYMENT, TIME, VALUE, KeyHasher, ProfileRows
 from fraudgate.types import Floats, Ints
@@ -57,6 +57,7 @@ class History:
                 order,
                 _FRAUD_WINDOWS,
                 self.longest,
+                max(self.longest, FRAUD_AGE_SECONDS),
                 counts,
                 inputs,
                 self._fraud_columns,

@@ -104,6 +104,7 @@ def count_frauds(
     rows: Ints,
     windows: Ints,
     share_window: int,
+    age_window: int,
     payments: Floats,
     inputs: Floats,
     columns: tuple[int, int],
@@ -125,8 +126,9 @@ def count_frauds(
             while at >= start and now - _time(store, at) < windows[column]:
                 age, known = now - _time(store, at), store[at, VALUE]
                 if known >> 32 & 0xFFFF_FFFF <= now < known & 0xFFFF_FFFF:
-                    oldest = age / DAY
-                    newest = newest if frauds else oldest
+                    if age < age_window:
+                        oldest = age / DAY
+                        newest = newest if frauds else oldest
                     frauds, shared = frauds + 1, shared + (age < share_window)
                 at -= 1
             out[row, column] = frauds
