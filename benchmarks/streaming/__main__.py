@@ -69,12 +69,14 @@ def machine():
 
 def measure_throughput(arena, workload, names, options):
     events = options.events // (4 if workload.name in ("ieee", "nested") else 1)
-    runs = {name: [] for name in names}
-    with arena.input_topic(draining.PARTITIONS, workload.events(events)) as topic:
+    runs, partitions = {name: [] for name in names}, draining.PARTITIONS
+    if workload.profiles:  # the peers' state needs its payments in order
+        events, partitions = len(workload.rows), 1
+    with arena.input_topic(partitions, workload.events(events)) as topic:
         # Contenders take turns, so that a slow spell of the machine does not fall on one of them.
         for repeat in range(options.repeats):
             for name in names:
-                with arena.run(name, workload, topic, draining.PARTITIONS) as run:
+                with arena.run(name, workload, topic, partitions) as run:
                     figures = draining.throughput(run, events, options.seconds)
                     if repeat == 0 and name != "copy":
                         figures["decisions_checked"] = draining.check_output(run, workload)
@@ -109,10 +111,13 @@ def measure(arena, options, results):
         say(f"Preparing {name}")
         if name == "ieee":
             workload = workloads.ieee(options.ieee, arena.folder, options.ieee_model)
+        elif name == "profiles":
+            workload = workloads.with_profiles(options.events // 2, arena.folder)
         else:
             workload = workloads.simulated(name, arena.folder)
         if "throughput" in options.measures:
-            names = [each for each in options.contenders if number == 0 or each not in LIMITS]
+            has_limits = number == 0 and not workload.profiles
+            names = [each for each in options.contenders if has_limits or each not in LIMITS]
             results["throughput"][name] = measure_throughput(arena, workload, names, options)
         if number == 0:
             measure_the_rest(arena, workload, options, results)

@@ -99,6 +99,7 @@ class Arena:
                 kafka={"partitions": partitions},
                 topics={"transactions": topic},
                 fields={"amount": by.amount_field, "segment": by.field},
+                profiles=workload.profiles,
                 model={"path": workload.model_path} if workload.model_path else {},
             ) as deployment,
         ):
@@ -133,6 +134,7 @@ class Arena:
             "redis": self.redis_url,
             "group": deployment.settings.kafka.group("screen"),
             "rate": rate,
+            "profiles": bool(workload.profiles),
             "avro_schema": workload.avro_schema,
             "model_path": workload.model_path if contender != "copy" else None,
             "model": workload.policy.model,

@@ -4,7 +4,7 @@ import io
 import itertools
 import math
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
+from fraudgate import profile_features
 from fraudgate.io.writing import to_messages
 from fraudgate.models.load import load_model
 from fraudgate.models.store import hash_of
@@ -29,6 +30,7 @@ from fraudgate.policy.policy import Policy, infinity_as_none
 from fraudgate.policy.segments import Segmentation
 from fraudgate.synthetic import START, transactions
 from testbed.deployment import FRAUDGATE
+from testbed.raw_payments import raw_payments
 
 TITLES = {
     "boosting": "100 boosted trees, 12 features",
@@ -40,7 +42,9 @@ TITLES = {
     "zoneless": "Boosted trees, times with no zone",
     "faulty": "Boosted trees, one bad message in 1,000",
     "avro": "Boosted trees, Avro",
+    "profiles": "Boosted trees, two profiles",
 }
+PROFILES = {"card": {"key": "card"}, "shop": {"key": "shop"}}
 DISTINCT_EVENTS = 50_000
 FEATURES = [
     *["amount", "account_age_days", "distance_km", "minutes_since_last", "spend_ratio"],
@@ -64,6 +68,7 @@ class Workload:
     rows: pl.DataFrame  # event n is row n, counting round and round, under the id n
     policy: Policy
     model_path: Path | None
+    profiles: dict = field(default_factory=dict)
 
     def events(self, count):
         """Yield each event's key and value."""
@@ -138,7 +143,8 @@ class Workload:
         scores = self.rows.get_column("score", default=None)
         if self.model_path:
             model = joblib.load(self.model_path)
-            scores = model.predict_proba(self.rows[list(model.feature_names_in_)].to_pandas())[:, 1]
+            rows = profile_features(self.rows, self.profiles) if self.profiles else self.rows
+            scores = model.predict_proba(rows[list(model.feature_names_in_)].to_pandas())[:, 1]
         segments = self._segments()
         decided = pl.DataFrame(
             {
@@ -196,6 +202,26 @@ def simulated(name, folder):
         later["is_fraud"].to_numpy(), scores, later[by.amount_field].to_numpy(), later[by.field]
     )
     return Workload(name, rows, tune(scored, blank), path)
+
+
+def with_profiles(count, folder):
+    """A month of raw payments, with 15 for each card and 150 for each shop. None comes twice."""
+
+    def payments(count, seed):
+        rows = raw_payments(count, days=30, seed=seed).rename({"shop.id": "shop"})
+        return rows.with_columns(category=pl.col("shop").str.slice(-1))
+
+    history = profile_features(payments(30_000, seed=0), PROFILES)
+    inputs = history.select(pl.selectors.starts_with("profiles."), "amount").to_pandas()
+    model = HistGradientBoostingClassifier(max_iter=100, early_stopping=False, random_state=0)
+    joblib.dump(model.fit(inputs, history["is_fraud"]), path := folder / "profiles.joblib")
+    rows = payments(count, seed=1).select(_iso("time"), "amount", "card", "shop", "category")
+    # No labels flow here, so the threshold is set to block a usual share.
+    unlabelled = profile_features(payments(30_000, seed=2).drop("is_fraud"), PROFILES)
+    scores = model.predict_proba(unlabelled[list(inputs)].to_pandas())[:, 1]
+    by, threshold = Segmentation(field="category"), float(np.quantile(scores, 0.97))
+    policy = Policy(default=threshold, model=hash_of(path), segmentation=by)
+    return Workload("profiles", rows, policy, path, PROFILES)
 
 
 def ieee(file, folder, trained=None):

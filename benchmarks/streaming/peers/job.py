@@ -21,6 +21,7 @@ import numpy as np
 import orjson
 import pandas as pd
 import sklearn
+from remembering import inputs_of, prepare
 
 job = SimpleNamespace(**orjson.loads(Path(sys.argv[1]).read_bytes()))
 model = joblib.load(job.model_path) if job.model_path else None
@@ -28,7 +29,7 @@ model = joblib.load(job.model_path) if job.model_path else None
 # Nested events are made flat as they are read, so only the last part of a name is used.
 paths = [name.split(".") for name in (job.amount, job.segment, *job.numbers)]
 job.amount, job.segment, *job.numbers = (path[-1] for path in paths)
-numbers_of = itemgetter(*job.numbers) if model else None
+numbers_of = inputs_of if job.profiles else itemgetter(*job.numbers) if model else None
 BATCH = 10_000
 
 # `job.rate` is the arrival rate when latency is measured, and None when a backlog is drained.
@@ -75,6 +76,15 @@ def _nested_reader():
 
 
 read = _avro_reader() if job.avro_schema else _nested_reader() if paths[0][1:] else orjson.loads
+
+
+def read_payment(value):
+    return prepare(orjson.loads(value))
+
+
+def decide_payments(events):
+    """For events that have their profile inputs."""
+    return [event["id"] for event in events], decide(events)
 
 
 def screen(keys, values):
