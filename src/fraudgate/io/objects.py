@@ -229,10 +229,10 @@ def _usual_ids(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
 
 def _usual_keys(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
     """None unless the rule for text would change none. Keys are too many to remember."""
-    keys = _usual_ids(values, spec) or ()
-    is_plain = keys and _PLAIN_KEY.fullmatch("".join(keys))
-    short = {key.lower() for key in keys if len(key) <= len("false")}
-    return keys if is_plain and short.isdisjoint(_RESPELLED) else None
+    if not (keys := _usual_ids(values, spec)) or not _PLAIN_KEY.fullmatch("".join(keys)):
+        return None
+    are_long = min(map(len, keys)) > max(map(len, _RESPELLED))
+    return keys if are_long or _RESPELLED.isdisjoint(map(str.lower, keys)) else None
 
 
 def _as_list(column: Any) -> list[Any]:

@@ -13,7 +13,7 @@ import numpy as np
 from numba.typed import List
 from numpy.typing import NDArray
 
-from fraudgate.jit import kernel
+from fraudgate.jit import inner_kernel, kernel
 from fraudgate.policy.profiles import DAY
 from fraudgate.profiles.rows import UNITS_PER_AMOUNT
 from fraudgate.types import Floats, Ints
@@ -141,12 +141,12 @@ def _shard_of(key: int) -> int:
     return key >> 64 - SHARD_BITS & (1 << SHARD_BITS) - 1
 
 
-@kernel
+@inner_kernel
 def _time(store: Ints, at: int) -> int:
     return int(store[np.uint64(at), STAMP] >> NUMBER_BITS)
 
 
-@kernel
+@inner_kernel
 def _after(store: Ints, low: int, high: int, time: int) -> int:
     """The first entry that is later than `time`."""
     if low == high or _time(store, high - 1) <= time:
@@ -159,7 +159,7 @@ def _after(store: Ints, low: int, high: int, time: int) -> int:
     return low
 
 
-@kernel
+@inner_kernel
 def _find(table: Table, key: int) -> int:
     """The key's slot, or the empty one that it would take."""
     at = (key & 0xFFFF_FFFF) * len(table) >> 32
@@ -168,7 +168,7 @@ def _find(table: Table, key: int) -> int:
     return at
 
 
-@kernel
+@inner_kernel
 def _copy(source: Ints, start: int, target: Ints, at: int, count: int) -> None:
     for row in range(count):
         for column in range(source.shape[1]):
@@ -180,7 +180,7 @@ def _grown(size: int) -> int:
     return size + size // 4 + 1
 
 
-@kernel
+@inner_kernel
 def _make_room(table: Table, store: Ints, usage: Ints, shard: int, key: int, count: int) -> int:
     """The key's slot, with room for `count` more entries, or -1 if the shard is full."""
     at = _find(table, key)
@@ -196,7 +196,7 @@ def _make_room(table: Table, store: Ints, usage: Ints, shard: int, key: int, cou
     return at
 
 
-@kernel
+@inner_kernel
 def _merge(
     store: Ints,
     start: int,
@@ -249,7 +249,7 @@ def _merge(
     return place
 
 
-@kernel
+@inner_kernel
 def _measure(
     store: Ints, start: int, place: int, windows: Ints, values: Ints, out: Floats, row: int
 ) -> None:
