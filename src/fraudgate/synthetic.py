@@ -1,4 +1,4 @@
-"""Simulated labelled card payments, for the demo, tests and benchmarks."""
+"""Simulated labelled card payments, for tests and benchmarks."""
 
 from datetime import UTC, datetime
 

@@ -101,6 +101,9 @@ def test_the_same_commands_and_environment_work_as_plain_processes(
 
     with api:
         wait_until(all_are_working, timeout=180, interval=0.5)
+        newest = api.get("/decisions").json()[0]["id"]
+        inputs = api.get("/explain", params={"id": newest}).json()["profiles"]
+        assert inputs["profiles.merchant.count_1d"] > 0
         logs = [process.log() for name in PROCESSES for process in stack.processes[name]]
         assert not [log for log in logs if password in log or token in log]
         assert {status for name in ("traffic", "recalibrate") for status in stack.stop(name)} == {0}

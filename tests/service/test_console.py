@@ -110,6 +110,27 @@ def test_users_text_stays_text_and_nothing_loads_from_outside(deployment, page):
     assert all(url.startswith(str(api.base_url)) for url in requested)
 
 
+def test_an_explanation_lists_the_profile_inputs(deployment, page):
+    console = {"port": free_port(), "tokens_path": deployment.folder / "tokens"}
+    deployment.configure(profiles={"card": {"key": "card", "windows": ["1h"]}}, console=console)
+    deployment.init()
+    deployment.publish(default=0.5)
+    deployment.start("screen")
+    server = deployment.start("console")
+    payment = {"card": "c", "amount": 1234.5, "score": 0.1, "time": "2026-03-02T10:00:00Z"}
+    deployment.send("transactions", [payment | {"id": id} for id in "ab"], partition=0)
+    link = CommandLine(deployment).json("tokens", "create", "analyst")["link"]
+    wait_for_port(console["port"], server, server.log_path)
+
+    page.goto(link)
+    go_to(page, "Decisions")
+    page.get_by_role("link", name="b", exact=True).click()
+
+    expect(page.get_by_role("heading", name="profiles.card")).to_be_visible()
+    for name, value in {"total_1h": "1,234.5", "days_since_last_fraud": "–", "hour": "10"}.items():
+        expect(page.locator(f"dt:text-is('{name}') + dd")).to_have_text(value)
+
+
 def test_a_slip_and_a_lost_race_are_explained_and_a_viewer_cannot_publish(deployment, page):
     deployment.configure(fields={"segment": "category"})
     deployment.publish(default=0.5, thresholds={"travel/*": 0.2})

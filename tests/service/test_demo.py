@@ -10,7 +10,10 @@ import polars as pl
 import psutil
 
 from fraudgate import synthetic
-from fraudgate_stream.demo.payments import Payments, when_due
+from fraudgate_stream.demo.payments import PROFILES, START, Payments, generated_script, when_due
+from fraudgate_stream.demo.simulation import ordinary_payments
+from fraudgate_stream.settings import load_settings
+from testbed.compose import ROOT
 from testbed.deployment import FRAUDGATE
 
 
@@ -56,13 +59,19 @@ def test_the_demo_shows_the_loop_saving_money_and_ends_by_itself(tmp_path):
 
         assert process.wait() == 0, output
     # The worker may publish before the operator does.
-    story = r"#token=.*operator: version \d+ is live.*drift:.*worker: version.*Screened 135,000"
+    story = r"#token=.*operator: version \d+ is live.*attack:.*drift:.*worker: version.*"
+    story += "Screened 136,000"
     assert re.search(story, output, re.DOTALL), output
     ours, never, at_half = (
         float(re.search(rf"^  {name} +([\d,]+)", output, re.MULTILINE)[1].replace(",", ""))
         for name in ("fraudgate", "never recalibrating", "threshold 0.5")
     )
-    assert ours < min(never, at_half)
+    assert ours < min(never, at_half), output
+    stopped, blocked = re.search(
+        r"Card tests stopped: (\d+|1,000) of 1,000\. Other payments blocked: ([\d.]+)%", output
+    ).groups()
+    assert int(stopped.replace(",", "")) >= 900 and 1 <= float(blocked) <= 3, output
+    assert "Dead letters: 0." in output and "cold" not in output, output
 
 
 def test_the_demo_plays_a_users_file_and_cleans_up_on_ctrl_c(tmp_path):
@@ -77,6 +86,26 @@ def test_the_demo_plays_a_users_file_and_cleans_up_on_ctrl_c(tmp_path):
         assert process.wait() == 130
     assert "first 3,600 rows of payments.csv" in output
     assert "Traceback" not in output
+
+
+def test_the_demo_gives_a_users_file_its_profiles_and_says_that_they_are_cold(tmp_path):
+    file, config = tmp_path / "payments.csv", tmp_path / "fraudgate.toml"
+    ordinary_payments(20_000, START, days=10).write_csv(file)
+    config.write_text('[profiles.buyer]\nkey = "card"')
+
+    with demo(tmp_path, "--data", file, "--config", config) as (process, output):
+        output += read_until(process, "profile buyer is cold")
+
+    assert "Loaded 8,000 past payments into the profiles: buyer." in output
+
+
+def test_generated_payments_are_raw_and_the_compose_trial_has_their_profiles():
+    script = generated_script()
+
+    raw = ["id", "time", "amount", "card", "device", "merchant", "category"]
+    assert all(step.events.columns == raw for step in script.steps)
+    assert script.attack["card"].is_unique().all() and script.attack["merchant"].n_unique() == 1
+    assert load_settings(ROOT / "config/compose.toml").profiles == PROFILES
 
 
 def test_payments_that_catch_up_with_the_clock_wait_for_their_time():

@@ -13,9 +13,15 @@ from fraudgate_stream.demo.feed import Feed
 from fraudgate_stream.demo.scoreboard import AT_HALF, LIVE, NEVER_RECALIBRATED, Scoreboard
 
 BAR_WIDTH = 12
-FULL_BAR_SHARE = 0.3
+FULL_BAR_SHARE = 0.06
 ROW = "{:<7}{:>9}{:>8}{:>9} {:<12}{:>7}{:>9}{:>9}{:>9}"
-STYLES = {"operator": "cyan", "drift": "yellow", "worker": "green"}
+STYLES = {
+    "operator": "cyan",
+    "attack": "red",
+    "drift": "yellow",
+    "screener": "magenta",
+    "worker": "green",
+}
 
 
 class Narrator:
@@ -52,6 +58,13 @@ class Narrator:
             f"Screened {board.screened:,} payments and blocked {board.blocked:,}, stopping "
             f"{board.frauds_stopped:,} of {board.frauds:,} frauds."
         )
+        if board.card_tests:
+            others = board.screened - board.card_tests
+            share = percent((board.blocked - board.card_tests_stopped) / others)
+            self.say(
+                f"Card tests stopped: {board.card_tests_stopped:,} of {board.card_tests:,}. "
+                f"Other payments blocked: {share}."
+            )
         self.say(
             f"Dead letters: {feed.dead_letters:,}. Labels: {feed.labels:,}. "
             f"Policies published by the worker: {worker_versions}."

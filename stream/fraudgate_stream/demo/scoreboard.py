@@ -1,6 +1,6 @@
 """The money lost under the decisions that were emitted, and under two other ways to decide."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import UTC, datetime
 
 import polars as pl
@@ -14,8 +14,9 @@ LIVE, NEVER_RECALIBRATED, AT_HALF = "fraudgate", "never recalibrating", "thresho
 
 
 class Scoreboard:
-    def __init__(self, first: Policy) -> None:
-        self._first = first
+    def __init__(self, first: Policy, attack_ids: Collection[str]) -> None:
+        self._first, self._attack_ids = first, attack_ids
+        self.card_tests = self.card_tests_stopped = 0
         self.lost = dict.fromkeys((LIVE, NEVER_RECALIBRATED, AT_HALF), 0.0)
         self.screened = self.blocked = self.frauds = self.frauds_stopped = 0
 
@@ -24,6 +25,9 @@ class Scoreboard:
         self.blocked += int(decided["is_fraud"].sum())
         self.frauds += int(decided["label"].sum())
         self.frauds_stopped += int((decided["label"] & decided["is_fraud"]).sum())
+        card_tests = decided.filter(pl.col("id").is_in(self._attack_ids))
+        self.card_tests += card_tests.height
+        self.card_tests_stopped += int(card_tests["is_fraud"].sum())
         for (version,), rows in decided.group_by("policy_version"):
             self._add_costs(rows, versions[version])
 

@@ -18,7 +18,7 @@ from fraudgate_stream.demo.redis_server import RedisServer, free_port
 from fraudgate_stream.settings import ENV_PREFIX, Settings, Topics, load_settings
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-USERS_SECTIONS = {"fields", "segments", "costs", "limits"}
+USERS_SECTIONS = {"fields", "segments", "costs", "limits", "profiles"}
 
 
 class Services:
@@ -57,6 +57,7 @@ def embedded_services(users: Settings, report_delay_days: float) -> Iterator[Ser
         signal.signal(number, signal.default_int_handler)
     with ExitStack() as cleanup:
         folder = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fraudgate-demo-")))
+        (folder / "model").mkdir()  # in which the screener waits for one
         sections = users.model_dump(mode="json", include=USERS_SECTIONS, exclude_none=True) | {
             "kafka": {"brokers": cleanup.enter_context(_broker())},
             "redis": {"url": cleanup.enter_context(RedisServer(folder)).url},

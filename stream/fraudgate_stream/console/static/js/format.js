@@ -12,6 +12,7 @@ const date = (options) => {
 
 export const count = number({ maximumFractionDigits: 0 });
 export const amount = number({ minimumFractionDigits: 2, maximumFractionDigits: 2 });
+export const precise = number({ maximumFractionDigits: 4 });
 export const compact = number({ notation: "compact", maximumSignificantDigits: 3 });
 export const percent = number({ style: "percent", maximumSignificantDigits: 3 });
 export const signed = number({

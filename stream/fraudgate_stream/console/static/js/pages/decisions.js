@@ -2,7 +2,7 @@
 
 import { get } from "../api.js";
 import { form, h } from "../dom.js";
-import { amount, clock, exactly, score } from "../format.js";
+import { amount, clock, exactly, precise, score } from "../format.js";
 import { live } from "../live.js";
 import { badge, card, empty, facts, field, figure, link, notice, table } from "../parts/basics.js";
 
@@ -49,7 +49,7 @@ function latest() {
   return element;
 }
 
-function explanation({ id, decisions, labels, notes }) {
+function explanation({ id, decisions, labels, profiles, notes }) {
   const isReused = decisions[0].payment > 1;
   const title = ({ payment }) => (isReused ? `${id}, payment ${payment}` : id);
   const isRepeat = (index) => decisions[index].payment === decisions[index - 1]?.payment;
@@ -63,6 +63,7 @@ function explanation({ id, decisions, labels, notes }) {
   return [
     notes.map((note) => notice("", note)),
     decisions.map((decision, index) => decisionCard(title(decision), decision, isRepeat(index))),
+    profiles && profilesCard(profiles, decisions.length > 1),
     card(
       { title: "Labels", hint: labels.length > 1 && "A payment's first label here counts" },
       labels.length
@@ -70,6 +71,24 @@ function explanation({ id, decisions, labels, notes }) {
         : empty("No label yet", "fraud reports take days, and most good payments never get one."),
     ),
   ];
+}
+
+/** Inputs are named `profiles.PROFILE.INPUT`, except `profiles.hour` and `profiles.weekday`. */
+function profilesCard(inputs, hasSeveralDecisions) {
+  const groups = new Map();
+  for (const [name, value] of Object.entries(inputs)) {
+    const dot = name.lastIndexOf(".");
+    const group = name.slice(0, dot);
+    groups.set(group, { ...groups.get(group), [name.slice(dot + 1)]: precise(value) });
+  }
+  const hint = `What was known before ${hasSeveralDecisions ? "the first" : "this"} decision`;
+  return card(
+    { title: "Profile inputs", hint },
+    h(
+      ".columns.tiles",
+      [...groups].map(([group, values]) => h(".stack.tight", h("h3", group), facts(values))),
+    ),
+  );
 }
 
 function decisionCard(title, decision, isRepeat) {
