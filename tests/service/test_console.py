@@ -127,7 +127,11 @@ def test_an_explanation_lists_the_profile_inputs(deployment, page):
     page.get_by_role("link", name="b", exact=True).click()
 
     expect(page.get_by_role("heading", name="profiles.card")).to_be_visible()
-    for name, value in {"total_1h": "1,234.5", "days_since_last_fraud": "–", "hour": "10"}.items():
+    for name, value in {
+        "total_1h": "1,234.5",
+        "days_since_last_fraud": "\N{EN DASH}",
+        "hour": "10",
+    }.items():
         expect(page.locator(f"dt:text-is('{name}') + dd")).to_have_text(value)
 
 
