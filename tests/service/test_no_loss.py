@@ -48,9 +48,9 @@ class Recorder:
         pass
 
 
-def run_agent(deployment, processor, script, **options):
+def run_agent(deployment, processor, script, pace=PACE, **options):
     """Run an agent until it fails or `script`, which runs in a thread, returns."""
-    agent = BatchAgent(deployment.settings, "screen", [deployment.topic("transactions")], PACE)
+    agent = BatchAgent(deployment.settings, "screen", [deployment.topic("transactions")], pace)
 
     async def main():
         running = asyncio.ensure_future(agent.run(processor, **options))
@@ -225,9 +225,9 @@ def test_a_fetch_that_is_queued_as_a_rebalance_begins_does_not_stop_the_agent(
 ):
     hand_to_agent = BatchConsumer._hand_to_agent
 
-    async def hand_over_then_rebalance(consumer, fetch):
+    async def hand_over_then_rebalance(consumer, *fetch):
         monkeypatch.undo()
-        await hand_to_agent(consumer, fetch)
+        await hand_to_agent(consumer, *fetch)
         consumer.app.flow_control.suspend()  # as Faust does, first thing
         consumer.group._client._coordinator.request_rejoin()
 
@@ -237,6 +237,32 @@ def test_a_fetch_that_is_queued_as_a_rebalance_begins_does_not_stop_the_agent(
     run_agent(deployment, processor, feed(deployment, processor, 6))
 
     assert set(processor.seen) == set(range(12))
+
+
+def test_rebalances_lose_nothing_that_was_held_back_for_time_order(deployment):
+    for partition, commit in [(0, True), (1, False), (1, True), (0, True)]:
+        values = ["x" * 1000] * 1500  # more than a fetch
+        deployment.send_in_transaction("transactions", values, commit, partition=partition)
+    seen, held, agents = set(), [], []
+
+    class Rejoining(Recorder):
+        async def process(self, fetch):
+            seen.update((each.partition, item.offset) for each in fetch for item in each.items)
+            if agents and len(seen) > 1000 * (len(held) + 1) and len(held) < 3:
+                held.append(agents[0]._consumer._order.holds_records)
+                agents[0]._consumer.group._client._coordinator.request_rejoin()
+                await asyncio.sleep(0.05)
+            return await super().process(fetch)
+
+    def script(agent, _):
+        agents.append(agent)
+        wait_until(lambda: deployment.lag("screen", "transactions") == 0)
+
+    run_agent(deployment, Rejoining(), script, PACE._replace(in_time_order=True))
+
+    assert held == [True] * 3
+    assert seen == {(x.partition(), x.offset()) for x in deployment.records("transactions")}
+    assert len(seen) == 4500
 
 
 @pytest.mark.parametrize("compression_type", [None, "gzip"])

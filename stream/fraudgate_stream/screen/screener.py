@@ -39,8 +39,10 @@ class Screener:
         self._settings = settings
         topics = settings.topics
         self._registry = SchemaRegistry(settings.schema_registry)
+        # A payment's profiles need the earlier payments of every partition.
+        pace = PACE._replace(in_time_order=bool(settings.profiles))
         self._agent = BatchAgent(
-            settings, "screen", [topics.transactions], PACE, self._registry.held_until
+            settings, "screen", [topics.transactions], pace, self._registry.held_until
         )
         self._dead_letters = DeadLetters(topics.dead_letters)
         self._in_order = asyncio.Lock()

@@ -20,6 +20,7 @@ from fraudgate_stream.kafka.records import Records
 from fraudgate_stream.kafka.transport.fetch import Unread, batches
 from fraudgate_stream.kafka.transport.group import GroupClient
 from fraudgate_stream.kafka.transport.ledger import Entry, Ledger, Partition
+from fraudgate_stream.kafka.transport.time_order import TimeOrder
 from fraudgate_stream.kafka.transport.window import Pace, Window
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.activity import Findings
@@ -39,6 +40,7 @@ COMMIT_WHEN_IDLE_RECORDS = 500
 class Fetch(NamedTuple):
     generation: int  # of the assignment under which it was fetched
     partitions: list[Unread]
+    behind: set[Partition]  # those that had more than this, if the order matters
 
 
 class Intake(NamedTuple):
@@ -61,6 +63,7 @@ class BatchConsumer(driver.Consumer):
         self.replays: dict[Partition, str] = {}
         self._ledger = Ledger()
         self._window = Window(self._intake.pace)
+        self._order = TimeOrder()
         self._committed: dict[Partition, int] = {}
         self._committed_records = 0  # of the ledger's finished ones
         self._commit_due, self._committing = asyncio.Event(), asyncio.Lock()
@@ -94,8 +97,10 @@ class BatchConsumer(driver.Consumer):
                 # While the agent is busy the next fetch grows at the broker, so batches follow
                 # the load. Poll even with no assignment: only a poll makes aiokafka rejoin.
                 await self._until(lambda: not self._is_agent_busy and self._has_room())
-                if fetch := await self.group.fetch():
-                    await self._hand_to_agent(fetch)
+                if self._intake.pace.in_time_order:
+                    await self._hand_to_agent(*await self.group.fetch_for(self._order))
+                else:
+                    await self._hand_to_agent(await self.group.fetch(), set())
         except Exception as error:
             self._intake.fail(error)
 
@@ -106,18 +111,21 @@ class BatchConsumer(driver.Consumer):
             return False
         return True
 
-    async def _hand_to_agent(self, fetch: list[Unread]) -> None:
+    async def _hand_to_agent(self, fetch: list[Unread], behind: set[Partition]) -> None:
+        if not (fetch or self._order.holds_records):
+            return  # with no wait for an assignment, which only another poll may bring
         # A fetch that waited out a rebalance can return before the ledger knows the new offsets.
         generation = self.app.rebalancing_count
         await self._assigned.wait()
         if generation == self.app.rebalancing_count:
             fetch = await self.group.without_rewritten(fetch)
-        if not fetch:
+        if not (fetch or self._order.holds_records):
             return
         self._is_agent_busy = True
+        where = (fetch[0].topic, fetch[0].partition) if fetch else min(self.assignment())
         message = ConsumerMessage(
-            *(fetch[0].topic, fetch[0].partition, fetch[0].start, 0.0, 0, None, None),
-            value=Fetch(generation, fetch),  # type: ignore[arg-type]
+            *(*where, 0, 0.0, 0, None, None),
+            value=Fetch(generation, fetch, behind),  # type: ignore[arg-type]
             checksum=None,
             serialized_key_size=0,
             serialized_value_size=0,
@@ -136,7 +144,12 @@ class BatchConsumer(driver.Consumer):
         pace = self._intake.pace
         self._window.update(time.monotonic())
         is_small = sum(unread.offsets for unread in fetch.partitions) < pace.batch_records
-        for number, batch in enumerate(batches(fetch.partitions, self._window.batch_records)):
+        most = self._window.batch_records
+        if pace.in_time_order and not is_revoked():
+            cut = self._order.batches(fetch.partitions, fetch.behind, most, time.time)
+        else:
+            cut = batches(fetch.partitions, most)
+        for number, batch in enumerate(cut):
             if number:
                 is_small = False
                 await asyncio.sleep(0)  # lets the last batch leave, and heartbeats through
@@ -272,6 +285,7 @@ class BatchConsumer(driver.Consumer):
 
     async def give_up(self, partitions: set[TP]) -> None:
         self._assigned.clear()
+        self._order = TimeOrder()
         self.app.on_rebalance_start()
         await self.on_partitions_revoked(partitions)
 

@@ -23,6 +23,7 @@ from fraudgate_stream.kafka.transport.decompress import BatchReader
 from fraudgate_stream.kafka.transport.epochs import end_of_epoch
 from fraudgate_stream.kafka.transport.fetch import Unread
 from fraudgate_stream.kafka.transport.ledger import Partition
+from fraudgate_stream.kafka.transport.time_order import TimeOrder
 from fraudgate_stream.kafka.transport.unpack import unpack_in_bulk
 from fraudgate_stream.settings import KafkaSettings, Settings
 from fraudgate_stream.telemetry.activity import Findings
@@ -32,6 +33,10 @@ MAX_FETCH_BYTES = 2 * 2**20  # aiokafka copies a response several times, best wi
 REQUEST_MARGIN_MS = 4000
 EXTENTS_SECONDS = 1  # a silent leader must not hold up the partitions of the others
 RETRY_SECONDS = 0.1
+# How long aiokafka lets one partition's untaken records delay the next fetch, in seconds, and how
+# long a broker may hold an empty one, in milliseconds. In a backlog, either would stall the rest.
+STEADY_WAITS, BACKLOG_WAITS = (0.1, 500), (0, 20)
+NO_PARTITION = TopicPartition("", 0)  # to aiokafka, an empty list means all
 WHOLE_MESSAGE_BYTES = 16 * 2**20  # up to here, even a message that is refused may be read in full
 
 
@@ -63,6 +68,7 @@ class GroupClient(Service):
         self._reader = BatchReader(max(WHOLE_MESSAGE_BYTES, settings.screen.max_message_bytes) + 1)
         self._member_until = 0.0
         self._assigned_at = self._polled_at = self._polled_before = 0.0
+        self._full_at: dict[Partition, float] = {}  # when each was last left out of a poll
         self._client = new_consumer(
             kafka,
             group_id=group,
@@ -122,10 +128,33 @@ class GroupClient(Service):
             if self._client._fetcher.error_future.done():
                 self._client._fetcher.error_future.result()
 
-    async def fetch(self) -> list[Unread]:
-        results = await self._client.getmany(timeout_ms=1000)
+    async def fetch(self, *partitions: TopicPartition, timeout_ms: int = 1000) -> list[Unread]:
+        results = await self._client.getmany(*partitions, timeout_ms=timeout_ms)
         self._polled_before, self._polled_at = self._polled_at, time.time()
         return [unread for (unread,) in results.values()]
+
+    async def fetch_for(self, order: TimeOrder) -> tuple[list[Unread], set[Partition]]:
+        """What `order` has room for, and the partitions that have more or have not answered.
+
+        aiokafka keeps one fetch of each partition that is left out, and asks for no more of it.
+        """
+        if order.holds_records:
+            wanted = self._client.assignment() - order.full or [NO_PARTITION]
+            fetch = await self.fetch(*wanted, timeout_ms=50 if order.is_waiting else 0)
+            self._full_at |= dict.fromkeys(order.full, time.time())
+        else:
+            fetch = await self.fetch()
+        # Nothing is awaited from here on, or a later answer would make every partition look behind.
+        behind = set(filter(self._is_behind, self._client.assignment()))
+        fetcher, waits = self._client._fetcher, BACKLOG_WAITS if behind else STEADY_WAITS
+        fetcher._prefetch_backoff, fetcher._fetch_max_wait_ms = waits
+        return fetch, behind
+
+    def _is_behind(self, partition: Partition) -> bool:
+        state = self._client._subscription.subscription.assignment.state_value(partition)
+        if state.highwater is None or not state.has_valid_position:
+            return True
+        return bool(state.position < (state.highwater if state.lso is None else state.lso))
 
     def silent_partitions(self) -> list[TopicPartition]:
         """Those for which no leader has answered a fetch lately, not even with nothing."""
@@ -136,6 +165,7 @@ class GroupClient(Service):
             for partition in sorted(self._client.assignment())
             if max((self._client.last_poll_timestamp(partition) or 0) / 1000, self._assigned_at)
             < since
+            and self._full_at.get(partition, 0) < since
         ]
 
     async def without_rewritten(self, fetch: list[Unread]) -> list[Unread]:

@@ -12,6 +12,7 @@ class Pace(NamedTuple):
     smallest_window: int  # in records
     largest_window: int
     pause_seconds: float = 0  # after a fetch that does not fill a batch, to let the next one grow
+    in_time_order: bool = False  # across partitions, by Kafka's timestamps
 
 
 class Window:
