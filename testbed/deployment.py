@@ -154,6 +154,11 @@ class Deployment:
         name = self.topic(topic)
         self._admin.create_partitions([NewPartitions(name, partitions)])[name].result(30)
 
+    def delete_topic(self, topic):
+        name = self.topic(topic)
+        self._admin.delete_topics([name])[name].result(30)
+        wait_until(lambda: name not in self._admin.list_topics(timeout=30).topics)
+
     def expire(self, topic, partition, before):
         """Delete records, as retention does."""
         target = TopicPartition(self.topic(topic), partition, before)

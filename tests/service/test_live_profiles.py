@@ -1,10 +1,13 @@
 """Screeners' profiles, held to what `features` and `predict` make of the same file."""
 
 import signal
+import time
 from datetime import timedelta
 
+import numpy as np
 import polars as pl
 import pytest
+from confluent_kafka import Producer
 
 from fraudgate.io.writing import to_messages
 from fraudgate_stream.kafka.profile_topic import FRAUDS, LOG, PACKS
@@ -111,6 +114,40 @@ def test_screeners_see_each_others_payments(live):
     assert wait_until(lambda: all(each.processed == 300 for each in live.heartbeats("screen")))
     problems = live.json("status", check=False)["problems"]
     assert any("profile card is cold: payments with its key cover 7%" in each for each in problems)
+
+
+def test_a_backlog_over_uneven_partitions_is_read_in_time_order(live):
+    payments = raw_payments(40_000, days=8)  # several fetches
+    expected = publish(live, payments.with_columns(label_time=pl.col("time") + timedelta(days=9)))
+    live.grow_topic("transactions", 5)
+    events = to_messages(payments.drop("is_fraud", "label_time")).values
+    partitions = np.random.default_rng(0).choice(5, len(events), p=[0.5, 0.3, 0.15, 0.049, 0.001])
+    producer, first = Producer({"bootstrap.servers": live.brokers}), int(time.time() - 60) * 1000
+    topic = live.topic("transactions")
+    wait_until(lambda: len(producer.list_topics(topic, 30).topics[topic].partitions) == 5)
+    for number, (event, partition) in enumerate(zip(events, partitions.tolist(), strict=True)):
+        producer.produce(topic, event, partition=partition, timestamp=first + number)
+    assert producer.flush(60) == 0
+
+    live.start("screen")
+
+    found = scores(live, len(payments))
+    assert len(found) == len(payments)
+    # Within a batch, two payments of one key and one second can change places.
+    assert sum(score == expected[id] for id, score in found) >= 0.999 * len(payments)
+
+
+def test_a_screener_reports_rows_under_another_secret(live):
+    publish(live, payments := raw_payments(600))
+    live.start("screen")
+    send(live, payments[:1])
+    scores(live, 1)
+    assert not any("another secret" in each for each in live.heartbeats("screen")[0].warnings)
+
+    live.configure(screen={"profile_secret": "not the secret in Kafka"})
+    load(live, payments)
+
+    wait_until(lambda: "another secret" in str(live.json("status", check=False)["problems"]))
 
 
 def test_labels_reach_the_profiles_and_are_taken_back(live):

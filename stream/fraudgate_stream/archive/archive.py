@@ -84,11 +84,12 @@ class Archive:
         with self.errors():
             self.profile_rows.append(rows)
 
-    def last_profile_place(self) -> int:
-        """-1 if there are no such rows."""
+    def last_profile_row(self) -> tuple[int, int]:
+        """Its place in the log and its payment's number. The place is negative if there is none."""
         with self.errors():
             rows = self.profile_rows.scan(self.profile_rows.files())
-            return int(rows.select(pl.max("place").fill_null(-1)).collect().item())
+            last = rows.select("place", "number").top_k(1, by="place").collect()
+        return (last["place"][0], last["number"][0]) if len(last) else (-1, 0)
 
     def add_run(self, run: RecordedRun) -> None:
         with self.errors():

@@ -72,6 +72,7 @@ class CollectProcess:
         state = self._agent.state()
         seconds_writing = time.monotonic() - self._writer.held_until()
         state.stalled |= seconds_writing > self._settings.telemetry.stall_seconds
+        state.stalled |= self._upkeep.is_stalled
         if problem := self._writer.problem:
             state.problems.insert(0, problem)
         state.warnings += filter(None, (self._maintenance.warning, self._upkeep.warning))

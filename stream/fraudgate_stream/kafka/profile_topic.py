@@ -14,13 +14,14 @@ import secrets
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.packed import Packed
-from fraudgate.profiles.rows import HASHES, ProfileRows
+from fraudgate.profiles.rows import HASHES, PAYMENT, ProfileRows
 from fraudgate.types import Ints
 from fraudgate_stream.kafka.clients import connected, new_producer, writing
 from fraudgate_stream.kafka.reading import extents, read_range, with_reader
@@ -86,6 +87,17 @@ async def send_rows(
     await sender.send(topic, Packed.of([key] * len(values)), Packed.of(values), partition)
 
 
+class LastRow(NamedTuple):
+    """The newest row that the archive has of the log."""
+
+    place: int
+    number: int
+
+    @property
+    def next_offset(self) -> int:
+        return max(0, self.place // MOST_ROWS + 1)
+
+
 class ProfileTopic:
     """A reader of the topic, whose `ends` are those at the time when it was opened."""
 
@@ -119,6 +131,25 @@ class ProfileTopic:
         async for items in self.read(PACKS, self.ends[PACKS] - 1):
             until = int.from_bytes(next(iter(items.keys)))
         return min(until, self.ends[LOG])
+
+    async def continues(self, last: LastRow) -> bool:
+        """False if the log has another row in that place, or has yet to reach it."""
+        if last.next_offset <= self.starts[LOG]:
+            return True
+        async for items in self.read(LOG, last.next_offset - 1):
+            self.reader.pause(self.partitions[LOG])
+            return any(
+                last.number in rows.table[places == last.place, PAYMENT]
+                for rows, places in placed_rows(items.pick(slice(1)))
+            )
+        return False
+
+    async def age_at(self, number: int, offset: int) -> float:
+        """The seconds since a partition's first record from there on was written, or else 0."""
+        async for items in self.read(number, offset):
+            self.reader.pause(self.partitions[number])
+            return time.time() - int(items.timestamps[0]) / 1000
+        return 0
 
     async def first_within(self, number: int, seconds: float) -> int:
         """An offset before which all of a partition was written longer ago than this."""

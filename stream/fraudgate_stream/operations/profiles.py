@@ -26,6 +26,7 @@ from fraudgate_stream.kafka.profile_topic import (
     LOG,
     MOST_ROWS,
     READER_OPTIONS,
+    LastRow,
     ProfileTopic,
     decode,
     placed_rows,
@@ -125,13 +126,14 @@ class _Record:
     def __init__(self, settings: Settings, archive: Archive, until: datetime) -> None:
         self.secret, self._archive = profile_secret(settings), archive
         self._frauds: list[ProfileRows] = []
-        archived = archive.last_profile_place() // MOST_ROWS + 1
+        last = LastRow(*archive.last_profile_row())
 
         async def read(reader: AIOKafkaConsumer) -> pl.DataFrame:
             topic = await ProfileTopic.open(reader, settings.topics.profiles)
             async for items in topic.read(FRAUDS):
                 in_time = np.flatnonzero(items.timestamps <= until.timestamp() * 1000)
                 self._frauds += decode(items.values.pick(in_time))
+            archived = last.next_offset if await topic.continues(last) else 0
             parts = [
                 each async for items in topic.read(LOG, archived) for each in placed_rows(items)
             ]

@@ -16,6 +16,7 @@ from fraudgate_stream.errors import NeedsRestore
 from fraudgate_stream.kafka.lag import Position, archive_versions, group_positions, seconds_waited
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.operations.overrides import active_overrides
+from fraudgate_stream.operations.profile_status import check_profile_topics
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
 from fraudgate_stream.policy_store.journal import Journal, with_journal
 from fraudgate_stream.policy_store.policies import PolicyStore, existing
@@ -86,6 +87,11 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
     if has_kafka:
         with _errors_as_problems(status):
             with_journal(settings, Journal.check)
+    if has_kafka and settings.profiles:
+        with _errors_as_problems(status):
+            problems, warnings = check_profile_topics(settings, bool(status.running("collect")))
+            status.problems += problems
+            status.warnings += warnings
     if has_redis:
         with _errors_as_problems(status):
             _check_policy(status, existing(store.verified() if has_kafka else store.current()))
