@@ -1,4 +1,4 @@
-"""`python -m faults --seed N [--short | --cluster]`. Exits with 1 if a promise was broken."""
+"""`python -m faults --seed N [--short | --cluster | --profiles]`. Fails if a promise breaks."""
 
 import argparse
 import dataclasses
@@ -10,7 +10,7 @@ import time
 from contextlib import contextmanager
 from pathlib import Path
 
-from faults import checker
+from faults import checker, profile_run
 from faults.injections import LONG_FAULTS
 from faults.run import CLUSTER, FAULTS, FULL, SABOTAGED, SHORT, run_faults
 from fraudgate_stream.demo.programs import find_program
@@ -26,10 +26,13 @@ def parse_arguments():
     size = parser.add_mutually_exclusive_group()
     size.add_argument("--short", action="store_true", help="a few faults and less traffic")
     size.add_argument("--cluster", action="store_true", help="three brokers, Sentinel and S3")
+    size.add_argument("--profiles", action="store_true", help="raw payments, held to predict")
     parser.add_argument("--only", action="append", choices=FAULTS, metavar="FAULT")
     parser.add_argument("--sabotage", action="store_true", help="commit first, and hide lag")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
     arguments = parser.parse_args()
+    if arguments.profiles and (others := set(arguments.only or ()) - set(profile_run.PLAN.faults)):
+        parser.error(f"{others.pop()!r} cannot go with --profiles")
     possible = CLUSTER.faults if arguments.cluster else [*FULL.faults, *LONG_FAULTS]
     if others := set(arguments.only or ()) - set(possible):
         relation = "cannot go with" if arguments.cluster else "needs"
@@ -47,7 +50,7 @@ def kafka_for(plan, folder):
             yield broker
 
 
-def print_outcome(outcome):
+def print_outcome(outcome, counts):
     print(f"\n{'Fault':36} {'Longest wait':>12} {'Limit':>6} {'Back to normal':>15}")
     for recovery in sorted(outcome.recoveries, key=lambda r: list(FAULTS).index(r.fault)):
         limit = f"{recovery.limit} s" if recovery.limit else ""
@@ -56,7 +59,7 @@ def print_outcome(outcome):
             f"{recovery.seconds:13.1f} s{'  TOO SLOW' if recovery.is_late else ''}"
         )
     print()
-    for name, count in figures(outcome.system, outcome.evidence).items():
+    for name, count in counts.items():
         print(f"{name:36} {count:12,}")
     for process in outcome.system.supervisor.crashes:
         last_words = process.log().strip().rpartition("\n")[2][:200]
@@ -91,6 +94,7 @@ def main():
     arguments, started = parse_arguments(), time.monotonic()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that no server is left behind
     plan = CLUSTER if arguments.cluster else SHORT if arguments.short else FULL
+    plan = profile_run.PLAN if arguments.profiles else plan
     if plan.on_cluster:
         # Nothing can be fetched from inside the private network.
         kafka_command()
@@ -106,8 +110,10 @@ def main():
 
     say(f"seed {arguments.seed}, logs in {folder}")
     with kafka_for(plan, folder / "kafka") as kafka:
-        outcome = run_faults(folder, kafka, arguments.seed, plan, program, on_fault=say)
-    print_outcome(outcome)
+        run = profile_run.run_profile_faults if arguments.profiles else run_faults
+        outcome = run(folder, kafka, arguments.seed, plan, program, on_fault=say)
+    counts = outcome.figures if arguments.profiles else figures(outcome.system, outcome.evidence)
+    print_outcome(outcome, counts)
     if outcome.broken_promises:
         sys.exit(f"FAILED: a promise was broken; the logs and the data are in {folder}")
     if any(recovery.is_late for recovery in outcome.recoveries):

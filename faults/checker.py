@@ -176,8 +176,12 @@ def duplicates(e):
 
 
 def waits(e):
+    return waits_between(e.payments, e.decisions)
+
+
+def waits_between(payments, decisions):
     """For each transaction, when the broker took it and how long until it had its decision."""
-    decided = _first_decisions(e.payments, e.decisions).drop_nulls("decided_ms")
+    decided = _first_decisions(payments, decisions).drop_nulls("decided_ms")
     return decided.select(
         at=pl.col("at_ms") / 1000, seconds=(pl.col("decided_ms") - pl.col("at_ms")) / 1000
     )

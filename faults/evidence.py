@@ -72,7 +72,7 @@ def _decoded(records, schema):
     return pl.read_ndjson(io.BytesIO(b"\n".join(records["value"])), schema=schema)
 
 
-def _decisions(deployment, topic):
+def read_decisions(deployment, topic="decisions"):
     records = read_topic(deployment, topic)
     times = pl.col("time", "decided_at").str.to_datetime("%+", time_unit="us", time_zone="UTC")
     return _decoded(records, DECISION).with_columns(times, records["key"], records["at_ms"])
@@ -117,8 +117,8 @@ def gather(system):
         ),
         labels=_decoded(labels.filter(~is_invalid), LABEL).with_columns(_from_epoch("label_time")),
         invalid=pl.concat(invalid),
-        decisions=_decisions(deployment, "decisions"),
-        flags=_decisions(deployment, "flags"),
+        decisions=read_decisions(deployment),
+        flags=read_decisions(deployment, "flags"),
         dead_letters=letters.with_columns(pl.col("value").str.decode("base64")),
         archived_decisions=_archived(system, "decisions", DECISION),
         archived_labels=_archived(system, "labels", LABEL),

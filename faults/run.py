@@ -72,22 +72,33 @@ class Outcome(NamedTuple):
 
 
 def run_faults(folder, kafka, seed, plan, program=FRAUDGATE, on_fault=lambda name: None):
-    system, spans = System(folder, kafka, seed, plan, program), []
+    system = System(folder, kafka, seed, plan, program)
     with ExitStack() as running:
         for part in (*system.servers, system.deployment):
             running.enter_context(part)
         with system.in_use():
-            for name in system.random.sample(plan.faults, len(plan.faults)):
-                on_fault(name)
-                started = time.time()
-                FAULTS[name].inject(system)
-                system.settle()
-                spans.append((name, started, time.time()))
+            spans = inject_faults(system, on_fault)
             while system.traffic.total < plan.transactions:
                 system.traffic.burst(min(100_000, plan.transactions - system.traffic.total))
         evidence = gather(system)
-    waits = checker.waits(evidence)
-    recoveries = [
+    recoveries = recoveries_in(spans, checker.waits(evidence))
+    return Outcome(system, evidence, recoveries, checker.broken_promises(evidence))
+
+
+def inject_faults(system, on_fault):
+    """Returns each fault's name, its start, and when all was normal again."""
+    spans = []
+    for name in system.random.sample(system.plan.faults, len(system.plan.faults)):
+        on_fault(name)
+        started = time.time()
+        FAULTS[name].inject(system)
+        system.settle()
+        spans.append((name, started, time.time()))
+    return spans
+
+
+def recoveries_in(spans, waits):
+    return [
         Recovery(
             name,
             waits.filter(pl.col("at").is_between(start, end))["seconds"].max() or 0,
@@ -95,4 +106,3 @@ def run_faults(folder, kafka, seed, plan, program=FRAUDGATE, on_fault=lambda nam
         )
         for name, start, end in spans
     ]
-    return Outcome(system, evidence, recoveries, checker.broken_promises(evidence))

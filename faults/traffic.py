@@ -25,12 +25,15 @@ class Traffic(Repeating):
         self._per_tick = round(per_second * TICK_SECONDS)
         self._lock = threading.Lock()
         self._ticking = threading.Lock()
-        self._producers = {codec: self._producer({"compression.type": codec}) for codec in CODECS}
-        self._transactional = self._producer(
+        self._producers = {
+            codec: new_producer(deployment, {"compression.type": codec}) for codec in CODECS
+        }
+        self._transactional = new_producer(
+            deployment,
             {
                 "transactional.id": deployment.topic("transactions"),
                 "transaction.timeout.ms": PATIENCE_SECONDS * 1000,
-            }
+            },
         )
         self._transactional.init_transactions(PATIENCE_SECONDS)
         self.sent = Counter()  # transactions, by kind of producer
@@ -90,16 +93,17 @@ class Traffic(Repeating):
                 producer.produce(topic, value, key)
         producer.poll(0)
 
-    def _producer(self, options):
-        return Producer(
-            {
-                "bootstrap.servers": self._deployment.brokers,
-                "enable.idempotence": True,
-                "delivery.report.only.error": True,
-                "queue.buffering.max.messages": 2_000_000,
-                "reconnect.backoff.max.ms": 500,
-                "topic.metadata.refresh.interval.ms": 2000,
-                "log_level": 0,
-                **options,
-            }
-        )
+
+def new_producer(deployment, options=None):
+    return Producer(
+        {
+            "bootstrap.servers": deployment.brokers,
+            "enable.idempotence": True,
+            "delivery.report.only.error": True,
+            "queue.buffering.max.messages": 2_000_000,
+            "reconnect.backoff.max.ms": 500,
+            "topic.metadata.refresh.interval.ms": 2000,
+            "log_level": 0,
+            **(options or {}),
+        }
+    )

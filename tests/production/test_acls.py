@@ -17,18 +17,24 @@ from fraudgate_stream.settings import Topics
 from testbed.compose import ROOT
 from testbed.deployment import Deployment, wait_until
 from testbed.operator import CommandLine
+from testbed.raw_payments import PROFILES, raw_payments
 
 TOPIC_KEYS = {name: key for key, name in Topics()}
 
 
-def documented_rights(deployment, user):
+def documented_cells(user, with_profiles):
     section = (ROOT / "docs" / "deploy.md").read_text().partition("## Kafka ACLs")[2]
-    header, _, *rows = re.search(r"(^\|.*\n)+", section, re.MULTILINE)[0].splitlines()
-    (row,) = (row for row in rows if row.startswith(f"| `{user}`"))
-    rights = set()
-    for column, cell in zip(header.split("|")[2:-1], row.split("|")[2:-1], strict=True):
+    for table in re.findall(r"(?:^\|.*\n)+", section, re.MULTILINE)[: 1 + with_profiles]:
+        header, _, *rows = table.splitlines()
+        for row in (row for row in rows if row.startswith(f"| `{user}`")):
+            yield from zip(header.split("|")[2:-1], row.split("|")[2:-1], strict=True)
+
+
+def documented_rights(deployment, user):
+    rights, six = set(), [name for name in TOPIC_KEYS if not name.startswith("profile")]
+    for column, cell in documented_cells(user, bool(deployment.settings.profiles)):
         operation, kind = column.split()
-        for name in TOPIC_KEYS if "all six" in cell else re.findall("`(.*?)`", cell):
+        for name in six if "all six" in cell else re.findall("`(.*?)`", cell):
             if kind == "topic":
                 rights.add((operation, kind, deployment.topic(TOPIC_KEYS[name])))
             else:
@@ -92,6 +98,50 @@ def test_everything_works_with_exactly_the_documented_rights(deployment, become)
     for process in deployment.processes:
         assert process.stop() == 0
         assert "denies" not in process.log()
+
+
+def test_profiles_work_with_exactly_the_documented_rights(deployment, become):
+    deployment.configure(profiles=PROFILES)
+    become("init")
+    deployment.init()
+    deployment.init()
+    for role in ("screen", "collect"):
+        become(role)
+        deployment.start(role)
+    become("console")
+    cli, payments = CommandLine(deployment), raw_payments(20, days=1).drop("is_fraud", "label_time")
+    deployment.publish(default=0.5)
+    payments.write_csv(file := deployment.folder / "history.csv")
+    live = {"id": "p", "time": "2026-01-02T01:00:00Z", "amount": 1, "score": 0, "card": "c"}
+    deployment.send("transactions", [live])
+    deployment.send("labels", [{"id": "p", "is_fraud": True, "label_time": "2026-01-02T02:00:00Z"}])
+
+    def frauds():
+        shown = cli.json("profiles", "show", "card", "c", "--at", "2026-01-03")
+        return shown["inputs"]["profiles.card.frauds_7d"]
+
+    deployment.read("decisions", 1)  # so the screener made the secret
+    cli.text("profiles", "import", file)
+
+    assert wait_until(frauds, interval=0.5) == 1
+    wait_until(lambda: (now := status_of(deployment)).ok and len(now.members) == 2, interval=0.5)
+    for process in deployment.processes:
+        assert process.stop() == 0
+        assert "denies" not in process.log()
+
+
+@pytest.mark.parametrize("missing", ["Read", "Write"])
+def test_a_screener_names_a_missing_right_on_the_profiles(deployment, become, missing):
+    deployment.configure(profiles=PROFILES)
+    deployment.init()
+    deployment.publish(default=0.5)
+    deployment.send("transactions", [{"id": "p", "amount": 1, "score": 0, "card": "c"}])
+    become("screen", without=lambda *right: right == (missing, deployment.topic("profiles")))
+
+    screener = deployment.start("screen")
+
+    assert screener.wait(60) == 1
+    assert f"{missing} on topic {deployment.topic('profiles')}" in screener.log()
 
 
 @pytest.mark.parametrize(
