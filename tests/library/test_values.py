@@ -239,3 +239,21 @@ def test_an_events_time_is_read_as_the_rule_does(values):
     assert [read.get(row, "refused") for row in range(len(values))] == [
         by_rule(to_time, value, 1e6) for value in values
     ]
+
+
+keys = st.text("019aeflsurtT.' -\n", max_size=8) | st.sampled_from(["False", "NULL", "x" * 2049])
+
+
+@given(st.lists(keys | st.none(), min_size=1, max_size=4) | st.lists(st.integers(-9, 2**62)))
+def test_a_file_and_an_event_read_keys_as_the_rule_does(values):
+    spec = FieldSpec("key", kinds.KEY, nullable=True)
+    expected = [by_rule(spec.rule(), value) for value in values]
+
+    batch = ObjectReader(Schema({"key": spec})).from_objects([{"key": each} for each in values])
+
+    assert list(batch.columns["key"]) == [key for key in expected if key != "refused"]
+    if "refused" in expected:
+        with pytest.raises(cells.BadCell):
+            cells.as_keys(Column.of(pl.Series(values)))
+    else:
+        assert cells.as_keys(Column.of(pl.Series(values))).joined().to_list() == expected

@@ -15,7 +15,8 @@ import polars as pl
 from fraudgate.io.frames import UTC_TIME, as_iso, time_series
 from fraudgate.io.pieces import Column, Step
 from fraudgate.records import values
-from fraudgate.records.values import COMPACT_DATES, NO_TIME, Ambiguous, BadValue
+from fraudgate.records.batch import MAX_KEY_LENGTH
+from fraudgate.records.values import COMPACT_DATES, LONGEST_RESPELLED, NO_TIME, Ambiguous, BadValue
 
 CODE = r"^(?:0\d|\+\d+$|\d{16,}$)"  # a postcode, a phone or a card: a number would lose characters
 SPREADSHEET_DAYS = (25_569, 55_000)  # from 1970 to 2050
@@ -139,6 +140,22 @@ def _cast_to_text(column: Column) -> Column:
 
 def as_text(column: Column, rule: Callable[[Any], str | None]) -> Column:
     return _by_rule(_scalars(column), rule, column.filled(None, pl.String))
+
+
+def as_keys(column: Column) -> Column:
+    text = _scalars(column)
+    if text.dtype.is_integer():
+        return _cast_to_text(text)
+    rule = values.text_rule(longest=MAX_KEY_LENGTH)
+    if text.dtype != pl.String:
+        return as_text(text, rule)
+
+    def usual(cells: pl.Series) -> pl.Series:
+        is_long = cells.str.len_bytes().is_between(LONGEST_RESPELLED + 1, MAX_KEY_LENGTH)
+        is_usual = is_long & cells.str.contains(f"^{values.PLAIN_TEXT}$")
+        return cells.set(~is_usual.fill_null(True), None)
+
+    return _by_rule(text, rule, text.map(usual))
 
 
 def as_ids(column: Column) -> Column:

@@ -15,6 +15,7 @@ from fraudgate.io.pieces import Column, Rows
 from fraudgate.io.table import NO_VALUE, Table
 from fraudgate.records import values
 from fraudgate.records.batch import (
+    KEY,
     NUMBER,
     TIME_PART,
     TIME_TEXT,
@@ -115,6 +116,8 @@ class InputFile(Table):
             return self.numbers(name, booleans=kind is NUMBER)
         if kind.type == "id":
             return self.ids()
+        if kind is KEY:
+            return self.keys(name)
         if kind is TIME_TEXT and self.is_event_time(name):
             return cells.as_text(self.event_times(), spec.rule())
         return self._read(name, cells.as_text, spec.rule())
@@ -138,6 +141,11 @@ class InputFile(Table):
         if self._separator and ids.all(cells.matching(r"^\d+\.0$")):
             return ids.map(lambda each: each.str.strip_suffix(".0"))
         return ids
+
+    def keys(self, name: str) -> Column:
+        """Categories of which there are too many to read one by one."""
+        self.require_objects_above(self._find(name) or "")
+        return self._read(name, cells.as_keys)
 
     def labels(self, required: bool = False) -> Column:
         """True for fraud, and null where blank."""

@@ -16,9 +16,11 @@ from fraudgate.io.compiled import as_matrix, iso_times, warm_up
 from fraudgate.records.batch import KEY, NUMBER, TIME_PART, Batch, FieldSpec, Rejection, Schema
 from fraudgate.records.values import (
     COMPACT_DATES,
-    GAP_WORDS,
+    LONGEST_RESPELLED,
     MAX_NAME_LENGTH,
     NO_TIME,
+    PLAIN_TEXT,
+    RESPELLED,
     Ambiguous,
     BadValue,
     from_epoch,
@@ -31,8 +33,7 @@ Keys: TypeAlias = tuple[str, ...]  # the way to a nested value
 Fault: TypeAlias = tuple[int, Rejection]  # by position among the columns
 REMEMBERED_VALUES = 20_000
 MANY_ROWS = 1000
-_PLAIN_KEY = re.compile(r"[\w:+=-]*", re.ASCII)
-_RESPELLED = {"true", "false", *map(str.lower, GAP_WORDS)}
+_PLAIN_KEY = re.compile(PLAIN_TEXT)
 _decode = msgspec.json.Decoder(float_hook=float).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | None).decode
 
@@ -231,8 +232,8 @@ def _usual_keys(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
     """None unless the rule for text would change none. Keys are too many to remember."""
     if not (keys := _usual_ids(values, spec)) or not _PLAIN_KEY.fullmatch("".join(keys)):
         return None
-    are_long = min(map(len, keys)) > max(map(len, _RESPELLED))
-    return keys if are_long or _RESPELLED.isdisjoint(map(str.lower, keys)) else None
+    are_long = min(map(len, keys)) > LONGEST_RESPELLED
+    return keys if are_long or RESPELLED.isdisjoint(map(str.lower, keys)) else None
 
 
 def _as_list(column: Any) -> list[Any]:

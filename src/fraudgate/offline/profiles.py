@@ -12,17 +12,18 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.input_file import BATCH_ROWS, InputFile, frame_as_file
 from fraudgate.io.normalise import Normaliser
 from fraudgate.io.pieces import Rows, Spool
+from fraudgate.jit import kernel
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.offline.report_delays import with_simulated_reports
 from fraudgate.offline.scoring import checked_batches
 from fraudgate.policy.money import Money
 from fraudgate.policy.policy import Policy
-from fraudgate.policy.profiles import DAY, Definitions, Profile, checked_definitions, input_names
+from fraudgate.policy.profiles import DAY, Definitions, Profile, checked_definitions
 from fraudgate.profiles.profiles import Profiles
 from fraudgate.profiles.rows import NEVER, TIME, KeyHasher, ProfileRows, in_seconds
 from fraudgate.records.batch import ID, FieldSpec, Schema
 from fraudgate.records.fields import Fields
-from fraudgate.types import Ints
+from fraudgate.types import Floats, Ints
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -74,19 +75,29 @@ def read_past(
                 raise FraudgateError(f"{error}, which [profiles] names") from None
     times = file.times().joined()
     normaliser = Normaliser(fields, blank.money, blank.pass_through)
-    specs = {"id": FieldSpec(fields.id, ID), **normaliser.specs, **hasher.specs}
+    specs = {"id": FieldSpec(fields.id, ID), **normaliser.specs}
+    hashes = [_hashed(file, hasher, names) for names in hasher.names_of.values()]
     microseconds, tables, positions = times.dt.epoch("us").to_numpy(), [], []
     for batch in checked_batches(file, Schema(specs, essential=("id",)), normaliser.settle):
         unscored = batch.columns["unscored"]
         payments = batch.where(~unscored) if unscored.any() else batch
         positions.append(own := np.asarray(payments.rows, np.int64))
         payments.columns["time"] = microseconds[own]
-        tables.append((rows := hasher.rows(payments)).table)
+        tables.append((rows := hasher.rows(payments, [each[own] for each in hashes])).table)
     in_file = np.concatenate(positions)
     order = microseconds[in_file].argsort(kind="stable")
     rows, in_file = ProfileRows(rows.fields, np.concatenate(tables)[order]), in_file[order]
     reported_at, warnings = _reports(file, times, in_file, delay_days)
     return Past(definitions, secret, rows, in_file, reported_at, warnings)
+
+
+def _hashed(file: InputFile, hasher: KeyHasher, names: tuple[str, ...]) -> Ints:
+    """Each row's hash of these fields. Each different key is hashed once."""
+    keys = Rows({str(at): file.keys(name) for at, name in enumerate(names)}).joined()
+    distinct = keys.unique()
+    distinct = distinct.with_columns(hash=hasher.hashes([part.to_list() for part in distinct]))
+    joined = keys.join(distinct, keys.columns, "left", nulls_equal=True, maintain_order="left")
+    return joined["hash"].to_numpy()
 
 
 def _reports(
@@ -118,34 +129,46 @@ def _reports(
 
 def with_inputs(file: InputFile, past: Past) -> InputFile:
     """The file with a column for each input. Every report counts, as if nothing was blocked."""
-    sizes, names = file.row_numbers.sizes, input_names(past.definitions)
-    frames = (
-        pl.from_numpy(piece, names, orient="row").fill_nan(None)
-        for piece in _in_pieces(past, sizes, len(names))
-    )
-    return file.with_columns(Rows.kept(frames, Spool()).columns)
+    return file.with_columns(Rows.kept(_in_pieces(past, file.row_numbers.sizes), Spool()).columns)
 
 
-def _in_pieces(past: Past, sizes: Sequence[int], width: int) -> Iterator[np.ndarray]:
+def _in_pieces(past: Past, sizes: Sequence[int]) -> Iterator[pl.DataFrame]:
     """The inputs for each piece of the file. One that is in time order is never held whole."""
     profiles, positions = past.profiles_after(0), past.positions
     profiles.add_frauds(past.frauds())
     # How many payments must be measured before each row of the file, and all above it, has been.
     earliest_left = np.minimum.accumulate(positions[::-1])[::-1]
-    waiting: dict[int, np.ndarray] = {}
-    ends = np.cumsum(sizes)
-    done = 0
-    for piece, (end, size) in enumerate(zip(ends.tolist(), sizes, strict=True)):
+    ends, done = np.cumsum(sizes), 0
+    waiting = _Pieces(len(profiles.names), sizes)
+    for piece, end in enumerate(ends.tolist()):
         while done < (needed := int(earliest_left.searchsorted(end))):
             part = slice(done, done := min(needed, done + BATCH_ROWS))
             inputs, own = profiles.measure(past.rows.pick(part)), positions[part]
             pieces = ends.searchsorted(own, side="right")
-            for each in np.unique(pieces).tolist():
-                start = ends[each - 1] if each else 0
-                if each not in waiting:
-                    waiting[each] = np.full((ends[each] - start, width), np.nan)
-                waiting[each][own[pieces == each] - start] = inputs[pieces == each]
-        yield waiting.pop(piece) if piece in waiting else np.full((size, width), np.nan)
+            for each in np.flatnonzero(np.bincount(pieces)).tolist():
+                rows = np.flatnonzero(pieces == each)
+                _place(inputs, rows, waiting[each], own[rows] - (ends[each] - sizes[each]))
+        columns = zip(profiles.names, waiting[piece], strict=True)
+        yield pl.DataFrame([pl.Series(name, each, nan_to_null=True) for name, each in columns])
+        del waiting[piece]
+
+
+class _Pieces(dict[int, Floats]):
+    """For each piece that is under way, a row for each input, which polars takes without a copy."""
+
+    def __init__(self, inputs: int, sizes: Sequence[int]) -> None:
+        self._inputs, self._sizes = inputs, sizes
+
+    def __missing__(self, piece: int) -> Floats:
+        return self.setdefault(piece, np.full((self._inputs, self._sizes[piece]), np.nan))
+
+
+@kernel
+def _place(inputs: Floats, rows: Ints, columns: Floats, places: Ints) -> None:
+    for first in range(0, len(rows), 64):  # so that both sides stay in the cache
+        for column in range(len(columns)):
+            for at in range(first, min(first + 64, len(rows))):
+                columns[column, places[at]] = inputs[rows[at], column]
 
 
 def cold_warnings(past: Past, first_used: int = 0) -> list[str]:
@@ -180,8 +203,7 @@ def profile_features(
     given: Any = transactions
     file = frame_as_file(given if is_polars else pl.from_pandas(given), fields)
     past = read_past(file, Policy(default=None, money=money), definitions, report_delay_days)
-    file = with_inputs(file, past)
-    inputs = pl.DataFrame([file.column(name).joined() for name in input_names(definitions)])
+    (inputs,) = _in_pieces(past, [len(file)])
     if is_polars:
         return given.with_columns(inputs)  # type: ignore[no-any-return]
     return given.assign(**{each.name: each.to_numpy() for each in inputs})  # type: ignore[no-any-return]

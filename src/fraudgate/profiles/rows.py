@@ -73,10 +73,10 @@ class KeyHasher:
             for profile in definitions.values()
             for names in (profile.key, *((name,) for name in profile.distinct))
         )
-        self._names_of = {self.field(names): names for names in groups}
+        self.names_of = {self.field(names): names for names in groups}
         self.specs = {
             f"key {name}": FieldSpec(name, KEY, nullable=True, optional=True)
-            for names in self._names_of.values()
+            for names in self.names_of.values()
             for name in names
         }
 
@@ -97,16 +97,20 @@ class KeyHasher:
             digests[text] = hashed.digest()
         return np.frombuffer(b"".join(map(digests.__getitem__, texts)), "<i8")
 
-    def rows(self, payments: Batch) -> ProfileRows:
-        """The batch is settled, and has the columns of `specs`."""
+    def rows(self, payments: Batch, hashes: Sequence[Ints] = ()) -> ProfileRows:
+        """The batch is settled. It has the columns of `specs`, unless their `hashes` are given."""
         columns = payments.columns
-        table = np.empty((len(payments), HASHES + len(self._names_of)), np.int64)
+        hashes = hashes or [
+            self.hashes([columns[f"key {name}"] for name in names])
+            for names in self.names_of.values()
+        ]
+        table = np.empty((len(payments), HASHES + len(self.names_of)), np.int64)
         table[:, PAYMENT] = payment_numbers(columns["id"])
         table[:, TIME] = in_seconds(columns["time"])
         table[:, VALUE] = _in_units(columns["amount"])
-        for at, names in enumerate(self._names_of.values(), HASHES):
-            table[:, at] = self.hashes([columns[f"key {name}"] for name in names])
-        return ProfileRows(tuple(self._names_of), table)
+        for at, column in enumerate(hashes, HASHES):
+            table[:, at] = column
+        return ProfileRows(tuple(self.names_of), table)
 
 
 def _in_units(amounts: Floats) -> Floats:

@@ -26,6 +26,10 @@ NO = ["0", "false", "f", "no", "n", "legit", "legitimate", "genuine", "not fraud
 GAP_WORDS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N", ""}
 REAL_WORDS = ("NA", "None")  # often values in their own right: North America, no 3-D Secure
 _GAP_WORDS_IN_ANY_CASE = {word.lower() for word in GAP_WORDS}
+# The rule for text changes nothing that is made of these characters, but for these words.
+PLAIN_TEXT = r"[0-9A-Za-z_:+=-]*"
+RESPELLED = {"true", "false", *_GAP_WORDS_IN_ANY_CASE}
+LONGEST_RESPELLED = max(map(len, RESPELLED))
 
 # Times are microseconds since 1970, in UTC.
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
