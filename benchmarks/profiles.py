@@ -1,14 +1,18 @@
 """Profiles at scale.
 
+    python -m benchmarks.profiles money --data FOLDER
     python -m benchmarks.profiles features [--rows 2000000]
     python -m benchmarks.profiles start [--rows 30000000] [--keys 5000000]
 
+`money` trains and backtests with and without profiles, on FOLDER's handbook.parquet and ieee.csv.
 `features` times the inputs about payments, against polars' rolling windows. `start` times a
 screener that starts on a month of payments, and needs about 4 GB of temporary disk.
 """
 
 import argparse
 import asyncio
+import json
+import subprocess
 import tempfile
 import time
 from datetime import timedelta
@@ -17,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import psutil
+import tomli_w
 
 from benchmarks.streaming import workloads
 from fraudgate import profile_features
@@ -25,12 +30,45 @@ from fraudgate.profiles.rows import KeyHasher, ProfileRows
 from fraudgate_stream.demo.redis_server import RedisServer
 from fraudgate_stream.kafka.profile_topic import FRAUDS, LOG, PACKS, profile_secret, send_rows
 from fraudgate_stream.kafka.sender import open_sender
-from testbed.deployment import Deployment, wait_until
+from testbed.deployment import FRAUDGATE, Deployment, wait_until
 from testbed.kafka import KafkaBroker
 from testbed.raw_payments import raw_payments
 
 WINDOWS = Profile(key="any").windows
 SHOPS = 50_000
+TRAINING_SHARE = 0.45  # of days
+
+
+def public_data(folder):
+    """Each set's rows, its `[fields]`, and the keys of its profiles."""
+    names = {"id": "TRANSACTION_ID", "time": "TX_DATETIME", "amount": "TX_AMOUNT"}
+    names["label"], keys = "TX_FRAUD", {"customer": "CUSTOMER_ID", "terminal": "TERMINAL_ID"}
+    rows = pl.read_parquet(folder / "handbook.parquet", columns=[*names.values(), *keys.values()])
+    yield "Handbook", rows, names, keys
+    names = {"id": "TransactionID", "time": "TransactionDT", "amount": "TransactionAmt"}
+    names["label"], keys = "isFraud", {"card": "card1", "card_address": ["card1", "addr1"]}
+    yield "IEEE-CIS", pl.read_csv(folder / "ieee.csv", infer_schema_length=100_000), names, keys
+
+
+def money(options):
+    def run(*arguments):
+        command = [*FRAUDGATE, *arguments, "--config", "fraudgate.toml", "--json"]
+        return json.loads(subprocess.check_output(command, cwd=folder, stderr=subprocess.DEVNULL))
+
+    for title, rows, fields, keys in public_data(options.data):
+        times = rows[fields["time"]]
+        start = times.min() + (times.max() - times.min()) * TRAINING_SHARE
+        for profiles in ({name: {"key": key} for name, key in keys.items()}, {}):
+            with tempfile.TemporaryDirectory() as name:
+                config = {"fields": fields, "costs": {"cost_fp": 5}, "profiles": profiles}
+                ((folder := Path(name)) / "fraudgate.toml").write_text(tomli_w.dumps(config))
+                rows.write_parquet(folder / "all.parquet")
+                rows.filter(times < start).write_parquet(folder / "first.parquet")
+                run("train", "first.parquet")
+                trained = ["--model", "model", "--thresholds", "model/threshold.json"]
+                totals = run("backtest", "all.parquet", "--start", str(start), *trained)["totals"]
+            cost = totals["Feedback loop"]["cost"]
+            print(f"{title}, {'with' if profiles else 'without'} profiles: {cost:,.0f}", flush=True)
 
 
 def with_polars(payments):
@@ -145,13 +183,13 @@ def start(options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("measure", choices=["features", "start"])
+    parser.add_argument("measure", choices=["money", "features", "start"])
+    parser.add_argument("--data", type=Path, default=Path("data"))
     parser.add_argument("--rows", type=int)
     parser.add_argument("--keys", type=int, default=5_000_000)
     options = parser.parse_args()
-    measure, rows = (features, 2_000_000) if options.measure == "features" else (start, 30_000_000)
-    options.rows = options.rows or rows
-    measure(options)
+    options.rows = options.rows or (2_000_000 if options.measure == "features" else 30_000_000)
+    {"money": money, "features": features, "start": start}[options.measure](options)
 
 
 if __name__ == "__main__":
