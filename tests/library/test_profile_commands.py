@@ -5,6 +5,7 @@ from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 from polars.testing import assert_frame_equal
@@ -121,6 +122,25 @@ def test_pandas_frames_keep_their_index():
 
     assert found.index.equals(frame.index)
     np.testing.assert_array_equal(found[INPUTS], inputs(FEW)[INPUTS].to_numpy())
+
+
+def test_the_library_takes_settings_as_configured_and_says_what_it_assumed():
+    columns = {"card": [5411, "5411", 5411], "cents": 250, "kind": ["sale", "payout", "sale"]}
+    frame = pd.DataFrame(columns | {"time": pd.date_range(START, periods=3, freq="min")})
+    settings = {"fields": {"amount": "cents"}, "money": {"minor_units": True}}
+
+    with pytest.warns(UserWarning, match="no 'is_fraud' column"):
+        found = profile_features(
+            frame, {"card": {"key": "card"}}, **settings, pass_through={"kind": ["payout"]}
+        )
+
+    np.testing.assert_array_equal(found["profiles.card.total_1h"], [0, np.nan, 2.5])
+
+
+@pytest.mark.parametrize("key", ["4.11111E+15", 2.0**60])
+def test_a_key_that_has_lost_digits_is_refused(key):
+    with pytest.raises(FraudgateError, match=r"'card'.*as text"):
+        inputs(FEW.with_columns(card=pl.lit(key)))
 
 
 @pytest.mark.parametrize(

@@ -224,3 +224,16 @@ def test_hashes_depend_on_the_secret_and_on_nothing_else():
     ]
     assert one.hashes([["4111111111111111"]]) != other.hashes([["4111111111111111"]])
     assert one.hashes([["ab"], ["c"]]) != one.hashes([["a"], ["bc"]])
+
+
+def test_history_warms_a_profile_in_whatever_order_it_comes():
+    card = {"card": DEFINITIONS["card"]}
+    profiles, now = Profiles(card, b""), START + 90 * DAY
+    history = [Payment(str(n), START + n * DAY // 10, 1, str(n), None) for n in range(900)]
+    wrong = [Payment(f"w{n}", now + (99 + n) * DAY, 1, "a", None) for n in range(60)]
+    live = [Payment(f"l{n}", now, 1, "a", None) for n in range(2000)]
+
+    for payments in (wrong, history, history[:300], live):
+        profiles.add_payments(rows_of(profiles, payments), now)
+
+    assert profiles.coverage("card") == 1

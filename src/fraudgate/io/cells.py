@@ -142,8 +142,18 @@ def as_text(column: Column, rule: Callable[[Any], str | None]) -> Column:
     return _by_rule(_scalars(column), rule, column.filled(None, pl.String))
 
 
+def _refuse_lost_digits(column: Column) -> None:
+    if column.dtype.is_float():
+        exact = 2**24 if column.dtype == pl.Float32 else values.LARGEST_EXACT_FLOAT
+        is_rounded = column.marks(lambda cells: cells.fill_nan(None).abs() >= exact)
+        refuse(is_rounded, "has lost digits; store it as text")
+    elif column.dtype == pl.String:
+        is_rounded = column.marks(matching(r"^\d\.\d+[eE]\+\d+$"))
+        refuse(is_rounded, "was rounded by a spreadsheet; export it as text")
+
+
 def as_keys(column: Column) -> Column:
-    text = _scalars(column)
+    _refuse_lost_digits(text := _scalars(column))
     if text.dtype.is_integer():
         return _cast_to_text(text)
     rule = values.text_rule(longest=MAX_KEY_LENGTH)
@@ -159,16 +169,12 @@ def as_keys(column: Column) -> Column:
 
 
 def as_ids(column: Column) -> Column:
-    if column.dtype == pl.Float32:
-        is_rounded = column.marks(lambda cells: cells.fill_nan(None).abs() >= 2**24)
-        refuse(is_rounded, "has lost digits; store it as text")
+    _refuse_lost_digits(column)
     if column.dtype.is_float():
         return as_text(column, values.to_id)
     ids = _cast_to_text(_scalars(column))
     if column.dtype.is_integer():
         return ids
-    is_rounded = ids.marks(matching(r"^\d\.\d+[eE]\+\d+$"))
-    refuse(is_rounded, "was rounded by a spreadsheet; export ids as text")
 
     def usual(cells: pl.Series) -> pl.Series:
         is_usual = cells.str.len_bytes().is_between(1, values.MAX_NAME_LENGTH)

@@ -41,6 +41,13 @@ def as_frame(record: type[msgspec.Struct], columns: Mapping[str, Any]) -> pl.Dat
     return pl.select(fields)
 
 
+def from_pandas(frame: Any) -> pl.DataFrame:
+    """A column that holds both text and other values becomes text."""
+    objects = (name for name, dtype in frame.dtypes.items() if dtype == np.dtype(object))
+    mixed = [name for name in objects if str in set(map(type, frame[name]))]
+    return pl.DataFrame(frame.astype(dict.fromkeys(mixed, "string")))
+
+
 def flattened(frame: Frame) -> Frame:
     """Nested fields become columns with dotted names."""
     while nested := [name for name, dtype in frame.collect_schema().items() if dtype == pl.Struct]:

@@ -4,13 +4,16 @@ import secrets
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
+from warnings import warn
 
 import numpy as np
 import polars as pl
+from pydantic import ValidationError
 
-from fraudgate.errors import FraudgateError
+from fraudgate.errors import FraudgateError, describe_invalid
+from fraudgate.io.frames import from_pandas
 from fraudgate.io.input_file import BATCH_ROWS, InputFile, frame_as_file
-from fraudgate.io.normalise import Normaliser
+from fraudgate.io.normalise import Normaliser, PassThrough
 from fraudgate.io.pieces import Rows, Spool
 from fraudgate.jit import kernel
 from fraudgate.learning.settings import RecalibrateSettings
@@ -189,20 +192,28 @@ def cold_warnings(past: Past, first_used: int = 0) -> list[str]:
 def profile_features(
     transactions: Frame,
     profiles: Mapping[str, Profile | Mapping[str, Any]],
-    fields: Fields = DEFAULT_FIELDS,
-    money: Money = DEFAULT_MONEY,
+    fields: Fields | Mapping[str, Any] = DEFAULT_FIELDS,
+    money: Money | Mapping[str, Any] = DEFAULT_MONEY,
     report_delay_days: float = DEFAULT_DELAY_DAYS,
+    pass_through: PassThrough | None = None,
 ) -> Frame:
     """A pandas or polars frame with a column added for each profile input, in the same row order.
 
-    `profiles` is as in the configuration: `{"card": {"key": "card_id"}}`.
+    The arguments are as in the configuration, such as `{"card": {"key": "card_id"}}`.
     """
     definitions, is_polars = checked_definitions(profiles), isinstance(transactions, pl.DataFrame)
     if not definitions:
         raise FraudgateError('name a profile, as in {"card": {"key": "card_id"}}')
+    blank = Policy(default=None).replace(money=money, pass_through=pass_through or {})
+    try:
+        fields = Fields.model_validate(fields)
+    except ValidationError as error:
+        raise FraudgateError(f"bad fields: {describe_invalid(error)}") from None
     given: Any = transactions
-    file = frame_as_file(given if is_polars else pl.from_pandas(given), fields)
-    past = read_past(file, Policy(default=None, money=money), definitions, report_delay_days)
+    file = frame_as_file(given if is_polars else from_pandas(given), fields)
+    past = read_past(file, blank, definitions, report_delay_days)
+    for caution in past.warnings:
+        warn(caution, stacklevel=2)
     (inputs,) = _in_pieces(past, [len(file)])
     if is_polars:
         return given.with_columns(inputs)  # type: ignore[no-any-return]

@@ -38,12 +38,14 @@ class History:
         self._part_seconds = -(-self.longest // PARTS)
         self._parts = np.full(2 * PARTS, -1)  # the latest that had payments, in a ring
 
-    def add_payments(self, rows: ProfileRows, clock: int, inputs: Floats | None = None) -> None:
+    def add_payments(
+        self, rows: ProfileRows, clock: int, now: float, inputs: Floats | None = None
+    ) -> None:
         """This profile's columns of `inputs` are filled in, for each row that has the key."""
         keys, times = rows.hashes(self.key), rows.table[:, TIME].copy()
         order, cutoff = _by_key(keys), clock - self.longest - LATENESS_SECONDS
-        parts = times[order] // self._part_seconds
-        self._parts[parts % len(self._parts)] = parts
+        parts = times[(keys != 0) & (times <= now + LATENESS_SECONDS)] // self._part_seconds
+        np.maximum.at(self._parts, parts % len(self._parts), parts)
         wanted = _NOT_MEASURED if inputs is None else (self._windows, inputs, self._payment_columns)
         self._payments.add(keys, _entries(rows, self._distinct), order, cutoff, wanted)
         if inputs is not None:

@@ -49,22 +49,20 @@ class Profiles:
         ordered = rows if order is None else rows.pick(order)
         with self._lock:
             for history in self.histories.values():
-                history.add_payments(ordered, self._clock, inputs)
+                history.add_payments(ordered, self._clock, now, inputs)
             self._advance(ordered, now)
         if order is not None:
             inputs[order] = inputs.copy()
         hour, weekday = inputs[:, -len(TIME_INPUTS) :].T
-        hour[:], weekday[:] = (
-            times % DAY // 3600,
-            (times // DAY + 3) % 7,
-        )  # 1970 began on a Thursday
+        hour[:] = times % DAY // 3600
+        weekday[:] = (times // DAY + 3) % 7  # 1970 began on a Thursday
         return inputs
 
     def add_payments(self, rows: ProfileRows, now: float = NEVER) -> None:
         rows = _in_time_order(rows)
         with self._lock:
             for history in self.histories.values():
-                history.add_payments(rows, self._clock)
+                history.add_payments(rows, self._clock, now)
             self._advance(rows, now)
 
     def add_frauds(self, rows: ProfileRows) -> None:
