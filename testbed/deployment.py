@@ -1,6 +1,5 @@
 """One fraudgate installation with topics and keys of its own, driven as a user drives it."""
 
-import asyncio
 import json
 import signal
 import subprocess
@@ -28,6 +27,7 @@ from confluent_kafka.admin import (
     NewPartitions,
 )
 
+from fraudgate_stream.kafka.reading import run_blocking
 from fraudgate_stream.kafka.topics import create_topics
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.redis_client import connect_redis
@@ -93,7 +93,7 @@ class Deployment:
         self.settings = load_settings(self.config)
 
     def init(self):
-        asyncio.run(create_topics(self.settings))
+        run_blocking(create_topics(self.settings))
 
     def topic(self, key):
         return getattr(self.settings.topics, key)

@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 
 from fraudgate.errors import FraudgateError
-from fraudgate_stream.demo.programs import CACHE, fetch_package, find_program
+from fraudgate_stream.demo.programs import CACHE, cache_lock, fetch_package, find_program
 from fraudgate_stream.demo.redis_server import free_port, wait_for_port
 
 KAFKA_VERSION = "4.4.0"
@@ -49,16 +49,16 @@ def kafka_command():
     """The start of a command line that runs one of Kafka's classes."""
     jars = CACHE / f"kafka-{KAFKA_VERSION}"
     try:
-        if not jars.exists():
-            fetch_with_maven(jars, "copy-dependencies")
+        fetch_with_maven(jars, "copy-dependencies")
         return [str(java()), "-cp", f"{jars}/*"]
     except FraudgateError as error:
         raise KafkaUnavailable(f"cannot fetch Apache Kafka {KAFKA_VERSION}: {error}") from error
 
 
 def fetch_with_maven(target, goal, *options):
-    CACHE.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=CACHE) as folder:
+    with cache_lock("maven"), tempfile.TemporaryDirectory(dir=CACHE) as folder:
+        if target.exists():
+            return
         (Path(folder) / "pom.xml").write_text(POM)
         maven = subprocess.run(
             [find_program("mvn", "maven"), "-q", "-B", f"{MAVEN_PLUGIN}:{goal}", *options],
