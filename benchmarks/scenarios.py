@@ -12,6 +12,7 @@ from fraudgate.offline.backtest import backtest, labels_of
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.review import Review
 from fraudgate.synthetic import START, transactions
 
 TIME, SCORE, LABEL, REPORTED = map(pl.col, ("time", "score", "label", "label_time"))
@@ -30,6 +31,7 @@ class Scenario:
     start: datetime
     labels: Callable = labels_of
     limits: Limits = field(default_factory=Limits)
+    review: Review = field(default_factory=Review)
 
     @property
     def end(self):
@@ -40,7 +42,8 @@ class Scenario:
         return self.start + (self.end - self.start) / 2
 
     def run(self, costs=FLAT, **settings):
-        policy, settings = Policy(default=None, costs=costs), RecalibrateSettings(**settings)
+        policy = Policy(default=None, costs=costs, review=self.review)
+        settings = RecalibrateSettings(**settings)
         return backtest(self.rows, self.start, policy, settings, self.limits, labels=self.labels)
 
     def _with(self, **columns):

@@ -18,7 +18,7 @@ LIBRARY_LAYERS = [
     {"records", "synthetic"},
     {"policy"},
     {"io"},
-    {"profiles", "models"},
+    {"profiles", "models", "rules"},
     {"engine"},
     {"optimise"},
     {"learning"},

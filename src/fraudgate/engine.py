@@ -1,5 +1,6 @@
 """The one path from transactions to decisions. It does no I/O, and is handed the time."""
 
+import copy
 import math
 from collections.abc import Collection
 from datetime import datetime
@@ -14,14 +15,17 @@ from fraudgate.models.store import is_model_hash
 from fraudgate.policy.decider import Decider
 from fraudgate.policy.money import Money
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.rules import SHADOW, Lists
 from fraudgate.policy.segments import ANY, split_segment
 from fraudgate.records import batch as kinds
-from fraudgate.records.batch import Batch, FieldSpec, Rejection, Schema
-from fraudgate.records.decisions import DecisionBatch
+from fraudgate.records.batch import Batch, FieldSpec, Rejection, Schema, parents_of
+from fraudgate.records.decisions import DecisionBatch, RuleHits
 from fraudgate.records.fields import Fields
+from fraudgate.records.values import loosely
 
 if TYPE_CHECKING:
     from fraudgate.profiles.profiles import Profiles
+    from fraudgate.rules.matcher import Matcher
 
 
 class Engine:
@@ -34,6 +38,7 @@ class Engine:
     threshold depends on it.
 
     With `profiles`, each payment is added to them, and their inputs never come from a record.
+    `lists` are read afresh for each batch. `enforced` holds unless the policy says otherwise.
     """
 
     def __init__(
@@ -47,11 +52,12 @@ class Engine:
         pass_through: PassThrough | None = None,
         needs: Collection[str] = ("id", "time", "amount"),
         profiles: "Profiles | None" = None,
+        lists: Lists | None = None,
     ) -> None:
         self.policy = policy
         self.model = model
         self.profiles = profiles
-        self.enforced = enforced
+        self.enforced = policy.is_enforced(enforced)
         self.fields = fields = fields_for(policy, fields)
         _require_match(policy, model, fields)
         self.money = money = policy.money.under(money) if money else policy.money
@@ -79,12 +85,20 @@ class Engine:
         columns |= profiles.hasher.specs if profiles else {}
         made = profiles.names if profiles else []
         inputs = [x.spec(fields) for x in (model.inputs if model else ()) if x.name not in made]
+        self._matcher, self._lists = _matcher_for(policy), {} if lists is None else lists
+        wanted = self._matcher.specs if self._matcher else {}
+        self._for_rules = {key: made.index(x.name) for key, x in wanted.items() if x.name in made}
+        # To read an object as a value would hide its fields from the others.
+        parents = parents_of([*columns.values(), *inputs, *wanted.values()])
+        for key, spec in wanted.items():
+            if key not in self._for_rules and loosely(spec.name) not in parents:
+                columns[key] = spec
         self.schema = Schema(columns, inputs, fields.microseconds_per_time_unit, ("id", "time"))
         numbers = model.number_inputs if model else ()
         # Where each of the model's numbers is, among the profiles' inputs and then the record's.
         sources = [*made, *(spec.name for spec in self.schema.numbers)]
         self._number_sources = np.array([sources.index(each.name) for each in numbers], np.int64)
-        self._takes_profiles = len(numbers) > len(self.schema.numbers)
+        self._takes_profiles = len(numbers) > len(self.schema.numbers) or bool(self._for_rules)
         self._amount_inputs = [
             at
             for at, each in enumerate(numbers)
@@ -93,14 +107,26 @@ class Engine:
         self._decider = Decider(policy)
         self._band_names = (*policy.segmentation.bands, ANY)  # the last is for no amount
 
+    def with_lists(self, lists: Lists) -> "Engine":
+        other = copy.copy(self)
+        other._lists = lists
+        return other
+
     def decide(self, batch: Batch, now: datetime) -> DecisionBatch:
         return self.decide_scored(self.score(batch, now), now)
 
     def score(self, batch: Batch, now: datetime | None = None) -> Batch:
         """The settled batch with its `score` column, less the rows that cannot be scored.
 
-        Refunds and events that pass through have a score of NaN.
+        Refunds and events that pass through have a score of NaN. With rules, there is also a
+        column of `matches`.
         """
+        batch = self._with_scores(batch, now)
+        if self._matcher:
+            batch.columns["matches"] = self._matcher.match(batch.columns, self._lists, now)
+        return batch
+
+    def _with_scores(self, batch: Batch, now: datetime | None) -> Batch:
         batch = self.normaliser.settle(batch)
         columns, unscored = batch.columns, batch.columns["unscored"]
         if self.profiles:
@@ -131,15 +157,19 @@ class Engine:
             profiles.add_payments(rows, now)
             return
         known = np.hstack([profiles.measure(rows, now), payments.numbers])
-        batch.numbers = numbers = known.take(self._number_sources, axis=1)
         if payments is not batch:
-            batch.numbers = np.full((len(batch), numbers.shape[1]), np.nan)
-            batch.numbers[~unscored] = numbers
+            known, of_payments = np.full((len(batch), known.shape[1]), np.nan), known
+            known[~unscored] = of_payments
+        batch.numbers = known.take(self._number_sources, axis=1)
+        batch.columns |= {key: known[:, at] for key, at in self._for_rules.items()}
 
     def decide_scored(self, batch: Batch, now: datetime) -> DecisionBatch:
         """A row with no score is allowed."""
         scores, amounts = batch.columns["score"], batch.columns["amount"]
-        decided = self._decider.decide(scores, amounts, batch.columns.get("segment"), now)
+        matches, hits = batch.columns.get("matches") if self._matcher else None, None
+        decided = self._decider.decide(scores, amounts, batch.columns.get("segment"), now, matches)
+        if matches is not None and decided.rule is not None:
+            hits = RuleHits(self._decider.rule_names, decided.rule, matches[:, SHADOW])
         return DecisionBatch(
             batch,
             scores,
@@ -151,6 +181,7 @@ class Engine:
             self.policy.version,
             self.policy.model,
             now,
+            hits,
         )
 
 
@@ -160,6 +191,14 @@ def fields_for(policy: Policy, configured: Fields) -> Fields:
     names = {"segment": own.field or configured.segment, "amount": own.amount_field}
     names["currency"] = configured.currency or policy.currency_field
     return configured.model_copy(update=names)
+
+
+def _matcher_for(policy: Policy) -> "Matcher | None":
+    if not policy.rules:
+        return None
+    from fraudgate.rules.matcher import Matcher  # slow to import
+
+    return Matcher(policy.rules)
 
 
 def _require_match(policy: Policy, model: Model | None, fields: Fields) -> None:

@@ -16,6 +16,8 @@ from fraudgate.policy.limits import Limits
 from fraudgate.policy.money import Money
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.profiles import NamedProfiles, require_same
+from fraudgate.policy.review import Review
+from fraudgate.policy.rules import Lists
 from fraudgate.policy.segments import Segmentation
 from fraudgate.records.fields import Fields
 from fraudgate.types import Document
@@ -84,6 +86,7 @@ class Topics(Document):
     labels: str = "labels"
     dead_letters: str = "dead-letters"
     policies: str = "policies"
+    lists: str = "lists"
     profiles: str = Field("profiles", description="This and the next are only for [profiles]")
     profile_secret: str = "profile-secret"
 
@@ -187,7 +190,7 @@ class SegmentSettings(Document):
 
 class ScreenSettings(Document):
     enforced: bool = Field(
-        True, description="False where blocks are advisory, so that their outcomes become known"
+        True, description="False where blocks are advisory. `fraudgate mode` overrules this"
     )
     on_invalid: Literal["skip", "block"] = Field(
         "skip", description='With "block", a dead letter whose id can be read is also blocked'
@@ -277,6 +280,7 @@ class Settings(BaseSettings):
     profiles: NamedProfiles = {}
     costs: CostSettings = CostSettings()
     limits: Limits = Limits()
+    review: Review = Review()
     screen: ScreenSettings = ScreenSettings()
     archive: ArchiveSettings = ArchiveSettings()
     recalibrate: RecalibrateSettings = RecalibrateSettings()
@@ -321,10 +325,19 @@ class Settings(BaseSettings):
             money=self.money,
             currency_field=self.fields.currency,
             pass_through=self.screen.pass_through,
+            review=self.review,
         )
 
+    def review_for(self, policy: Policy) -> Review:
+        """The configured terms or, with no `[review]` section, the policy's own."""
+        return self.review if self.review.model_fields_set else policy.review
+
     def engine(
-        self, policy: Policy, model: "Model | None", profiles: "Profiles | None" = None
+        self,
+        policy: Policy,
+        model: "Model | None",
+        profiles: "Profiles | None" = None,
+        lists: Lists | None = None,
     ) -> "Engine":
         from fraudgate.engine import Engine  # most commands never need it
 
@@ -338,6 +351,7 @@ class Settings(BaseSettings):
             money=self.money,
             pass_through=pass_through,
             profiles=profiles,
+            lists=lists,
         )
 
 

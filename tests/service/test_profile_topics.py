@@ -9,11 +9,11 @@ import pytest
 from fraudgate.errors import FraudgateError
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.collect.profile_upkeep import ProfileUpkeep
+from fraudgate_stream.kafka import shared_profiles
 from fraudgate_stream.kafka.profile_topic import FRAUDS, LOG, PACKS
 from fraudgate_stream.operations.profile_status import check_profile_topics
 from fraudgate_stream.operations.status import system_status
 from fraudgate_stream.policy_store.policies import PolicyStore
-from fraudgate_stream.screen import shared_profiles
 from testbed.deployment import wait_until
 from testbed.operator import CommandLine
 from testbed.raw_payments import INPUTS, PROFILES, raw_payments

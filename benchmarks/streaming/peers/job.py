@@ -133,6 +133,8 @@ def decide(events, threshold_of=job.thresholds.__getitem__):
                 "policy_version": version,
                 "model": model_name,
                 "decided_at": now,
+                "rule": None,
+                "shadow_rules": None,
             }
         )
     return decisions

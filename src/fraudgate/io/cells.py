@@ -142,6 +142,20 @@ def as_text(column: Column, rule: Callable[[Any], str | None]) -> Column:
     return _by_rule(_scalars(column), rule, column.filled(None, pl.String))
 
 
+def as_readable(column: Column, rule: Callable[[Any], Any], dtype: Any) -> Column:
+    """Null for each value that the rule refuses."""
+
+    def lenient(value: Any) -> Any:
+        with suppress(BadValue):
+            return rule(value)
+        return None
+
+    nulls = column.filled(None, dtype)
+    with suppress(BadCell):
+        return _by_rule(_scalars(column), lenient, nulls)
+    return nulls
+
+
 def _refuse_lost_digits(column: Column) -> None:
     if column.dtype.is_float():
         exact = 2**24 if column.dtype == pl.Float32 else values.LARGEST_EXACT_FLOAT
@@ -152,11 +166,11 @@ def _refuse_lost_digits(column: Column) -> None:
         refuse(is_rounded, "was rounded by a spreadsheet; export it as text")
 
 
-def as_keys(column: Column) -> Column:
+def as_keys(column: Column, known: tuple[str, ...] = ()) -> Column:
     _refuse_lost_digits(text := _scalars(column))
     if text.dtype.is_integer():
         return _cast_to_text(text)
-    rule = values.text_rule(longest=MAX_KEY_LENGTH)
+    rule = values.text_rule(known, MAX_KEY_LENGTH)
     if text.dtype != pl.String:
         return as_text(text, rule)
 

@@ -33,6 +33,11 @@ def encode_decisions(decisions: DecisionBatch) -> Packed:
         code_of = {name: code for code, name in enumerate(set(column))}
         codes = np.fromiter(map(code_of.__getitem__, column), np.int64, len(column))
         groups = groups * len(code_of) + codes
+    if rules := decisions.rules:
+        groups = groups * (len(rules.names) + 1) + rules.decided + 1
+        if rules.shadowed.any():
+            combinations, codes = np.unique(rules.shadowed, return_inverse=True)
+            groups = groups * len(combinations) + codes
     _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
     rows = firsts.tolist()
     own = {key: [column[row] for row in rows] for key, column in names.items()}
@@ -42,6 +47,7 @@ def encode_decisions(decisions: DecisionBatch) -> Packed:
         thresholds=decisions.thresholds[firsts],
         actions=decisions.actions[firsts],
         bands=decisions.bands[firsts],
+        rules=rules and rules.pick(firsts),
     )
     fields = map((examples.columns() | _HOLES).__getitem__, Decision.__struct_fields__)
     templates = map(Decision, *[_BY_ROW.get(type(each), repeat)(each) for each in fields])

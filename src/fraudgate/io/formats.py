@@ -4,10 +4,10 @@ import csv
 import io
 import zipfile
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from pathlib import Path, PurePath
-from typing import IO, Any, NamedTuple, cast
+from typing import IO, Any, NamedTuple, TypeAlias, cast
 from urllib.parse import unquote
 
 import polars as pl
@@ -21,6 +21,9 @@ from fraudgate.io.pieces import PIECE_BYTES, Column, Rows, Spool, rows_in_a_piec
 
 _DAMAGED = EOFError, zlib.error, zipfile.BadZipFile, csv.Error, pl.exceptions.PolarsError
 _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
+CsvReader: TypeAlias = Callable[
+    [io.TextIOWrapper, Collection[str], Spool], tuple[Rows, Column, str]
+]
 
 
 class Contents(NamedTuple):
@@ -48,19 +51,21 @@ def format_of(name: str | Path) -> str:
     return "jsonl" if suffix in (".jsonl", ".ndjson", ".json") else "csv"
 
 
-def read_contents(path: Path, expected: Collection[str]) -> Contents:
+def read_contents(path: Path, expected: Collection[str], as_csv: CsvReader = read_csv) -> Contents:
     """Read a file by its extension, or a folder of such files."""
-    contents = (_read_folder if path.is_dir() else _read_one)(path, expected, Spool())
+    contents = (_read_folder if path.is_dir() else _read_one)(path, expected, Spool(), as_csv)
     if contents is None or not len(contents.rows):
         raise FraudgateError(f"cannot read {path}: it {'has no rows' if contents else 'is empty'}")
     return contents
 
 
-def _read_one(path: Path, expected: Collection[str], spool: Spool) -> Contents | None:
+def _read_one(
+    path: Path, expected: Collection[str], spool: Spool, as_csv: CsvReader
+) -> Contents | None:
     try:
         with unpacked(path, expected) as (name, file):
             if (kind := format_of(name)) != "parquet":
-                return _read_text(file, kind, expected, spool)
+                return _read_text(file, kind, expected, spool, as_csv)
             if not file.read(1):
                 return None
             file.seek(0)
@@ -106,7 +111,7 @@ def _read_parquet(source: Path | bytes, path: Path, spool: Spool) -> Rows:
 
 
 def _read_text(
-    file: IO[bytes], kind: str, expected: Collection[str], spool: Spool
+    file: IO[bytes], kind: str, expected: Collection[str], spool: Spool, as_csv: CsvReader
 ) -> Contents | None:
     _, marked = EncodingDetector.strip_byte_order_mark(file.read(8))
     # Python's names for the encodings that begin with a mark, and drop it.
@@ -119,7 +124,7 @@ def _read_text(
                 return None
             text.seek(0)
             if kind == "csv":
-                return Contents(*read_csv(text, expected, spool))
+                return Contents(*as_csv(text, expected, spool))
             from fraudgate.io.json_lines import read_json  # brings numba, which is slow to import
 
             return Contents.of(read_json(text, spool), kind)
@@ -130,7 +135,9 @@ def _read_text(
     raise FraudgateError("it is not text in UTF-8, UTF-16 or Windows-1252; save it as UTF-8")
 
 
-def _read_folder(folder: Path, expected: Collection[str], spool: Spool) -> Contents | None:
+def _read_folder(
+    folder: Path, expected: Collection[str], spool: Spool, as_csv: CsvReader
+) -> Contents | None:
     """The parts in name order. A subfolder such as `country=DE` gives its parts that column."""
     if any((folder / log).is_dir() for log in ("_delta_log", ".hoodie", "metadata")):
         raise FraudgateError(
@@ -139,7 +146,7 @@ def _read_folder(folder: Path, expected: Collection[str], spool: Spool) -> Conte
     parts: list[Contents] = []
     for path in sorted(filter(Path.is_file, folder.rglob("*"))):
         name = path.relative_to(folder)
-        if not is_data(name) or not (part := _read_one(path, expected, spool)):
+        if not is_data(name) or not (part := _read_one(path, expected, spool, as_csv)):
             continue
         pairs = (unquote(each).partition("=") for each in name.parts[:-1] if "=" in each)
         given = {

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -90,7 +91,7 @@ class InputFile(Table):
     def batches(self, schema: Schema) -> Iterator[Batch]:
         """The rows in order, as the engine takes them. A column that is absent must be optional."""
         for spec in schema.specs:
-            if "." in spec.name:
+            if "." in spec.name and not spec.lenient:
                 self.require_objects_above(self._find(spec.name) or "")
         try:
             names = schema.match(tuple(self.columns))
@@ -106,6 +107,11 @@ class InputFile(Table):
 
     def _column_for(self, spec: FieldSpec, found: str | None) -> Column:
         kind, name, rows = spec.kind, found or spec.name, self.row_numbers
+        if spec.lenient and self.has(name):
+            with suppress(FraudgateError):
+                return self._column_for(spec._replace(lenient=False), name)
+            dtype = pl.Float64 if kind.type == "number" else pl.String
+            return self._read(name, cells.as_readable, spec.rule(), dtype)
         if kind.type == "time":
             if (times := self.optional_times()) is None:
                 return rows.filled(NO_TIME, pl.Int64)
@@ -117,7 +123,7 @@ class InputFile(Table):
         if kind.type == "id":
             return self.ids()
         if kind is KEY:
-            return self.keys(name)
+            return self.keys(name, spec.known)
         if kind is TIME_TEXT and self.is_event_time(name):
             return cells.as_text(self.event_times(), spec.rule())
         return self._read(name, cells.as_text, spec.rule())
@@ -142,10 +148,10 @@ class InputFile(Table):
             return ids.map(lambda each: each.str.strip_suffix(".0"))
         return ids
 
-    def keys(self, name: str) -> Column:
+    def keys(self, name: str, known: tuple[str, ...] = ()) -> Column:
         """Categories of which there are too many to read one by one."""
         self.require_objects_above(self._find(name) or "")
-        return self._read(name, cells.as_keys)
+        return self._read(name, cells.as_keys, known)
 
     def labels(self, required: bool = False) -> Column:
         """True for fraud, and null where blank."""

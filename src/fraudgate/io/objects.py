@@ -13,7 +13,16 @@ import numpy as np
 
 from fraudgate.errors import FraudgateError
 from fraudgate.io.compiled import as_matrix, iso_times, warm_up
-from fraudgate.records.batch import KEY, NUMBER, TIME_PART, Batch, FieldSpec, Rejection, Schema
+from fraudgate.records.batch import (
+    KEY,
+    NUMBER,
+    TIME_PART,
+    Batch,
+    FieldSpec,
+    Rejection,
+    Schema,
+    parents_of,
+)
 from fraudgate.records.values import (
     COMPACT_DATES,
     LONGEST_RESPELLED,
@@ -33,6 +42,7 @@ Keys: TypeAlias = tuple[str, ...]  # the way to a nested value
 Fault: TypeAlias = tuple[int, Rejection]  # by position among the columns
 REMEMBERED_VALUES = 20_000
 MANY_ROWS = 1000
+_INVALID, _UNREADABLE = (BadValue, msgspec.ValidationError), (ValueError, msgspec.DecodeError)
 _PLAIN_KEY = re.compile(PLAIN_TEXT)
 _decode = msgspec.json.Decoder(float_hook=float).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | None).decode
@@ -59,8 +69,8 @@ class ObjectReader:
         parts = [at for at, spec in enumerate(schema.specs) if spec.kind is TIME_PART]
         self._time_parts = [parts[0] - 1, *parts] if parts else []  # they follow the time itself
         names = {loosely(spec.name) for spec in schema.specs}
-        above = {name[:at] for name in names for at, char in enumerate(name) if char == "."}
-        self._parents = above - names
+        self._parents = parents_of(schema.specs) - names
+        self._strict_parents = parents_of(spec for spec in schema.specs if not spec.lenient)
         self._lengths: dict[str, int] = {}  # of arrays: as far as a wanted field lies
         for name in names:
             for step in re.finditer(r"\.(\d{1,3})(?=\.|$)", name):
@@ -100,7 +110,9 @@ class ObjectReader:
                     values[at] = value = _decode(value) if is_raw else value
                     if self._is_number[at] and value is not None and type(value) is not float:
                         values[at] = self._rules[at](value)
-                except (BadValue, msgspec.ValidationError):
+                except _UNREADABLE as error:
+                    if not (isinstance(error, _INVALID) or specs[at].lenient):
+                        raise
                     values[at] = None
                     faults.append(specs[at].invalid())
         return values, faults
@@ -112,16 +124,16 @@ class ObjectReader:
             if not self.is_parent(keys):
                 yield keys, value
                 continue
-            with suppress(msgspec.ValidationError):
+            is_strict = loosely(".".join(keys)) in self._strict_parents
+            with suppress(*_INVALID if is_strict else _UNREADABLE):
                 value = _decode_object(value) if type(value) is msgspec.Raw else value
             if isinstance(value, list | tuple | np.ndarray) and (
                 length := self._lengths.get(loosely(".".join(keys)))
             ):
                 elements = [*value[:length], *[None] * length]
                 value = {Index(at): elements[at] for at in range(length)}
-            if isinstance(value, np.ndarray) or not (
-                value is None or isinstance(value, Mapping) or value != value
-            ):
+            is_gap = not isinstance(value, np.ndarray) and (value is None or value != value)
+            if is_strict and not (isinstance(value, Mapping) or is_gap):
                 raise Unusable(Rejection("invalid_field", f"{'.'.join(keys)} must be an object"))
             yield keys, None
             yield from self.flatten(value if isinstance(value, Mapping) else {}, keys)

@@ -33,12 +33,14 @@ _STALE_AFTER_REPORTS = 7  # that should have come in that time
 class Effect(Document):
     """Blocked payments have no outcome, so four figures are estimates, or None if unknown.
 
-    They leave out a surge, whose senders are not the usual mix of customers and fraudsters.
+    They leave out a surge, whose senders are not the usual mix of customers and fraudsters, and
+    whatever a rule allowed or blocked.
     """
 
     transactions_per_day: float
     flags_per_day: float
     flag_rate: float
+    reviews_per_day: float = 0
     surge_per_day: float = Field(description="Transactions above their segment's usual volume")
     surge_flags_per_day: float
     surge_amount_flagged_per_day: float
@@ -91,10 +93,13 @@ class Estimates:
 
     def effect(self, policy: Policy, now: datetime) -> Effect:
         recent, days = self._as_now, self.window.recent_days
-        flagged, amount = recent.flagged(self._in_force(policy, now)), recent.amount / recent.count
+        (low, high), review = self._in_force(policy, now), policy.review
+        flagged, amount = recent.flagged(high), recent.amount / recent.count
+        reviewed = recent.between(low, high)
         counted = {
             "transactions_per_day": recent.count,
             "flags_per_day": flagged * recent.count,
+            "reviews_per_day": reviewed * recent.count,
             "surge_per_day": self.surge,
             "surge_flags_per_day": flagged * self.surge,
             "surge_amount_flagged_per_day": flagged * self.surge * amount,
@@ -102,11 +107,16 @@ class Estimates:
         figures = {name: each.sum() / days for name, each in counted.items()}
         flag_rate = figures["flags_per_day"] / figures["transactions_per_day"]
         costs, intervals = self._unit_costs(policy.costs), {}
+        caught, fees = flagged + review.catch_rate * reviewed, review.cost * reviewed
+        declined = flagged + review.false_decline_rate * reviewed
         worth: dict[str, tuple[Floats | float, Floats | float]] = {
-            "fraud_stopped_per_day": (flagged * amount, 0),
-            "good_declined_per_day": (0, flagged * amount),
-            "false_positives_per_day": (0, flagged),
-            "cost_per_day": (costs.fn - flagged * costs.gain, costs.tn + flagged * costs.harm),
+            "fraud_stopped_per_day": (caught * amount, 0),
+            "good_declined_per_day": (0, declined * amount),
+            "false_positives_per_day": (0, declined),
+            "cost_per_day": (
+                costs.fn - caught * costs.gain + fees,
+                costs.tn + declined * costs.harm + fees,
+            ),
         }
         for name, outcomes in worth.items() if self.curve else ():
             terms = Terms(*self.risk.terms(*outcomes).sum(axis=0))
@@ -149,12 +159,14 @@ class Estimates:
         )
 
     def _in_force(self, policy: Policy, now: datetime) -> Floats:
-        """Each segment's logit threshold, with overrides applied."""
+        """The logits from which each segment is reviewed and blocked, with overrides applied."""
         grid, segmentation = self.window.grid, policy.segmentation
         # The policy may have other bands than the grid, so place each segment by its mean amount.
         bands = np.take(segmentation.bands, segmentation.band_of(self.window.recent.mean_amounts))
         names = map(join_segment, (grid.values[value] for value in grid.value_of), bands)
-        return to_logit_thresholds(np.array([policy.threshold_for(name, now) for name in names]))
+        return to_logit_thresholds(
+            np.array([policy.review_band_for(name, now) for name in names]).T
+        )
 
     def _unit_costs(self, costs: CostMatrix) -> UnitCosts:
         recent = self.window.recent

@@ -10,7 +10,7 @@ from pydantic import Field
 
 from fraudgate.learning.calibration import DegenerateFitError
 from fraudgate.learning.estimates import Estimates
-from fraudgate.learning.outcomes import ROW_SCHEMA, Outcomes
+from fraudgate.learning.outcomes import ANSWERED, BY_RULE, IS_RULED, REVIEWED, ROW_SCHEMA, Outcomes
 from fraudgate.learning.risk import Estimate, Risk, Terms
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.thresholds import UnitCosts
@@ -21,7 +21,7 @@ from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import ANY, Segmentation, join_segment
 from fraudgate.types import Document, Floats
 
-LEDGER_KEYS = ("day", "policy_version", "model", "value", "band", "blocked", "enforced")
+LEDGER_KEYS = ("day", "policy_version", "model", "value", "band", "blocked", "enforced", "route")
 _WEEK = 7
 _EPOCH = date(1970, 1, 1)
 _STOPPED = pl.col("blocked") & pl.col("enforced")
@@ -30,6 +30,7 @@ _STOPPED = pl.col("blocked") & pl.col("enforced")
 class Pricing(NamedTuple):
     costs: CostMatrix
     segmentation: Segmentation
+    review_cost: float = 0
 
     def of(self, cells: pl.DataFrame) -> UnitCosts:
         """The costs of each cell's mean payment, which is placed in a band by its amount."""
@@ -57,6 +58,10 @@ class Money(Document):
     flag_rate: float
     stopped: int = Field(description="Enforced blocks")
     amount_stopped: float
+    stopped_by_rules: int = Field(description="Of those. They are left out of the estimates")
+    amount_stopped_by_rules: float
+    reviews: int = Field(description="One that was declined counts as stopped too")
+    cost_of_reviews: float
     frauds_missed: int = Field(description="Known frauds that went through, even if flagged")
     fraud_amount_missed: float
     cost_of_misses: float
@@ -82,6 +87,7 @@ def count_ledger(rows: pl.DataFrame, segmentation: Segmentation) -> pl.DataFrame
         rows.drop_nulls(["amount", "score"]).with_columns(
             day=pl.col("time").dt.epoch("d"),
             band=band.cast(pl.Int16),
+            route=pl.col("route") if "route" in rows else pl.lit(0, pl.Int8),
             count=count,
             amount=count * amount,
             fraud=fraud,
@@ -167,6 +173,8 @@ def _known(rows: pl.DataFrame, pricing: Pricing) -> Mapping[str, Floats]:
         rows[name].to_numpy() for name in ("count", "amount", "fraud", "fraud_amount", "blocked")
     )
     stopped = blocked & rows["enforced"].to_numpy()
+    by_rule = stopped & (rows["route"] == BY_RULE).to_numpy()
+    reviews = count * (rows["route"].to_numpy() & REVIEWED > 0)
     missed, allowed = fraud * ~stopped, (count - fraud) * ~stopped
     # Costs are linear in the amount, so the mean payment of each kind prices all of them exactly.
     frauds, goods = (
@@ -181,6 +189,10 @@ def _known(rows: pl.DataFrame, pricing: Pricing) -> Mapping[str, Floats]:
         "flagged": count * blocked,
         "stopped": count * stopped,
         "amount_stopped": amount * stopped,
+        "stopped_by_rules": count * by_rule,
+        "amount_stopped_by_rules": amount * by_rule,
+        "reviews": reviews,
+        "cost_of_reviews": reviews * pricing.review_cost,
         "frauds_missed": missed,
         "fraud_amount_missed": fraud_amount * ~stopped,
         "cost_of_misses": missed * frauds.fn,
@@ -203,6 +215,11 @@ def _estimated(cells: pl.DataFrame, pricing: Pricing) -> Mapping[str, Floats]:
     costs, amount = pricing.of(cells), cells["amount"].to_numpy() / count
     # Where blocks were advisory, those of any other threshold would have been so too.
     beyond_half = stopped - (cells["over_half"] * cells["enforced"]).to_numpy()
+    fee = pricing.review_cost * cells["reviewed"].to_numpy()
+
+    def saving(blocked: Floats) -> Floats:
+        return risk.terms(blocked * costs.gain - fee, -blocked * costs.harm - fee)
+
     return {
         "fraud_stopped": risk.terms(stopped * amount, 0),
         "good_declined": risk.terms(0, stopped * amount),
@@ -210,8 +227,8 @@ def _estimated(cells: pl.DataFrame, pricing: Pricing) -> Mapping[str, Floats]:
         "cost_of_flags": risk.terms(
             stopped * (costs.fn - costs.gain), stopped * (costs.tn + costs.harm)
         ),
-        "saving_against_no_screening": risk.terms(stopped * costs.gain, -stopped * costs.harm),
-        "saving_against_half": risk.terms(beyond_half * costs.gain, -beyond_half * costs.harm),
+        "saving_against_no_screening": saving(stopped),
+        "saving_against_half": saving(beyond_half),
     }
 
 
@@ -260,8 +277,9 @@ def _weekly_risks(
         judged = (
             _judged(estimates) if estimates else _cells(Traffic.of(cells, segmentation)).clear()
         )
-        # A stray day, after a gap or before the traffic began, is in no window.
-        strays = cells.filter(pl.col("day") >= first, ~pl.col("day").is_in(judged["day"].implode()))
+        # No window has what rules decided, or a stray day after a gap or before the traffic began.
+        is_stray = IS_RULED | ~pl.col("day").is_in(judged["day"].implode())
+        strays = cells.filter(pl.col("day") >= first, is_stray)
         if strays.height:
             judged = pl.concat([judged, _cells(Traffic.of(strays, segmentation))])
         note = None
@@ -276,9 +294,11 @@ def _weekly_risks(
 
 
 def _judged(estimates: Estimates) -> pl.DataFrame:
-    risk = estimates.risk
-    return _cells(estimates.as_scored).with_columns(
-        unknown=risk.unknown, surge=estimates.surge, probability=risk.probability, error=risk.error
+    risk, traffic = estimates.risk, estimates.as_scored
+    after_verdict = estimates.window.policy.review.risk_after(risk.probability, ~traffic.observed)
+    probability = np.where(traffic.route & ANSWERED, after_verdict, risk.probability)
+    return _cells(traffic).with_columns(
+        unknown=risk.unknown, surge=estimates.surge, probability=probability, error=risk.error
     )
 
 
@@ -289,6 +309,7 @@ def _cells(traffic: Traffic) -> pl.DataFrame:
         day=pl.Series(traffic.day, dtype=pl.Int32),
         value=pl.Series(grid.values).gather(grid.value_of[traffic.segment]),
         stopped=~traffic.observed,
+        reviewed=traffic.route & REVIEWED > 0,
         over_half=traffic.flagged(np.zeros(len(grid))),
         count=traffic.count,
         amount=traffic.amount,

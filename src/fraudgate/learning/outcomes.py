@@ -14,7 +14,11 @@ from fraudgate.policy.segments import ANY, Segmentation
 MIN_LOGIT, MAX_LOGIT = -200.0, 37.0
 # Past this, adding an amount to a sum and taking it away again would not restore the sum.
 LARGEST_AMOUNT = 1e12
-CELL_KEYS = ("day", "model", "value", "band", "bin", "blocked", "enforced")
+CELL_KEYS = ("day", "model", "value", "band", "bin", "blocked", "enforced", "route")
+# The bits of a route. A review is `blocked` if it was declined or, unanswered, fell back on that.
+BY_RULE, REVIEWED, ANSWERED = 1, 2, 4
+# No threshold had a say in these, and a rule picks them by more than their score.
+IS_RULED = pl.col("route") == BY_RULE
 DAY_SECONDS = 86_400
 _BIN_LOGITS = 0.25
 _GAP_DAYS = 3  # without traffic, after which later times may be a wrong clock
@@ -31,6 +35,7 @@ ROW_SCHEMA = pl.Schema(
         "model": pl.String(),
         "blocked": pl.Boolean(),
         "enforced": pl.Boolean(),
+        "route": pl.Int8(),
         "label": pl.Boolean(),  # true for fraud, null while there is none
         "final": pl.Boolean(),
         "label_time": pl.Datetime("us", "UTC"),
@@ -38,17 +43,17 @@ ROW_SCHEMA = pl.Schema(
         "weight": pl.Float64(),
     }
 )
-_DEFAULTS = {"blocked": False, "enforced": True, "final": False, "weight": 1.0}
+_DEFAULTS = {"blocked": False, "enforced": True, "route": 0, "final": False, "weight": 1.0}
 
 
 @dataclass(frozen=True)
 class Outcomes:
     """Three small data frames. Days are counted from 1970, in UTC.
 
-    `cells`, by `day`, `model`, `value`, `band`, score `bin`, `blocked` and `enforced`: `count`,
-    `amount`, the `low` and `high` score, `fraud`, `fraud_amount` and `settled` (labelled final).
+    `cells`, by `CELL_KEYS`: `count`, `amount`, the `low` and `high` score, `fraud`, `fraud_amount`
+    and `settled` (labelled final).
     `fraud_reports` on payments that went through, by `day`, `model`, `source` and day `reported`.
-    `hours`, by `hour`: the `count` of transactions and the latest `time`.
+    `hours`, by `hour`: the `count` of transactions, how many were `ruled`, and the latest `time`.
     """
 
     cells: pl.DataFrame
@@ -87,7 +92,9 @@ class Outcomes:
 def count_outcomes(rows: pl.DataFrame | pl.LazyFrame, segmentation: Segmentation) -> Outcomes:
     """Count rows of `ROW_SCHEMA`. Only `time`, `amount` and `score` must be present."""
     frame = _complete(rows.lazy())
-    hours = frame.with_columns(hour=pl.col("time").dt.epoch("s") // 3600)
+    hours = frame.with_columns(
+        hour=pl.col("time").dt.epoch("s") // 3600, ruled=IS_RULED * pl.col("count")
+    )
     return Outcomes(*_merge(_as_cells(frame, segmentation), _as_fraud_reports(frame), hours))
 
 
@@ -137,7 +144,7 @@ def _merge(cells: pl.LazyFrame, fraud: pl.LazyFrame, hours: pl.LazyFrame) -> lis
         [
             cells.group_by(CELL_KEYS).agg(sums, pl.col("low").min(), pl.col("high").max()),
             fraud.group_by("day", "model", "source", "reported").agg(pl.col("count").sum()),
-            hours.group_by("hour").agg(pl.col("time").max(), pl.col("count").sum()),
+            hours.group_by("hour").agg(pl.col("time").max(), pl.col("count", "ruled").sum()),
         ]
     )
 

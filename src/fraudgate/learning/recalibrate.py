@@ -9,12 +9,14 @@ from fraudgate.learning.calibration import DegenerateFitError
 from fraudgate.learning.forecast import Forecast
 from fraudgate.learning.guardrails import Guardrails, move_without_labels
 from fraudgate.learning.outcomes import Outcomes
+from fraudgate.learning.review_load import ReviewLoad
 from fraudgate.learning.run import Alert, AlertKind, Evidence, Proposal, Run, Saving, Status
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.window import RECENT_DAYS, NoTrafficError
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.review import Review
 
 AUTHOR = "recalibrate"
 # The least saving, as a share of the daily cost, that is worth a new version or an operator's time.
@@ -36,8 +38,13 @@ def recalibrate(
     *,
     at: datetime,
     collector_lag_seconds: float = 0.0,
+    review: Review | None = None,
 ) -> Run:
-    """Decide whether to move the thresholds. `at` is the wall clock."""
+    """Decide whether to move the thresholds. `at` is the wall clock.
+
+    `review` takes the place of the policy's terms.
+    """
+    policy = policy.replace(review=review) if review else policy
     outcomes = outcomes.as_of(at)
     run = _Recalibration(outcomes, policy, settings, limits, at)
     if collector_lag_seconds > settings.max_collector_lag_seconds:
@@ -48,13 +55,15 @@ def recalibrate(
         age = at - (policy.created_at or at)
         return run.warm_up(str(error), for_a_week=age >= timedelta(RECENT_DAYS))
     try:
-        return run.decide(forecast)
+        result = run.decide(forecast)
     except DegenerateFitError as error:
         run.alert("degenerate_fit", str(error))
         return run.hold()
     except LimitError as error:
         run.alert("limits_unmet", str(error))
-    return run.do_without_labels(forecast)
+        result = run.do_without_labels(forecast)
+    has_review = policy.review.max_per_day or policy.review_bands
+    return run.with_review_bands(result, forecast) if has_review else result
 
 
 @dataclass
@@ -107,6 +116,28 @@ class _Recalibration:
             proposal = guardrails.as_proposal(guardrails.best())
             return self._record("held", reason, proposal=proposal, needs_operator=True)
         return self._learn(forecast, guardrails)
+
+    def with_review_bands(self, run: Run, forecast: Forecast) -> Run:
+        """Bands go with whichever thresholds the run offers, and move alone to keep their load."""
+        window = forecast.window
+        curve = window.prior if self.alerts else forecast.curve
+        if curve is None or window.calm[1] < 1:  # less than a day does not show a day's load
+            return run
+        load = ReviewLoad(window, curve)
+        changes: dict[str, Any] = {
+            name: each.model_copy(update={"policy": load.with_bands(each.policy)})
+            for name, each in (("move", run.move), ("proposal", run.proposal))
+            if each
+        }
+        scores_are_sound = all(alert.kind in _LABEL_ALERTS for alert in self.alerts)
+        if not (run.move or self._why_not_publish()) and scores_are_sound:
+            banded = load.with_bands(self.policy)
+            if why := load.why_change(self.policy, banded):
+                move = forecast.propose(window.logit_thresholds)
+                signed = banded.replace(author=AUTHOR, reason=why)
+                changes |= {"move": move.model_copy(update={"policy": signed})}
+                changes |= {"status": "published", "reason": f"{why}; otherwise, {run.reason}"}
+        return run.model_copy(update=changes)
 
     def _warn_of_surge(self, what: str, segments: list[str]) -> None:
         names = ", ".join(name[:80] for name in segments[:_SEGMENTS_NAMED])

@@ -80,9 +80,8 @@ class Run(Document):
 
 def accept_proposal(current: Policy, proposal: Policy) -> Policy:
     """The current policy with the proposed thresholds, which become the anchor for later moves."""
-    return current.replace(
-        default=proposal.default, thresholds=proposal.thresholds, basis=proposal.basis
-    )
+    learned = ("default", "thresholds", "review", "review_bands", "basis")
+    return current.replace(**{name: getattr(proposal, name) for name in learned})
 
 
 def with_costs(policy: Policy, costs: CostMatrix) -> Policy:

@@ -12,9 +12,11 @@ from fraudgate.learning.outcomes import MAX_LOGIT, MIN_LOGIT
 from fraudgate.learning.traffic import Traffic, dot, shift_logits
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
+from fraudgate.policy.review import Review
 from fraudgate.types import Floats, Ints
 
 _MAX_PENALTY = 1e15
+_ROUNDING = 1e-6  # logits. A score this near a band's upper end may lie within it
 
 
 class LimitError(FraudgateError):
@@ -78,6 +80,36 @@ class ThresholdSolver:
         if limits.min_precision is not None:
             raised = self._raise_to_precision(raised, limits.min_precision, costs)
         return raised
+
+    def review_bands(
+        self, logit_thresholds: Floats, review: Review, per_day: float
+    ) -> tuple[Floats, Floats]:
+        """The logits from which to review and to block, so that reviews save the most.
+
+        A review must beat what its threshold would do by a margin, which rises until they fit.
+        """
+        if not per_day:
+            return logit_thresholds, logit_thresholds
+        if self.days is None:
+            raise FraudgateError("[review] max_per_day needs a time column")
+        _, _, gain, harm = self._segment_costs()
+        catches, errs, budget = review.catch_rate, review.false_decline_rate, per_day * self.days
+
+        def ends(margin: float) -> Floats:
+            """The upper one is negated, so that both rise as the bands narrow."""
+            fee = review.cost + margin
+            low = self._break_even(catches * gain - fee, errs * harm + fee)
+            high = self._break_even((1 - catches) * gain + fee, (1 - errs) * harm - fee)
+            return np.array(
+                [np.minimum(low, logit_thresholds), -np.maximum(high, logit_thresholds)]
+            )
+
+        def fits(trial: Floats) -> bool:
+            high = -trial[1] + _ROUNDING * (trial[0] < -trial[1])
+            return dot(self.traffic.between(trial[0], high), self.traffic.count) <= budget
+
+        low, negated_high = _least_raise(ends(0), ends, fits)
+        return low, -negated_high
 
     def meets(self, limits: Limits, logit_thresholds: Floats) -> bool:
         try:

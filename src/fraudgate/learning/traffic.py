@@ -11,6 +11,7 @@ import polars as pl
 from scipy.special import ndtri
 
 from fraudgate.learning.outcomes import LARGEST_AMOUNT, MAX_LOGIT, MIN_LOGIT
+from fraudgate.policy.policy import ReviewBands
 from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, join_segment, split_segment
 from fraudgate.types import Bools, Floats, Ints
 
@@ -115,6 +116,19 @@ class Grid:
     def write_thresholds(self, logit_thresholds: Floats) -> dict[str, float | None]:
         return self.write(list(map(_to_threshold, logit_thresholds.tolist())))
 
+    def read_bands(self, named: ReviewBands, logit_thresholds: Floats) -> tuple[Floats, Floats]:
+        """Where each segment's reviews begin and end. They reach its threshold from both sides."""
+        bands = self.read(named, None)
+        ends = np.array([band or (0, 0) for band in bands], float)
+        logits = to_logit_thresholds(np.nan_to_num(ends, nan=np.inf))
+        low, high = np.where(list(map(bool, bands)), logits.T, logit_thresholds)
+        return np.minimum(low, logit_thresholds), np.maximum(high, logit_thresholds)
+
+    def write_bands(self, low: Floats, high: Floats) -> ReviewBands:
+        ends = zip(low.tolist(), high.tolist(), strict=True)
+        bands = [(_to_threshold(a), _to_threshold(b)) if a < b else None for a, b in ends]
+        return self.write(bands) if any(bands) else {}
+
 
 def sums(groups: Ints, values: Floats, size: int = 0) -> Floats:
     return np.bincount(groups, values, size).astype(float, copy=False)
@@ -133,6 +147,7 @@ class Traffic:
     segment: Ints
     day: Ints
     observed: Bools  # went through, so has an outcome
+    route: Ints
     low: Floats
     high: Floats
     count: Floats
@@ -152,7 +167,7 @@ class Traffic:
         value = pl.col("value").cast(pl.Enum(grid.values), strict=False).to_physical()
         columns = cells.select(
             pl.col("count", "amount", "fraud", "settled").cast(pl.Float64),
-            pl.col("day").cast(pl.Int64),
+            pl.col("day", "route").cast(pl.Int64),
             segment=value.cast(pl.Int64).fill_null(0) * grid.band_count + pl.col("band"),
             observed=~(pl.col("blocked") & pl.col("enforced")),
         )
@@ -201,6 +216,9 @@ class Traffic:
         """The share of each cell that the thresholds flag."""
         above = self.high - logit_thresholds[self.segment] + _TIE
         return np.clip(above / (self.high - self.low + _TIE / 100), 0, 1)
+
+    def between(self, low: Floats, high: Floats) -> Floats:
+        return self.flagged(low) - self.flagged(high)
 
     @cached_property
     def mean_amounts(self) -> Floats:

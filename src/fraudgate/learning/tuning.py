@@ -69,18 +69,38 @@ def calibrated_policy(
     )
 
 
+def with_review_bands(
+    policy: Policy,
+    scores: ArrayLike,
+    amounts: ArrayLike,
+    days: float | None,
+    values: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
+) -> Policy:
+    """With the bands that save the most on traffic like this, which came over so many days."""
+    rows = _rows(policy, scores, amounts, values, weights=weights)
+    traffic, curve, shifts = _as_calibrated(policy, rows)
+    solver = ThresholdSolver(traffic, traffic.fraud, days, curve, shifts, policy.costs)
+    thresholds = traffic.grid.read_thresholds(policy.thresholds, policy.default)
+    bands = solver.review_bands(thresholds, policy.review, policy.review.max_per_day)
+    return policy.replace(review_bands=traffic.grid.write_bands(*bands))
+
+
 def calibrated_probability(
     policy: Policy, scores: ArrayLike, amounts: ArrayLike, values: ArrayLike | None = None
 ) -> Floats:
     """The probability of fraud behind each score, as of the policy's last approval."""
+    traffic, curve, shifts = _as_calibrated(policy, _rows(policy, scores, amounts, values))
+    return curve.probability(traffic.segment, traffic.logit - shifts[traffic.segment])
+
+
+def _as_calibrated(policy: Policy, rows: pl.DataFrame) -> tuple[Traffic, Curve, Floats]:
     if policy.basis is None or policy.basis.calibration is None:
         raise FraudgateError("these thresholds carry no calibration; make them with `tune`")
     calibration = policy.basis.calibration
-    rows = _rows(policy, scores, amounts, values)
-    traffic = Traffic.of(rows, policy.segmentation, calibration.offsets)
+    traffic = Traffic.of(rows, policy.segmentation, (*calibration.offsets, *policy.thresholds))
     shifts = np.array(traffic.grid.read(policy.basis.shifts, 0.0))
-    curve = Curve.read(calibration, traffic.grid)
-    return curve.probability(traffic.segment, traffic.logit - shifts[traffic.segment])
+    return traffic, Curve.read(calibration, traffic.grid), shifts
 
 
 def _calibrate(traffic: Traffic) -> Curve:
@@ -139,6 +159,7 @@ def _rows(
         day=0,
         blocked=False,
         enforced=False,
+        route=0,
     )
 
 

@@ -1,5 +1,6 @@
 """The recent outcomes of the current model, as one run of the worker sees them."""
 
+from dataclasses import replace
 from datetime import datetime
 from functools import cached_property
 
@@ -10,11 +11,11 @@ from fraudgate.errors import FraudgateError
 from fraudgate.learning.calibration import Curve
 from fraudgate.learning.delays import Cohorts, Delay, came_in_bulk, label_horizon
 from fraudgate.learning.drift import measure_drift
-from fraudgate.learning.outcomes import Outcomes, in_days
+from fraudgate.learning.outcomes import ANSWERED, IS_RULED, Outcomes, in_days
 from fraudgate.learning.reference import describe_scores, share_of_day_before, weekday_volumes
 from fraudgate.learning.settings import RecalibrateSettings
 from fraudgate.learning.surges import Surges
-from fraudgate.learning.traffic import Traffic, dot, sums
+from fraudgate.learning.traffic import Traffic, dot, expit, logit, sums
 from fraudgate.policy.basis import Basis
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import EVERYTHING
@@ -23,6 +24,7 @@ from fraudgate.types import Floats
 RECENT_DAYS = 7
 _LATELY_DAYS = 3
 _MIN_BINS = 3
+_MOST_MOVE = 6.0  # log odds
 _FORMAT_1_ZERO = -16.0  # the logit that policy format 1 gave a score of 0
 
 
@@ -33,6 +35,8 @@ class NoTrafficError(FraudgateError):
 class Window:
     """Traffic in three views.
 
+    What a rule allowed or blocked is in none of them.
+
     `traffic` is as it was scored. `observed` is the part with outcomes, less each day's shift, so
     that the days can be fitted together. `recent` is the last week, as if scored today.
 
@@ -40,6 +44,8 @@ class Window:
     `shifts` is how far each segment's logits now lie from those calibrated, and `drift` is the
     part of that which has come since the thresholds were approved.
     """
+
+    observed: Traffic
 
     def __init__(self, outcomes: Outcomes, policy: Policy, settings: RecalibrateSettings) -> None:
         if outcomes.now is None:
@@ -51,7 +57,7 @@ class Window:
             pl.col("day").is_between(self.today - settings.window_days, self.today)
         )
         self.model = policy.model or _latest_model(cells)
-        cells = cells.filter(pl.col("model").eq_missing(self.model))
+        cells = cells.filter(pl.col("model").eq_missing(self.model), ~IS_RULED)
         if cells.is_empty():
             raise NoTrafficError("the current model has no recent decisions in the archive")
         self.first_day = _first_day(cells)
@@ -79,6 +85,26 @@ class Window:
         # With no final label, a payment counts as 0.6 if 60% of fraud is reported by its age.
         seen = self.observed
         self.trials = seen.settled + (seen.count - seen.settled) * self.share_reported(self.delay)
+        if (seen.route & ANSWERED).any():
+            self.observed = replace(seen, fraud=self._fraud_given_verdicts())
+
+    def _fraud_given_verdicts(self) -> Floats:
+        """A reviewer errs, so a verdict counts as the share of such verdicts that are fraud."""
+        seen, review = self.observed, self.policy.review
+        is_answered, is_declined = seen.route & ANSWERED > 0, ~seen.observed
+        cases = seen.count * is_answered
+        risk = self.prior.probability(seen.segment, seen.logit) if self.prior else 0 * cases + 0.5
+        # Move the calibration until it expects as many declines as there were.
+        low, high = -_MOST_MOVE, _MOST_MOVE
+        for _ in range(12):
+            moved = expit(logit(risk) + (move := (low + high) / 2))
+            declines = moved * review.catch_rate + (1 - moved) * review.false_decline_rate
+            low, high = (move, high) if dot(cases, declines - is_declined) < 0 else (low, move)
+        share = review.risk_after(moved, is_declined)
+        due = np.where(is_declined, 0, self.share_reported(self.delay))
+        reported = seen.fraud * ~is_declined
+        to_come = (seen.count - reported) * share * (1 - due) / np.maximum(1 - share * due, 1e-12)
+        return np.where(is_answered, reported + to_come, seen.fraud)
 
     def share_reported(self, delay: Delay, by: float | None = None) -> Floats:
         """Of each observed cell's fraud, by a given day or else by the horizon."""
@@ -146,10 +172,13 @@ class Window:
         cell_shifts = daily[traffic.day - first, traffic.segment]
         self.shifts: Floats = daily[-1]
         self.aligned = traffic.shifted(-cell_shifts)
-        self.observed = self.aligned.where(traffic.observed)
+        is_answered = traffic.route & ANSWERED > 0
+        settled = np.where(is_answered, traffic.count, traffic.settled)
+        has_outcome = traffic.observed | is_answered
+        self.observed = replace(self.aligned, settled=settled).where(has_outcome)
         approved = np.array(self.grid.read(self.basis.shifts, 0.0))
         self.drift: Floats = self.shifts - approved
-        self.observed_drift: Floats = (cell_shifts - approved[traffic.segment])[traffic.observed]
+        self.observed_drift: Floats = (cell_shifts - approved[traffic.segment])[has_outcome]
 
     def _find_recent(self, hours: pl.DataFrame) -> None:
         last = int(self.traffic.day.max())
@@ -159,7 +188,9 @@ class Window:
         hours = hours.filter((pl.col("hour") // 24).is_between(int(recent.day.min()), last))
         start = hours["hour"].to_numpy().min() / 24
         days = max(min(in_days(self.now), last + 1) - start, 1 / 24)
-        self.recent_days = float(days * recent.count.sum() / hours["count"].sum())
+        self.recent_days = float(
+            days * recent.count.sum() / (hours["count"] - hours["ruled"]).sum()
+        )
 
     def _scores_share_few_bins(self) -> bool:
         """Outcomes are counted in bins, so then no calibration can say what a cell's risk is."""

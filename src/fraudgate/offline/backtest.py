@@ -14,7 +14,14 @@ from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError
 from fraudgate.io.frames import as_frame
 from fraudgate.io.input_file import InputFile
-from fraudgate.learning.outcomes import Outcomes, count_outcomes, in_days
+from fraudgate.learning.outcomes import (
+    ANSWERED,
+    BY_RULE,
+    REVIEWED,
+    Outcomes,
+    count_outcomes,
+    in_days,
+)
 from fraudgate.learning.recalibrate import recalibrate
 from fraudgate.learning.run import Run, Status
 from fraudgate.learning.settings import RecalibrateSettings
@@ -26,8 +33,10 @@ from fraudgate.optimise.rows import price
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.limits import Limits
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.review import Review
+from fraudgate.policy.rules import NO_RULE
 from fraudgate.records.batch import Batch
-from fraudgate.records.decisions import Decision, DecisionBatch
+from fraudgate.records.decisions import ACTIONS, Action, Decision, DecisionBatch
 from fraudgate.records.fields import Fields
 from fraudgate.types import Document
 
@@ -78,6 +87,7 @@ class Total(Document):
     fraud_missed: float  # money, as are the next two
     fraud_stopped: float
     good_declined: float
+    reviews: int  # each counts above as the share of a flag that it is expected to become
 
 
 class Backtest(NamedTuple):
@@ -88,6 +98,7 @@ class Backtest(NamedTuple):
     history_rows: int
     costs: CostMatrix
     limits: Limits
+    review: Review
 
     @property
     def statuses(self) -> dict[Status, int]:
@@ -119,14 +130,17 @@ def backtest(
     With a `replay` of the same rows, the later ones are scored anew under each policy.
     """
     history, later = _split(rows, start, needs_history=first_policy is None)
+    plain = blank.replace(rules={}, review=Review())
     if first_policy:
         history, first = history.clear(), first_policy.replace(model=None)
         rivals = {NEVER_UPDATED: first}
     else:
         first = tune(Scored.of(history), blank, limits)
-        single = tune(Scored.of(history), blank, limits, method="sweep")
+        single = tune(Scored.of(history), plain, limits, method="sweep")
         rivals = {NEVER_UPDATED: first, "One global threshold": single}
-    rivals["Threshold 0.5"] = blank.replace(default=0.5)
+    if first.rules or first.review_bands:
+        rivals["With no rules or review"] = first.replace(rules={}, review_bands={})
+    rivals["Threshold 0.5"] = plain.replace(default=0.5)
 
     def from_the_start() -> _Rescore:
         if replay is None:
@@ -136,31 +150,37 @@ def backtest(
 
     course = start, first, settings, limits, enforced, from_the_start()
     decisions, runs = _replay(history, later, labels(later), *course, on_progress)
-    flags = {LOOP: decisions["is_fraud"].to_numpy()}
+    actions = {LOOP: decisions["action"].cast(pl.Enum(ACTIONS)).to_physical().to_numpy()}
     for name, policy in rivals.items():
-        flags[name] = decide_rows(from_the_start()(later, policy), policy, start).blocked
+        actions[name] = decide_rows(from_the_start()(later, policy), policy, start).actions
 
     truth = Scored.of(later)
     prices = price(truth.is_fraud, blank.costs, truth.details(blank))
-    totals, daily = {}, {}
-    for name, flagged in flags.items():
-        costs = prices.costs(flagged)
+    if_flagged, if_allowed = (prices.costs(np.full(len(later), each)) for each in (True, False))
+    totals, daily, review = {}, {}, first.review
+    for name, own in actions.items():
+        flagged, reviewed = review.declined(own, truth.is_fraud), own == Action.REVIEW
+        costs = flagged * if_flagged + (1 - flagged) * if_allowed + review.cost * reviewed
+        stopped = flagged * truth.amounts
         totals[name] = Total(
             cost=costs.sum(),
             flag_rate=flagged.mean(),
-            false_positives=(flagged & ~truth.is_fraud).sum(),
-            fraud_missed=truth.amounts[truth.is_fraud & ~flagged].sum(),
-            fraud_stopped=truth.amounts[truth.is_fraud & flagged].sum(),
-            good_declined=truth.amounts[~truth.is_fraud & flagged].sum(),
+            false_positives=round(flagged[~truth.is_fraud].sum()),
+            fraud_missed=(truth.amounts - stopped)[truth.is_fraud].sum(),
+            fraud_stopped=stopped[truth.is_fraud].sum(),
+            good_declined=stopped[~truth.is_fraud].sum(),
+            reviews=reviewed.sum(),
         )
         days = later.select(day=pl.col("time").dt.date(), cost=costs, flag=flagged).group_by("day")
         daily[name] = days.agg(pl.sum("cost"), flag_rate=pl.mean("flag")).sort("day")
-    return Backtest(decisions, totals, daily, runs, len(history), blank.costs, limits)
+    return Backtest(decisions, totals, daily, runs, len(history), blank.costs, limits, review)
 
 
 def _rescored(replay: EnforcedReplay, rows: pl.DataFrame, policy: Policy) -> pl.DataFrame:
     turn = rows["time"].rank("ordinal").to_numpy() - 1
-    return rows.with_columns(score=replay.scores(len(rows), policy)[turn])
+    scored = [decided.transactions.columns for decided in replay.decide(len(rows), policy)]
+    names = ("score", "matches") if policy.rules else ("score",)
+    return rows.with_columns(**{x: np.concatenate([c[x] for c in scored])[turn] for x in names})
 
 
 def _split(
@@ -182,6 +202,7 @@ def decide_rows(
     """Scored rows go through the engine as transactions with ready scores."""
     engine = Engine(policy, None, Fields(segment="value"), enforced=enforced)
     columns: dict[str, Any] = {name: rows[name].to_numpy() for name in ("amount", "score")}
+    columns |= {"matches": rows["matches"].to_numpy()} if policy.rules else {}
     columns |= {"id": rows["id"], "time": rows["time"], "segment": rows["value"].to_list()}
     return engine.decide_scored(Batch(range(len(rows)), columns, np.empty((len(rows), 0))), now)
 
@@ -207,7 +228,9 @@ def _replay(
         history.drop("label_time").with_columns(final=True), policy.segmentation
     )
     transactions = rows.select("time", "amount", "value", enforced=enforced)
-    scores = np.zeros(len(rows))
+    scores, routes = np.zeros(len(rows)), np.zeros(len(rows), np.int8)
+    is_fraud = rows["label"].fill_null(False).to_numpy()
+    chances = np.random.default_rng(0).random(len(rows))  # by which a simulated reviewer decides
     blocked, decided, runs = np.zeros(len(rows), bool), [], []
 
     days = rows.with_row_index("row").group_by(day=(pl.col("time") - start).dt.total_days())
@@ -219,7 +242,9 @@ def _replay(
             due = arrivals["known_at"].search_sorted(morning)
             news, arrivals = arrivals[:due], arrivals[due:]
             about = news["row"].to_numpy()
-            news = news.with_columns(blocked=blocked[about], score=scores[about])
+            news = news.with_columns(
+                blocked=blocked[about], score=scores[about], route=routes[about]
+            )
             # A payment that was really stopped has no outcome.
             news = news.filter(~pl.col("blocked")) if enforced else news
             fresh = pl.concat([yesterday, news.hstack(transactions[news["row"]])], how="diagonal")
@@ -229,8 +254,13 @@ def _replay(
                 policy = published.replace(version=policy.version + 1)
         decisions = decide_rows(rescore(rows[today], policy), policy, morning, enforced)
         decided.append(as_frame(Decision, decisions.columns()))
-        blocked[today], scores[today] = decisions.blocked, decisions.scores
-        yesterday = transactions[today].with_columns(blocked=blocked[today], score=scores[today])
+        declined = chances[today] < policy.review.declined(decisions.actions, is_fraud[today])
+        route = decisions.reviewed * (REVIEWED | ANSWERED * enforced)
+        route |= BY_RULE * (decisions.rules.decided != NO_RULE) if decisions.rules else 0
+        blocked[today], scores[today], routes[today] = declined, decisions.scores, route
+        yesterday = transactions[today].with_columns(
+            blocked=blocked[today], score=scores[today], route=routes[today]
+        )
         if on_progress:
             on_progress(done + 1, len(schedule))
     return pl.concat(decided)[schedule["row"].explode().arg_sort()], runs

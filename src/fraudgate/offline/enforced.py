@@ -16,18 +16,20 @@ from fraudgate.io.input_file import BATCH_ROWS, InputFile
 from fraudgate.models.model import Model
 from fraudgate.offline.profiles import Past
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.rules import Lists
 from fraudgate.profiles.rows import TIME
 from fraudgate.records.batch import Batch
 from fraudgate.records.decisions import DecisionBatch
-from fraudgate.types import Floats
 
 
 class EnforcedReplay:
     """The file must hold only payments, all of which the engine can read."""
 
-    def __init__(self, file: InputFile, past: Past, model: Model, blank: Policy) -> None:
+    def __init__(
+        self, file: InputFile, past: Past, model: Model, blank: Policy, lists: Lists | None = None
+    ) -> None:
         self._file, self._past, self._model = file.numbered(), past, model
-        self._blank = blank.replace(model=model.hash)
+        self._blank, self._lists = blank.replace(model=model.hash), lists
         self.restart(0)
         batches = list(self._file.batches(self._engine(self._blank).schema))
         self._numbers = np.concatenate([batch.numbers for batch in batches])
@@ -56,13 +58,12 @@ class EnforcedReplay:
             self._profiles.add_frauds(self._past.frauds(start + np.flatnonzero(~decided.blocked)))
             yield decided
 
-    def scores(self, count: int, policy: Policy) -> Floats:
-        return np.concatenate([decided.scores for decided in self.decide(count, policy)])
-
     def _engine(self, policy: Policy) -> Engine:
         policy = policy.replace(pass_through=self._blank.pass_through)
         fields, money = self._file.fields, self._blank.money
-        return Engine(policy, self._model, fields, money=money, profiles=self._profiles)
+        return Engine(
+            policy, self._model, fields, money=money, profiles=self._profiles, lists=self._lists
+        )
 
     def _batch(self, rows: Any) -> Batch:
         def picked(column: Any) -> Any:

@@ -1,11 +1,14 @@
 """`predict_fraud`: the screener's decision, as a function call."""
 
+import math
 import os
 from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NotRequired, TypeAlias, TypedDict, TypeVar, overload
+
+import numpy as np
 
 from fraudgate.engine import Engine
 from fraudgate.errors import FraudgateError
@@ -14,7 +17,9 @@ from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
 from fraudgate.policy.file import read_policy
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.rules import Lists, as_text
 from fraudgate.policy.segments import Segmentation
+from fraudgate.records.decisions import ACTIONS
 from fraudgate.records.fields import Fields
 
 if TYPE_CHECKING:
@@ -27,10 +32,16 @@ Frame = TypeVar("Frame", "pl.DataFrame", "pd.DataFrame")
 DEFAULT_FIELDS = Fields()
 
 
+_Lists: TypeAlias = Mapping[str, Collection[str | int]]
+
+
 class Prediction(TypedDict):
     fraud_probability: float  # NaN for a refund, as is its threshold
     is_fraud: bool
     threshold: float  # math.inf where the segment flags nothing
+    # These two come only from a policy with rules or review bands.
+    action: NotRequired[str]
+    rule: NotRequired[str | None]
 
 
 @overload
@@ -39,6 +50,7 @@ def predict_fraud(
     model_path: str | Path | None = ...,
     threshold_path: str | Path = ...,
     fields: Fields = ...,
+    lists: _Lists | None = ...,
 ) -> Prediction: ...
 @overload
 def predict_fraud(
@@ -46,6 +58,7 @@ def predict_fraud(
     model_path: str | Path | None = ...,
     threshold_path: str | Path = ...,
     fields: Fields = ...,
+    lists: _Lists | None = ...,
 ) -> list[Prediction]: ...
 @overload
 def predict_fraud(
@@ -53,20 +66,25 @@ def predict_fraud(
     model_path: str | Path | None = ...,
     threshold_path: str | Path = ...,
     fields: Fields = ...,
+    lists: _Lists | None = ...,
 ) -> Frame: ...
 def predict_fraud(
     transaction: Any,
     model_path: str | Path | None = "model/model.joblib",
     threshold_path: str | Path = "model/threshold.json",
     fields: Fields = DEFAULT_FIELDS,
+    lists: _Lists | None = None,
 ) -> Any:
     """Decide a dict, a list of dicts or a data frame. The result has the same form and row order.
 
     Both files are loaded once, and again when they change. With `model_path=None` transactions
     carry a score. `fields` names that score, and the amount and segment for a short-form file.
+    `lists` has the values of each list that a rule names.
     """
     paths = threshold_path, model_path
     engine, reader = _loaded(*paths, fields, *map(_identity, paths))
+    if engine.policy.rules:
+        engine = engine.with_lists(_checked_lists(engine.policy, lists or {}))
     is_single, is_frame = isinstance(transaction, Mapping), hasattr(transaction, "columns")
     if is_frame:
         batch = reader.from_frame(transaction)
@@ -82,17 +100,31 @@ def predict_fraud(
     for row in sorted(rejected := decisions.transactions.rejected):
         which = "the transaction" if is_single else f"the transaction at position {row}"
         raise FraudgateError(f"cannot decide {which}: {rejected[row].reason}")
-    scores, blocked, thresholds = decisions.scores, decisions.blocked, decisions.thresholds
+    columns: dict[str, Any] = {"fraud_probability": decisions.scores}
+    columns |= {"is_fraud": decisions.blocked, "threshold": decisions.thresholds}
+    if engine.policy.rules or engine.policy.review_bands:
+        rules = decisions.rules.columns()["rule"] if decisions.rules else [None] * len(batch)
+        columns |= {"action": np.array(ACTIONS)[decisions.actions].tolist(), "rule": rules}
     if is_frame:
-        columns = {"fraud_probability": scores, "is_fraud": blocked, "threshold": thresholds}
         index = {"index": transaction.index} if hasattr(transaction, "index") else {}
         return type(transaction)(columns, **index)
-    rows = zip(scores.tolist(), blocked.tolist(), thresholds.tolist(), strict=True)
-    predictions = [
-        Prediction(fraud_probability=score, is_fraud=flag, threshold=threshold)
-        for score, flag, threshold in rows
-    ]
+    values = (each if type(each) is list else each.tolist() for each in columns.values())
+    predictions = [dict(zip(columns, row, strict=True)) for row in zip(*values, strict=True)]
     return predictions[0] if is_single else predictions
+
+
+def _checked_lists(policy: Policy, given: _Lists) -> Lists:
+    from fraudgate.rules.conditions import lists_named  # slow to import
+
+    named = lists_named(policy)
+    for name in named - given.keys():
+        raise FraudgateError(f"a rule names the list {name}; pass lists={{{name!r}: VALUES}}")
+    return {name: _members(frozenset(given[name])) for name in named}
+
+
+@lru_cache(maxsize=32)
+def _members(values: frozenset[str | int]) -> dict[str, float]:
+    return dict.fromkeys(filter(None, map(as_text, values)), math.inf)
 
 
 def load_policy_and_model(

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,6 +18,7 @@ from fraudgate.io.set_aside import setting_aside
 from fraudgate.models.model import Model
 from fraudgate.offline.scored import Scored
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.rules import Lists
 from fraudgate.policy.segments import ANY, VALUE_SEPARATOR, split_segment
 from fraudgate.records.batch import Batch, Rejection, Schema
 from fraudgate.records.decisions import Decision
@@ -73,7 +75,9 @@ def checked_batches(
     file.refuse_rejected(rejected)
 
 
-def _scored(file: InputFile, engine: Engine, on_progress: OnProgress | None) -> Iterator[Batch]:
+def _scored(
+    file: InputFile, engine: Engine, on_progress: OnProgress | None, now: datetime | None = None
+) -> Iterator[Batch]:
     segments = engine.fields.segment_fields if engine.policy.segmentation.field else ()
     # An event may lack its segment, but a whole file that does is a mistake.
     needed = [*segments, *(spec.name for spec in engine.schema.specs if not spec.optional)]
@@ -83,7 +87,7 @@ def _scored(file: InputFile, engine: Engine, on_progress: OnProgress | None) -> 
             file = file.with_column(name, file.row_numbers.filled(None, pl.String))
     for name in segments:
         file.column(name)
-    return checked_batches(file, engine.schema, engine.score, on_progress)
+    return checked_batches(file, engine.schema, partial(engine.score, now=now), on_progress)
 
 
 def _nothing_to_score(file: InputFile, normaliser: Normaliser) -> bool:
@@ -98,7 +102,7 @@ def decide_file(
 
     The one engine meets every row once, in the file's order.
     """
-    decided = (engine.decide_scored(batch, now) for batch in _scored(file, engine, on_progress))
+    decided = (engine.decide_scored(x, now) for x in _scored(file, engine, on_progress, now))
     return Rows.of(as_frame(Decision, decisions.columns()) for decisions in decided)
 
 
@@ -127,27 +131,37 @@ def with_blocks(
 
 
 def score_file(
-    file: InputFile, blank: Policy, model: Model | None, on_progress: OnProgress | None = None
+    file: InputFile,
+    blank: Policy,
+    model: Model | None,
+    on_progress: OnProgress | None = None,
+    lists: Lists | None = None,
 ) -> pl.DataFrame:
-    """Each payment's `time`, `amount`, `score` and segment `value`, for choosing thresholds."""
-    return _scores(file, blank, model, on_progress).cast({"value": pl.String})
+    """Each payment's `time`, `amount`, `score` and segment `value`, and its `matches` of rules."""
+    return _scores(file, blank, model, on_progress, lists).cast({"value": pl.String})
 
 
 def _scores(
-    file: InputFile, blank: Policy, model: Model | None, on_progress: OnProgress | None
+    file: InputFile,
+    blank: Policy,
+    model: Model | None,
+    on_progress: OnProgress | None,
+    lists: Lists | None = None,
 ) -> pl.DataFrame:
     """As `score_file`, with the values as categories, which take a quarter of the memory."""
     policy = blank.replace(model=model.hash if model else None)
-    engine = Engine(policy, model, file.fields, needs=("time", "amount"))
+    engine = Engine(policy, model, file.fields, needs=("time", "amount"), lists=lists)
     times, amounts, scores = np.empty(len(file), np.int64), *np.empty((2, len(file)))
     values = pl.Series(dtype=pl.Categorical)
     scorers: dict[str | None, None] = {}
+    matches = []
     for batch in _scored(file, engine, on_progress):
         columns, part = batch.columns, slice(len(values), len(values) + len(batch))
         scorers |= dict.fromkeys(columns.get("model", ()))
         times[part], amounts[part], scores[part] = (columns[x] for x in ("time", "amount", "score"))
         own = pl.Series(columns.get("segment", [None] * len(batch)), dtype=pl.String)
         values.append(own.cast(pl.Categorical))
+        matches += [columns["matches"]] if policy.rules else []
     if len(named := list(filter(None, scorers))) > 1:
         raise FraudgateError(
             f"{file.path} holds the scores of {len(named):,} scorers, such as {named[0]!r} and "
@@ -155,6 +169,7 @@ def _scores(
             "keep only the rows of the scorer in use"
         )
     columns = {"amount": amounts, "score": scores, "value": values.rechunk()}
+    columns |= {"matches": np.concatenate(matches)} if matches else {}
     return pl.DataFrame({"time": time_series(times), **columns})
 
 
@@ -219,6 +234,11 @@ def setting_warnings(file: InputFile, normaliser: Normaliser) -> list[str]:
         for name in passing
         if not file.has(name)
     ]
+
+
+def rule_warnings(file: InputFile, engine: Engine) -> list[str]:
+    absent = (spec.name for spec in engine.schema.specs if spec.lenient and not file.has(spec.name))
+    return [f"There is no column {name!r}, so rules take it as null." for name in sorted({*absent})]
 
 
 def _currency_warnings(file: InputFile, normaliser: Normaliser) -> list[str]:

@@ -10,7 +10,7 @@ import numpy as np
 from fraudgate.errors import FraudgateError
 from fraudgate.learning.thresholds import LimitError
 from fraudgate.learning.traffic import without_outliers
-from fraudgate.learning.tuning import calibrated_policy
+from fraudgate.learning.tuning import calibrated_policy, with_review_bands
 from fraudgate.offline import pooling
 from fraudgate.offline.scored import Scored
 from fraudgate.optimise.limits import cheapest_within
@@ -35,7 +35,7 @@ def tune(
 
     "calibrated" gives each segment a threshold, unless a single one clearly costs less on held-out
     rows or alone meets the limits. The policy's `reason` says which won. "sweep" finds the single
-    threshold that is best on these rows.
+    threshold that is best on these rows. A capacity for reviews adds their bands.
     """
     limits = limits or Limits()
     blank.require_sound_costs()
@@ -55,7 +55,14 @@ def tune(
         policy = _chosen(capped, few, bins, blank, limits)
     if limits.max_flag_rate is None:
         _refuse_blocking_most(rows, few, policy)
-    return policy
+    if not blank.review.max_per_day:
+        return policy
+    if method == "sweep":
+        raise FraudgateError("review bands need a calibration, so [review] cannot go with a sweep")
+    traffic = few.scores, few.amounts, rows.days, few.segment_values, few.weights
+    if policy.basis is None:  # only a sweep met the limits
+        policy = policy.replace(basis=_calibrated(few, blank, Limits()).basis)
+    return with_review_bands(policy, *traffic)
 
 
 def _chosen(

@@ -11,11 +11,14 @@ from fraudgate.policy.basis import Basis
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.model_schema import ModelSchema
 from fraudgate.policy.money import Money
+from fraudgate.policy.review import Review
+from fraudgate.policy.rules import Rule, RuleName
 from fraudgate.policy.segments import ANY, Segmentation, patterns_matching, split_segment
 from fraudgate.types import Document
 
 # None flags nothing. JSON has no infinity, which is what the arithmetic uses instead.
 Threshold: TypeAlias = Annotated[float, Field(ge=0, le=1, strict=True)] | None
+ReviewBands: TypeAlias = dict[str, tuple[Threshold, Threshold] | None]
 
 
 def none_as_infinity(threshold: float | None) -> float:
@@ -48,6 +51,12 @@ class Policy(Document):
     default: Threshold
     thresholds: dict[str, Threshold] = {}
     overrides: dict[str, Override] = {}
+    rules: dict[RuleName, Rule] = {}
+    review: Review = Review()
+    review_bands: ReviewBands = Field(
+        {}, description="The scores from which a segment's payments are reviewed, and blocked"
+    )
+    enforced: bool | None = Field(None, description="Default: as each screener is configured")
     costs: CostMatrix = CostMatrix(cost_fn="amount")
     # As they were configured, for callers that have no configuration.
     currency_field: str | None = None
@@ -68,7 +77,7 @@ class Policy(Document):
 
     @model_validator(mode="after")
     def _segments_have_full_names(self) -> Self:
-        for segment in (*self.thresholds, *self.overrides, *self.costs.segments):
+        for segment in (*self._named_segments, *self.costs.segments):
             value, band = split_segment(segment)
             if not value or band not in (ANY, *self.segmentation.bands):
                 raise ValueError(f"write {segment!r} as {self.segmentation.parse(segment)!r}")
@@ -92,9 +101,24 @@ class Policy(Document):
                 raise FraudgateError(fault)
 
     @property
+    def _named_segments(self) -> tuple[str, ...]:
+        return (*self.thresholds, *self.overrides, *self.review_bands)
+
+    @property
+    def uses_review(self) -> bool:
+        live_rules = (rule for rule in self.rules.values() if not rule.shadow)
+        return bool(self.review_bands) or any(rule.action == "review" for rule in live_rules)
+
+    def active_rules(self, now: datetime) -> dict[str, Rule]:
+        return {name: rule for name, rule in self.rules.items() if rule.holds_at(now)}
+
+    def is_enforced(self, as_configured: bool) -> bool:
+        return as_configured if self.enforced is None else self.enforced
+
+    @property
     def segment_values(self) -> list[str]:
         """The values of the segment field that some threshold or override names."""
-        named = {split_segment(segment)[0] for segment in (*self.thresholds, *self.overrides)}
+        named = {split_segment(segment)[0] for segment in self._named_segments}
         return sorted(named - {ANY})
 
     @property
@@ -124,3 +148,18 @@ class Policy(Document):
             return self.learned_threshold(segment)
         threshold = none_as_infinity(override.threshold)
         return min(threshold, self.learned_threshold(segment)) if override.at_most else threshold
+
+    def review_band_for(self, segment: str, now: datetime) -> tuple[float, float]:
+        """The scores from which a segment is reviewed, and blocked. With no band they are equal.
+
+        An override blocks from its own threshold. One that lies above the band ends the reviews.
+        """
+        threshold, override = self.threshold_for(segment, now), self.override_for(segment, now)
+        named = (self.review_bands[x] for x in patterns_matching(segment) if x in self.review_bands)
+        band = next(named, None)
+        low, high = map(none_as_infinity, band or (threshold, threshold))
+        if override and (override.at_most or threshold <= high):
+            high = min(high, none_as_infinity(override.threshold))
+        elif override:
+            low = threshold
+        return min(low, threshold), max(high, threshold)

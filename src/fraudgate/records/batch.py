@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
@@ -77,6 +78,7 @@ class FieldSpec(NamedTuple):
     optional: bool = False  # an absent key counts as null
     known: tuple[str, ...] = ()  # the text values that a model or a policy names
     as_written: bool = False  # other text is not tidied
+    lenient: bool = False  # what cannot be read counts as null, and is no fault
 
     def rule(self, microseconds_per_unit: float = 1e6) -> Callable[[Any], Any]:
         kind = self.kind
@@ -159,6 +161,18 @@ class Batch:
         )
 
 
+def _match_alone(spec: FieldSpec, present: tuple[str, ...]) -> str | None:
+    with suppress(values.Ambiguous) if spec.lenient else nullcontext():
+        return values.match_names((spec.name,), present)[0]
+    return None
+
+
+def parents_of(specs: Iterable[FieldSpec]) -> set[str]:
+    """The objects that hold these fields, as `values.loosely` spells them."""
+    names = (values.loosely(spec.name) for spec in specs)
+    return {name[:at] for name in names for at, char in enumerate(name) if char == "."}
+
+
 class Schema:
     """The fields that a reader must put into a batch.
 
@@ -185,7 +199,10 @@ class Schema:
 
     def match(self, present: tuple[str, ...]) -> Sequence[str | None]:
         """For each spec, which of a record's or a file's names holds it."""
-        matches = values.match_names(self._names, present)
+        try:
+            matches = values.match_names(self._names, present)
+        except values.Ambiguous:
+            matches = tuple(_match_alone(spec, present) for spec in self.specs)
         if not self._has_twins:
             return matches
         # Where a model has both `Type` and `type`, neither stands in for the other.
@@ -209,6 +226,8 @@ class Schema:
         batch = Batch(rows, dict(zip(self.columns, columns, strict=False)), numbers, columns[last:])
         rejections: dict[int, Rejection] = {}
         for at, why in (*faults, *((at, spec.invalid()) for at, spec in self._faults(batch))):
+            if why.spec and why.spec.lenient:
+                continue
             if self._essential is None or why.spec in self._essential:
                 rejections.setdefault(at, why)
             else:

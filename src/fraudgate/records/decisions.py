@@ -7,7 +7,7 @@ from enum import IntEnum
 from functools import cache
 from operator import add
 from types import NoneType
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, NamedTuple, get_args
 
 import msgspec
 import numpy as np
@@ -22,12 +22,14 @@ class Action(IntEnum):
 
     ALLOW = 0
     BLOCK = 1
+    REVIEW = 2
 
 
 ACTIONS = tuple(action.name.lower() for action in Action)
+REVIEW_SOURCE = "review"  # of the label that a reviewer's verdict becomes
 _ACTION_NAMES = np.array(ACTIONS, object)
 _ACTION = Kind("id", " or ".join(f'"{name}"' for name in ACTIONS), high=20, choices=ACTIONS)
-_SEGMENT = Kind("id", "a string of up to 2048 characters", high=2048)
+_LONG_NAME = Kind("id", "a string of up to 2048 characters", high=2048)
 _VERSION = Kind("integer", "a whole number, 0 or more", 0, LARGEST_EXACT_FLOAT)
 
 
@@ -37,7 +39,7 @@ class Decision(msgspec.Struct, gc=False):
     # These four are null when an invalid transaction is blocked unscored, and the last two when a
     # refund is allowed unscored. The threshold is also null where the segment flags nothing.
     amount: Annotated[float | None, AMOUNT]
-    segment: Annotated[str | None, _SEGMENT]
+    segment: Annotated[str | None, _LONG_NAME]
     fraud_probability: Annotated[float | None, SCORE]
     threshold: Annotated[float | None, SCORE]
     is_fraud: Annotated[bool, FLAG]  # whether it was blocked
@@ -46,6 +48,8 @@ class Decision(msgspec.Struct, gc=False):
     policy_version: Annotated[int, _VERSION]
     model: Annotated[str | None, ID]
     decided_at: Annotated[datetime, TIME]
+    rule: Annotated[str | None, ID] = None
+    shadow_rules: Annotated[str | None, _LONG_NAME] = None  # joined by commas
 
 
 class Label(msgspec.Struct):
@@ -65,6 +69,23 @@ def field_specs(record: type[msgspec.Struct], optional: Iterable[str] = ()) -> d
     return specs
 
 
+class RuleHits(NamedTuple):
+    names: tuple[str, ...]
+    decided: Ints  # for each row, a position among the names, or -1
+    shadowed: Ints  # for each row, a bit for each of the names
+
+    def pick(self, rows: Ints) -> "RuleHits":
+        return RuleHits(self.names, self.decided[rows], self.shadowed[rows])
+
+    def columns(self) -> dict[str, list[str | None]]:
+        names, bits = np.array([*self.names, None], object), self.shadowed.tolist()
+        joined = {
+            each: ",".join(x for at, x in enumerate(self.names) if each >> at & 1) or None
+            for each in set(bits)
+        }
+        return {"rule": names[self.decided].tolist(), "shadow_rules": list(map(joined.get, bits))}
+
+
 @dataclass(slots=True)
 class DecisionBatch:
     """A decision for each usable row of `transactions`."""
@@ -79,11 +100,17 @@ class DecisionBatch:
     policy_version: int
     model: str | None
     decided_at: datetime
+    rules: RuleHits | None = None
 
     @property
     def blocked(self) -> Bools:
         is_blocked: Bools = self.actions == int(Action.BLOCK)
         return is_blocked
+
+    @property
+    def reviewed(self) -> Bools:
+        is_reviewed: Bools = self.actions == int(Action.REVIEW)
+        return is_reviewed
 
     def columns(self) -> dict[str, Any]:
         """Each field of `Decision`, as an array, a list, or one value that all rows share."""
@@ -103,6 +130,7 @@ class DecisionBatch:
             "policy_version": self.policy_version,
             "model": [name or self.model for name in scorers] if scorers else self.model,
             "decided_at": self.decided_at,
+            **(self.rules.columns() if self.rules else {"rule": None, "shadow_rules": None}),
         }
 
 

@@ -71,8 +71,8 @@ class Archive:
                     table.require(versions[table.name])
 
     def add_decisions(self, decisions: pl.DataFrame, batch: uuid.UUID | None = None) -> None:
-        if "offset" not in decisions:  # they did not come through Kafka
-            decisions = decisions.with_columns(offset=pl.lit(None, pl.Int64))
+        absent = [name for name in ("offset", "rule", "shadow_rules") if name not in decisions]
+        decisions = decisions.with_columns(**{x: pl.lit(None, DECISIONS[x]) for x in absent})
         with self.errors():
             self.decisions.append(with_keys(decisions), batch)
 

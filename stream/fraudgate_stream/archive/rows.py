@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from fraudgate.io.frames import frame_schema
-from fraudgate.records.decisions import Decision, Label
+from fraudgate.records.decisions import REVIEW_SOURCE, Decision, Label
 
 DECISIONS = pl.Schema({"key": pl.Int32(), **frame_schema(Decision), "offset": pl.Int64()})
 LABELS = pl.Schema({"key": pl.Int32(), **frame_schema(Label)})
@@ -15,6 +15,12 @@ LABELS = pl.Schema({"key": pl.Int32(), **frame_schema(Label)})
 REUSE_AFTER = timedelta(days=21)
 REUSE_WITH_OTHER_AMOUNT_AFTER = timedelta(hours=1)
 LONG_AGO = datetime.min.replace(tzinfo=UTC)
+_WITHOUT_REVIEW = (pl.col("fraud_probability") >= pl.col("threshold")).fill_null(False)
+WAS_BLOCKED = (
+    pl.when(action="review")
+    .then(pl.col("declined").fill_null(_WITHOUT_REVIEW))
+    .otherwise(pl.col("action") == "block")
+)
 _PAYMENT, _LABEL_TIME = pl.col("payment"), pl.col("label_time")
 _FIRST = pl.lit(1, pl.UInt32)
 
@@ -97,6 +103,24 @@ def one_per_payment(rows: pl.DataFrame) -> pl.DataFrame:
     alone, contested = _split_by_shared_keys(rows)
     in_order = earliest_first if "decided_at" in rows.columns else latest_first
     return pl.concat([alone, in_order(contested).unique(["id", "payment"], keep="first")])
+
+
+def labelled(decisions: pl.DataFrame, labels: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:
+    """The decisions and the labels that count. A review gains whether it was `declined`.
+
+    A reviewer may be wrong, so any other label comes before a verdict. A verdict on a payment that
+    was not held counts for nothing.
+    """
+    decisions, labels = with_payments(decisions, labels)
+    decisions, payment = one_per_payment(decisions), ["id", "payment"]
+    reviews = decisions.filter(action="review")
+    if reviews.is_empty():
+        return decisions.with_columns(declined=pl.lit(None, pl.Boolean)), one_per_payment(labels)
+    verdicts = labels.filter(source=REVIEW_SOURCE).join(reviews, payment, "semi")
+    others = one_per_payment(labels.join(verdicts, [*payment, "source"], "anti"))
+    verdicts = one_per_payment(verdicts).join(reviews.filter("enforced"), payment, "semi")
+    decisions = decisions.join(verdicts.select(*payment, declined="is_fraud"), payment, "left")
+    return decisions, pl.concat([others, verdicts.join(others, payment, "anti")])
 
 
 def _split_by_shared_keys(rows: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame]:

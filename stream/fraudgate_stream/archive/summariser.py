@@ -17,9 +17,16 @@ import numpy as np
 import polars as pl
 
 from fraudgate.learning.money import count_ledger, merge_ledgers
-from fraudgate.learning.outcomes import CELL_KEYS, Outcomes, count_outcomes
+from fraudgate.learning.outcomes import (
+    ANSWERED,
+    BY_RULE,
+    CELL_KEYS,
+    REVIEWED,
+    Outcomes,
+    count_outcomes,
+)
 from fraudgate.policy.segments import ANY, split_segment
-from fraudgate_stream.archive.rows import one_per_payment, with_payments
+from fraudgate_stream.archive.rows import WAS_BLOCKED, labelled
 from fraudgate_stream.archive.storage import Storage, archive_errors
 from fraudgate_stream.archive.summary import (
     Counts,
@@ -233,10 +240,15 @@ def _add_segment_values(summary: Summary, decisions: pl.DataFrame) -> Summary:
 def _count(
     summary: Summary, all_decisions: pl.DataFrame, all_labels: pl.DataFrame, weight: float
 ) -> tuple[Counts, Outcomes, pl.DataFrame]:
-    decisions, labels = map(one_per_payment, with_payments(all_decisions, all_labels))
+    decisions, labels = labelled(all_decisions, all_labels)
     apart = summary.coverage.values
     segments = decisions["segment"].drop_nulls().unique().to_list()
     values = {name: value for name in segments if (value := split_segment(name)[0]) in apart}
+    route = (
+        BY_RULE * pl.col("rule").is_not_null()
+        + REVIEWED * (pl.col("action") == "review")
+        + ANSWERED * pl.col("declined").is_not_null()
+    )
     rows = decisions.select(
         "id",
         "payment",
@@ -247,17 +259,18 @@ def _count(
         "amount",
         score="fraud_probability",
         value=pl.col("segment").replace_strict(values, default=None, return_dtype=pl.String),
-        blocked=pl.col("action") == "block",
+        blocked=WAS_BLOCKED,
+        route=route.cast(pl.Int8),
         weight=weight,
     ).join(labels.drop("key").rename({"is_fraud": "label"}), on=["id", "payment"], how="left")
-    labelled = rows["label"].count()
+    with_label = rows["label"].count()
     counts = Counts(
         decisions=rows.height,
         duplicates=all_decisions.height - rows.height,
         unscored=rows["score"].null_count(),
-        labelled=labelled,
+        labelled=with_label,
         frauds=int(rows["label"].sum()),
-        unmatched_labels=labels.height - labelled,
+        unmatched_labels=labels.height - with_label,
         reused_ids=int((rows["payment"] > 1).sum()),
     )
     rows, segmentation = rows.drop("id", "payment"), summary.segmentation

@@ -18,7 +18,7 @@ from fraudgate.policy.segments import Segmentation
 from fraudgate_stream.archive.table import File
 
 # Raise this when rows are counted in a new way. A summary of any other format is rebuilt.
-FORMAT = 3
+FORMAT = 4
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:  # this loads the templates, which a preview does not need
 EFFECTS = {
     "Flags": "flags_per_day",
     "Flag rate": "flag_rate",
+    "Reviews": "reviews_per_day",
     "Fraud money stopped (estimate)": "fraud_stopped_per_day",
     "Good money declined (estimate)": "good_declined_per_day",
     "Good customers hit (estimate)": "false_positives_per_day",
@@ -37,6 +38,8 @@ def print_effect(preview: Preview) -> None:
             write = percent if figure == "flag_rate" else money
             if was is None or becomes is None:
                 rows.append((name, "too few labels", "", "", ""))
+            elif figure == "reviews_per_day" and not (was or becomes):
+                continue
             elif after.surge_per_day or not figure.startswith("surge"):
                 change = "+" * (becomes > was) + write(becomes - was)
                 interval = " to ".join(map(write, after.intervals.get(figure, ())))
@@ -59,7 +62,9 @@ def print_report(report: "MoneyReport", written: Path) -> None:
         ("Scored", total.decisions, total.amount),
         ("Blocked", total.stopped, total.amount_stopped),
         ("Of those, in a surge", total.surge_stopped, total.surge_amount_stopped),
+        ("Of those, by a rule", total.stopped_by_rules, total.amount_stopped_by_rules),
         ("Fraud that went through", total.frauds_missed, total.fraud_amount_missed),
+        ("Reviews, and their cost", total.reviews, total.cost_of_reviews),
     ]
     rows = [(name, f"{count:,}", money(amount)) for name, count, amount in known]
     print_rows(("Known", "Payments", "Money"), [*rows, ("Cost", "", money(total.realised_cost))])

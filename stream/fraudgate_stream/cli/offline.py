@@ -36,7 +36,18 @@ DecisionsOption = Annotated[
 DryRunOption = Annotated[
     bool, typer.Option("--dry-run", help="Print the messages, one a line, and send nothing.")
 ]
+ListsOption = Annotated[
+    list[str] | None,
+    typer.Option("--list", metavar="NAME=FILE", help="A list that a rule names. Default: Kafka's."),
+]
 Method = Literal["calibrated", "sweep"]
+
+
+def _list_files(options: list[str] | None) -> dict[str, Path]:
+    pairs = [option.partition("=") for option in options or ()]
+    if not all(map(all, pairs)):
+        raise typer.BadParameter("write NAME=FILE", param_hint="--list")
+    return {name: Path(file) for name, _, file in pairs}
 
 
 def _cost(help: str) -> Any:
@@ -145,6 +156,7 @@ def predict(
     out: DecisionsOption,
     thresholds: Annotated[Path, typer.Option(help="From tune or train.")] = Path("threshold.json"),
     model: ModelOption = None,
+    lists: ListsOption = None,
 ) -> Reply:
     """Decide every transaction in a file, keeping its row order."""
     from fraudgate.formatting import percent
@@ -153,11 +165,15 @@ def predict(
 
     settings = with_options(settings, model={"path": model})
     with progress() as step:
-        decisions, warnings = predict_file(file, thresholds, out, settings, step)
+        decisions, warnings = predict_file(
+            file, thresholds, out, settings, step, _list_files(lists)
+        )
     print_warnings(warnings)
     total, flagged = len(decisions), int(decisions["is_fraud"].joined().sum())
     summary = {"transactions": total, "flagged": flagged, "flag_rate": flagged / total}
     text = f"Flagged {flagged:,} ({percent(flagged / total)}) of {total:,} transactions."
+    if reviews := int(decisions["action"].marks(lambda each: each == "review").sum()):
+        summary, text = summary | {"reviews": reviews}, f"{text} Sent {reviews:,} to review."
     return Reply({**summary, "warnings": warnings}, f"{text} Wrote {out}")
 
 
@@ -226,6 +242,7 @@ def backtest(
         Path | None,
         typer.Option(help="Start from these. Earlier rows then only warm the profiles."),
     ] = None,
+    lists: ListsOption = None,
 ) -> Reply:
     """Replay the feedback loop on history, a day at a time, and compare what it cost."""
     from fraudgate_stream.cli.terminal import print_backtest, print_warnings, progress
@@ -234,7 +251,9 @@ def backtest(
     settings = with_options(settings, model={"path": model})
     report = report or out.parent / f"{out.stem}.html"
     with progress() as step:
-        result, warnings = backtest_file(file, start, out, report, settings, step, thresholds)
+        result, warnings = backtest_file(
+            file, start, out, report, settings, step, thresholds, _list_files(lists)
+        )
     print_warnings(warnings)
     summary = {"totals": result.totals, "runs": result.statuses, "warnings": warnings}
     summary |= {"costs": result.costs, "limits": result.limits}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fraudgate_stream.cli import profiles, thresholds
+from fraudgate_stream.cli import profiles, rules, thresholds
 from fraudgate_stream.cli.common import (
     AuthorOption,
     LimitOption,
@@ -35,6 +35,7 @@ dead_letters = typer.Typer(
 )
 tokens = typer.Typer(help="Give and take access to the console and the API.", no_args_is_help=True)
 app.add_typer(thresholds.app, name="thresholds")
+app.add_typer(rules.app, name="rules")
 app.add_typer(profiles.app, name="profiles")
 app.add_typer(model, name="model")
 app.add_typer(rates, name="rates")
@@ -57,7 +58,9 @@ def _open(settings: "Settings") -> tuple["PolicyStore", "Archive"]:
 def publish(
     editor: "Thresholds",
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="What `train --out` wrote.")],
-    keep: Annotated[bool, typer.Option("--keep-overrides", help="Keep active overrides.")] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep-overrides", help="Keep overrides, and rules on the score.")
+    ] = False,
     drop: Annotated[bool, typer.Option("--drop-overrides", help="Clear them.")] = False,
     reason: ReasonOption = "",
 ) -> Reply:
@@ -85,6 +88,23 @@ def change_rate(
     from fraudgate_stream.operations.rates import set_rate
 
     return published(set_rate(editor, currency, rate, reason, confirm))
+
+
+@command(app, given=editor_from)
+def mode(
+    editor: "Thresholds",
+    wanted: Annotated[
+        Literal["advisory", "enforcing"] | None, typer.Argument(help="Default: show it.")
+    ] = None,
+    reason: ReasonOption = "",
+) -> Reply:
+    """Say whether blocks are acted on, or only advisory. This overrules `[screen] enforced`."""
+    from fraudgate_stream.operations.difference import mode_name
+
+    if wanted:
+        return published(editor.enforce(wanted == "enforcing", reason))
+    enforced = editor.store.require().is_enforced(editor.settings.screen.enforced)
+    return Reply({"enforced": enforced}, f"The mode is {mode_name(enforced)}.")
 
 
 @command(app)

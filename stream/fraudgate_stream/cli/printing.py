@@ -10,7 +10,12 @@ from fraudgate.formatting import money, percent, score
 from fraudgate.policy.costs import CELLS, CostMatrix
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import EVERYTHING
-from fraudgate_stream.operations.difference import Difference, describe_override
+from fraudgate_stream.operations.difference import (
+    Difference,
+    describe_band,
+    describe_override,
+    mode_name,
+)
 from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.overrides import active_overrides
 
@@ -60,8 +65,12 @@ def print_policy(policy: Policy) -> None:
         ("Default", score(policy.default)),
         ("Worker", "paused until `thresholds resume`" if policy.paused else "may publish"),
     ]
+    facts += [] if policy.enforced is None else [("Mode", mode_name(policy.enforced))]
+    facts += [("Reviews", str(policy.review))] if policy.uses_review else []
     print_rows((), facts)
     print_costs(policy.costs)
+    rules = policy.active_rules(now).items()
+    print_rows(("Rule", "Does", "Author", "Reason"), ((k, v, v.author, v.reason) for k, v in rules))
     overrides = active_overrides(policy, now).items()
     print_rows(
         ("Override", "Threshold", "Author", "Reason"),
@@ -72,6 +81,14 @@ def print_policy(policy: Policy) -> None:
         (
             (value, *(score(policy.threshold_for(f"{value}/{band}", now)) for band in bands))
             for value in ("*", *policy.segment_values)
+        ),
+    )
+    print_rows(
+        ("Reviewed", *bands),
+        (
+            (value, *(describe_band(policy, f"{value}/{band}", now) for band in bands))
+            for value in ("*", *policy.segment_values)
+            if policy.review_bands
         ),
     )
 
@@ -88,6 +105,10 @@ def print_difference(difference: Difference, limit: int | None = MOVES_SHOWN) ->
             (m.segment, score(m.before), score(m.after), "tighter" if m.tightens else "looser")
             for m in shown
         ),
+    )
+    print_rows(
+        ("Review band", "Before", "After"),
+        ((a.name, a.before or "none", a.after or "none") for a in difference.review_bands[:limit]),
     )
     if not shown:
         say("No segment's threshold changes.")
@@ -133,6 +154,7 @@ def print_explanation(explanation: "Explanation") -> None:
             "Score": decision["fraud_probability"],
             "Threshold": decision["threshold"] if decision["threshold"] is not None else "none",
             "From": policy and policy.rule,
+            "In shadow": decision["shadow_rules"],
             "Segment": decision["segment"],
             "Amount": decision["amount"],
             "Policy": f"version {decision['policy_version']}{origin}",
@@ -183,7 +205,10 @@ def print_status(status: "Status") -> None:
     print_rows((), [(problem,) for problem in status.problems])
     if policy := status.policy:
         say(f"Policy version {policy.version}, {policy.author}: {policy.reason}")
-        say(f"Active overrides: {policy.active_overrides}. Model: {policy.model or 'none'}.")
+        say(
+            f"Mode: {policy.mode}. Active overrides: {policy.active_overrides}. "
+            f"Active rules: {policy.active_rules}. Model: {policy.model or 'none'}."
+        )
     print_rows(
         ("Process", "Version", "Adopted in", "Per second", "p99", "Dead letters"),
         (
@@ -207,10 +232,15 @@ def print_status(status: "Status") -> None:
 
 
 def print_history(versions: list["Version"]) -> None:
+    has_mode = any(version.enforced is not None for version in versions)
     print_rows(
-        ("Version", "Time", "Author", "Tighter", "Looser", "Reason"),
+        ("Version", "Time", "Author", "Tighter", "Looser", "Mode" * has_mode, "Reason"),
         (
-            (v.version, format_time(v.created_at), v.author, v.tightened, v.loosened, v.reason)
+            (
+                *(v.version, format_time(v.created_at), v.author, v.tightened, v.loosened),
+                None if v.enforced is None else mode_name(v.enforced),
+                v.reason,
+            )
             for v in versions
         ),
     )

@@ -92,6 +92,9 @@ def print_assessment(assessment: "Assessment", reason: str, written: str) -> Non
     console.print(f"On {tuned.transactions:,} {rows}, {tuned.frauds:,} of them fraud:")
     console.print(table, amounts, soft_wrap=False)
     console.print(printable(f"Costs: {assessment.costs}. Limits: {assessment.limits}."))
+    if assessment.review:
+        load = f"{tuned.reviews_per_day or 0:,.1f}"
+        console.print(f"Reviews: {assessment.review}. The bands hold {load} payments a day.")
     console.print(
         f"The tuned thresholds flag {percent(tuned.flag_rate)} of transactions. "
         f"The best global threshold is {score(assessment.single_threshold)}."
@@ -127,6 +130,9 @@ def print_backtest(result: "Backtest", written: str) -> None:
     console.print(f"Decided {len(result.decisions):,} transactions{history}:")
     console.print(totals, amounts, over_time, soft_wrap=False)
     console.print(printable(f"Costs: {result.costs}. Limits: {result.limits}."))
+    if reviews := result.totals[LOOP].reviews:
+        load = reviews / len(result.daily[LOOP])
+        console.print(f"Reviews: {result.review}. The loop made {load:,.1f} a day.")
     runs = (f"{count} {status.replace('_', ' ')}" for status, count in result.statuses.items())
     console.print(f"The worker's daily runs: {', '.join(runs) or 'none'}.")
     print(f"Wrote {written}")

@@ -23,13 +23,14 @@ from fraudgate.errors import FraudgateError
 from fraudgate.io.packed import Packed
 from fraudgate.profiles.rows import HASHES, PAYMENT, ProfileRows
 from fraudgate.types import Ints
+from fraudgate_stream.kafka.bulk_reading import read_in_bulk
 from fraudgate_stream.kafka.clients import connected, new_producer, writing
 from fraudgate_stream.kafka.reading import extents, read_range, with_reader
 from fraudgate_stream.kafka.records import Items
 from fraudgate_stream.kafka.sender import Sender
 from fraudgate_stream.kafka.topics import PROFILE_PARTITIONS, require_kept
 from fraudgate_stream.kafka.transport.decompress import BatchReader
-from fraudgate_stream.kafka.transport.fetch import BATCH_BYTES, Unread
+from fraudgate_stream.kafka.transport.fetch import BATCH_BYTES
 from fraudgate_stream.kafka.transport.unpack import unpack_in_bulk
 from fraudgate_stream.settings import Settings
 
@@ -112,18 +113,10 @@ class ProfileTopic:
             raise FraudgateError(f"topic {topic} needs {PROFILE_PARTITIONS} partitions; add some")
         return cls(reader, found)
 
-    async def read(self, number: int, start: int = 0) -> AsyncIterator[Items]:
+    def read(self, number: int, start: int = 0) -> AsyncIterator[Items]:
         """A partition's records from an offset on. The last may lie past its end."""
-        reader, partition = self.reader, self.partitions[number]
-        if (start := max(start, self.starts[number])) >= self.ends[number]:
-            return
-        reader.seek(partition, start)
-        reader.resume(partition)
-        while await reader.position(partition) < self.ends[number]:
-            for (unread,) in (await reader.getmany(partition, timeout_ms=200)).values():
-                for items in all_of(unread):
-                    yield items
-        reader.pause(partition)
+        start = max(start, self.starts[number])
+        return read_in_bulk(self.reader, self.partitions[number], start, self.ends[number])
 
     async def packed_until(self) -> int:
         """The offset of the log from which no pack has its rows."""
@@ -156,12 +149,6 @@ class ProfileTopic:
         since = {self.partitions[number]: int((time.time() - seconds) * 1000)}
         (found,) = (await self.reader.offsets_for_times(since)).values()
         return found.offset if found else 0
-
-
-def all_of(unread: Unread) -> Iterator[Items]:
-    while unread.offsets:
-        if items := unread.take(unread.offsets, BATCH_BYTES)[0].items:
-            yield items
 
 
 def profile_secret(settings: Settings) -> bytes:

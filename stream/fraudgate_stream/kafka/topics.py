@@ -24,10 +24,12 @@ from fraudgate_stream.settings import KafkaSettings, Settings
 
 log = logging.getLogger(__name__)
 KEEP_FOR_EVER = {"retention.ms": "-1", "retention.bytes": "-1", "cleanup.policy": "delete"}
+COMPACTED = {"cleanup.policy": "compact"}
 PROFILE_PARTITIONS = 3
 PROFILE_RETENTION_MS = (seconds_in(LONGEST_WINDOW) + 2 * DAY) * 1000
 KEPT = {  # what a topic holds, and for how many milliseconds
     "policies": ("versions of the policy", -1),
+    "lists": ("values of the lists", -1),
     "profile_secret": ("the secret of the profiles", -1),
     "profiles": ("payments and frauds that still count", PROFILE_RETENTION_MS),
 }
@@ -67,6 +69,8 @@ def _describe(name: str, replicas: int, settings: Settings) -> NewTopic:
     if name in (settings.topics.policies, settings.topics.profile_secret):
         # One partition puts every record in one order.
         return NewTopic(name, 1, replicas, topic_configs=configs | KEEP_FOR_EVER)
+    if name == settings.topics.lists:
+        return NewTopic(name, 1, replicas, topic_configs=configs | KEEP_FOR_EVER | COMPACTED)
     if name == settings.topics.profiles:
         configs |= KEEP_FOR_EVER | {"retention.ms": str(PROFILE_RETENTION_MS)}
         return NewTopic(name, PROFILE_PARTITIONS, replicas, topic_configs=configs)
@@ -83,14 +87,16 @@ async def require_topics(kafka: KafkaSettings, names: Iterable[str]) -> None:
 async def require_kept(client: AIOKafkaClient, topic: str, role: str) -> None:
     """Refuse a topic from which Kafka would remove records too soon. `role` is a key of `KEPT`."""
     what, for_ms = KEPT[role]
-    wanted = KEEP_FOR_EVER | {"retention.ms": str(for_ms)}
+    wanted = KEEP_FOR_EVER | {"retention.ms": str(for_ms)} | (COMPACTED if role == "lists" else {})
 
     def removes(key: str, value: str) -> bool:
         if key == "cleanup.policy":  # an empty one removes nothing
-            return "compact" in value
+            return "compact" in value and wanted[key] != "compact"
         return int(value) >= 0 and not 0 <= int(wanted[key]) <= int(value)  # negative is no limit
 
     configs = await _configs(client, topic, wanted)
+    if wanted["cleanup.policy"] == configs.get("cleanup.policy") == "compact":
+        return  # retention does not apply
     if wrong := sorted(key for key, value in configs.items() if removes(key, value)):
         found = ", ".join(f"{key}={configs[key]}" for key in wrong)
         settings = ",".join(f"{key}={value}" for key, value in wanted.items())

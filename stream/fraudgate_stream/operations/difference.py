@@ -41,9 +41,10 @@ class Amendment(BaseModel):
 class Difference(BaseModel):
     amendments: list[Amendment]
     moves: list[Move]
+    review_bands: list[Amendment] = []
 
     def __str__(self) -> str:
-        return listed([*self.amendments, *self.moves])
+        return listed([*self.amendments, *self.moves, *self.review_bands])
 
 
 def listed(items: Sequence[object], limit: int = 12) -> str:
@@ -61,19 +62,31 @@ def difference(before: Policy | None, after: Policy, now: datetime) -> Differenc
     ]
     before = before or Policy(default=None)
     named = sorted({*after.segment_values, *before.segment_values} - {ANY})
-    moves = []
+    moves, bands = [], []
     for value, band in product((ANY, *named), after.segmentation.bands):
         segment = join_segment(value, band)
         old_and_new = (policy.threshold_for(segment, now) for policy in (before, after))
         was, becomes = map(infinity_as_none, old_and_new)
         if was != becomes:
             moves.append(Move(segment=segment, before=was, after=becomes))
-    return Difference(amendments=amendments, moves=moves)
+        was_band, band_now = (describe_band(policy, segment, now) for policy in (before, after))
+        if was_band != band_now:
+            bands.append(Amendment(name=segment, before=was_band, after=band_now))
+    return Difference(amendments=amendments, moves=moves, review_bands=bands)
+
+
+def describe_band(policy: Policy, segment: str, now: datetime) -> str | None:
+    low, high = policy.review_band_for(segment, now) if policy.review_bands else (0, 0)
+    return f"{score(low)} to {score(min(high, 1))}" if low < high else None
 
 
 def describe_override(override: Override) -> str:
     until = f" until {override.expires_at:%Y-%m-%d %H:%M %Z}" if override.expires_at else ""
     return f"{'at most ' if override.at_most else ''}{score(override.threshold)}{until}"
+
+
+def mode_name(enforced: bool) -> str:
+    return "enforcing" if enforced else "advisory"
 
 
 def _settings(policy: Policy) -> dict[str, str | None]:
@@ -83,6 +96,9 @@ def _settings(policy: Policy) -> dict[str, str | None]:
         "segment field": ", ".join(field) if isinstance(field, tuple) else field,
         "amount bands": " ".join(policy.segmentation.bands),
         "worker": "paused" if policy.paused else "publishing",
+        "mode": None if policy.enforced is None else mode_name(policy.enforced),
+        "review": str(policy.review) if policy.uses_review else None,
+        **{f"rule {name}": str(rule) for name, rule in policy.rules.items()},
         **{cell: str(getattr(costs, cell)) for cell in CELLS},
         **{
             f"{cell} of {segment}": str(cost)

@@ -13,7 +13,7 @@ from fraudgate.records.decisions import Decision
 from fraudgate_stream.archive.archive import ROWS_SHOWN, Archive, TransactionRecord
 from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.reading import latest_decisions
-from fraudgate_stream.operations.difference import describe_override
+from fraudgate_stream.operations.difference import describe_band, describe_override
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.policy_store.policies import PolicyStore
 
@@ -25,7 +25,7 @@ class NotFound(FraudgateError):
 
 
 class PolicyApplied(PolicyHeader):
-    rule: str = Field(description="The part of the policy that gave the threshold")
+    rule: str = Field(description="The part of the policy that decided")
 
 
 class Explanation(BaseModel):
@@ -104,6 +104,12 @@ def _rule(decision: Decision, policy: Policy) -> str:
         return "the transaction was invalid, and such transactions are blocked"
     if decision.fraud_probability is None:
         return "it is a refund, or of a kind that passes through, and so was not scored"
+    if rule := policy.rules.get(decision.rule or ""):
+        return f"the rule {decision.rule} ({rule}) by {rule.author}: {rule.reason}"
+    if decision.action == "review":
+        return (
+            f"the review band of {segment}, {describe_band(policy, segment, decision.decided_at)}"
+        )
     patterns = patterns_matching(segment)
     override = policy.override_for(segment, decision.decided_at)
     if override and (

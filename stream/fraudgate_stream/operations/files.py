@@ -1,5 +1,6 @@
 """`tune`, `predict` and `backtest`: from the configuration and a file to the files they write."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Literal, NamedTuple, Protocol
@@ -29,6 +30,7 @@ from fraudgate.offline.scoring import (
     labelled_rows,
     lookalike_warnings,
     payments_in,
+    rule_warnings,
     score_file,
     setting_warnings,
     unused_cost_warnings,
@@ -38,6 +40,7 @@ from fraudgate.offline.tune import tune
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Policy
 from fraudgate.policy.profiles import input_names
+from fraudgate.policy.rules import Lists
 from fraudgate.policy.segments import split_segment
 from fraudgate_stream.settings import Settings
 
@@ -114,7 +117,12 @@ def tune_file(
 
 
 def predict_file(
-    path: Path, thresholds: Path, out: Path, settings: Settings, step: Steps
+    path: Path,
+    thresholds: Path,
+    out: Path,
+    settings: Settings,
+    step: Steps,
+    list_files: Mapping[str, Path] | None = None,
 ) -> tuple[Rows, list[str]]:
     check_outputs([path, thresholds, settings.model.path], [out])
     format_of(out)
@@ -123,18 +131,21 @@ def predict_file(
     policy, model = load_policy_and_model(
         thresholds, settings.model.path, settings.blank_policy(), settings.model.optional_inputs
     )
-    engine = settings.engine(policy, model)
+    lists, inputs = _needs_of_rules(policy, settings, list_files or {})
+    engine = settings.engine(policy, model, lists=lists)
     step("Reading")
     file = read_file(path, engine.fields).numbered()
     now = datetime.now(UTC)
 
-    uses_profiles = model and {x.name for x in model.inputs} & {*input_names(settings.profiles)}
+    inputs |= {each.name for each in (model.inputs if model else ())}
+    uses_profiles = inputs & {*input_names(settings.profiles)}
 
     def decide(kept: InputFile) -> tuple[Rows, list[str]]:
         rows, cautions = kept, list[str]()
         if uses_profiles:
             rules = policy.replace(money=engine.money, pass_through=settings.screen.pass_through)
             rows, _, cautions = _with_profiles(kept, rules, settings, step)
+        cautions += rule_warnings(rows, engine)
         step("Deciding")
         decisions = decide_file(rows, engine, now, step.advance)
         blocks = settings.screen.on_invalid == "block"
@@ -150,6 +161,27 @@ def predict_file(
     write_file(decisions, out)
     values = [split_segment(segment)[0] for segment in decisions["segment"].unique().drop_nulls()]
     return decisions, warnings + lookalike_warnings(file, [*values, *policy.segment_values])
+
+
+def _needs_of_rules(
+    policy: Policy, settings: Settings, list_files: Mapping[str, Path]
+) -> tuple[Lists, set[str]]:
+    """The lists and the profile inputs that rules name. A list with no file comes from Kafka."""
+    if not (policy.rules or list_files):
+        return {}, set()
+    from fraudgate.rules.conditions import lists_named, profile_inputs_named  # slow to import
+    from fraudgate_stream.operations.lists import read_list_file, read_lists
+
+    named = lists_named(policy)
+    for name in list_files.keys() - named:
+        raise FraudgateError(f"--list: no rule names a list {name!r}")
+    lists = {name: read_list_file(file) for name, file in list_files.items()}
+    if live := sorted(named - lists.keys()):
+        try:
+            lists |= read_lists(settings, live)
+        except FraudgateError as error:
+            raise FraudgateError(f"{error}; or give the list as --list {live[0]}=FILE") from None
+    return lists, profile_inputs_named(policy)
 
 
 def features_file(path: Path, out: Path, settings: Settings, step: Steps) -> tuple[int, list[str]]:
@@ -193,6 +225,7 @@ def backtest_file(
     settings: Settings,
     step: Steps,
     thresholds: Path | None = None,
+    list_files: Mapping[str, Path] | None = None,
 ) -> tuple[Backtest, list[str]]:
     check_outputs([path, settings.model.path, thresholds], [out, report])
     format_of(out)
@@ -206,27 +239,33 @@ def backtest_file(
         engine = settings.engine(first_policy, given_model)
         # As when they are published, the thresholds bring their own segments and costs.
         own = {"segmentation": first_policy.segmentation, "costs": first_policy.costs}
-        blank, fields = blank.replace(**own, money=engine.money), engine.fields
+        # The rules that hold today hold throughout.
+        active = first_policy.active_rules(datetime.now(UTC)).items()
+        rules = {name: rule.model_copy(update={"expires_at": None}) for name, rule in active}
+        first_policy = first_policy.replace(rules=rules, review=settings.review_for(first_policy))
+        blank, fields = blank.replace(**own, rules=rules, money=engine.money), engine.fields
+    lists, for_rules = _needs_of_rules(blank, settings, list_files or {})
+    enforced = (first_policy or blank).is_enforced(settings.screen.enforced)
 
     def score(whole: InputFile) -> _BacktestInput:
         file, _, is_payment, warnings = payments_in(whole, blank)
         warnings += unused_cost_warnings(file, blank)
         past, replay = None, None
-        if settings.model.path:
+        if settings.model.path or for_rules:
             file, past, _ = _with_profiles(file, blank, settings, step)
         model = given_model or _model_for(file, settings, step)
         step("Scoring" if model else "Checking")
-        rows = backtest_rows(file, score_file(file, blank, model, step.advance), delay)
-        if past and model and model.profiles:
+        rows = backtest_rows(file, score_file(file, blank, model, step.advance, lists), delay)
+        if past and model and (model.profiles or for_rules):
             warnings += cold_warnings(past, int((rows["time"] < since).sum()))
-            replay = EnforcedReplay(file, past, model, blank) if settings.screen.enforced else None
+            replay = EnforcedReplay(file, past, model, blank, lists) if enforced else None
         # The others are decided too, though the loop learns nothing from them.
         is_later = whole.times().marks(lambda times: times >= since)
         engine = settings.engine(blank.replace(model=model.hash if model else None), model)
         others = whole.where(is_later & ~is_payment)
         allowed = [decide_file(others, engine, since).joined()] if len(others) else []
         order = (~is_payment.filter(is_later)).rank("ordinal") - 1
-        warnings += caveats(file, rows, since, delay)
+        warnings += caveats(file, rows, since, delay) + rule_warnings(file, engine)
         return _BacktestInput(model, rows, replay, allowed, order, warnings)
 
     step("Reading")
@@ -242,7 +281,7 @@ def backtest_file(
         blank,
         settings.recalibrate,
         settings.limits,
-        enforced=settings.screen.enforced,
+        enforced=enforced,
         on_progress=step.advance,
         first_policy=first_policy,
         replay=replay,

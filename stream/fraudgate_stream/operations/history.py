@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from fraudgate.policy.costs import CostMatrix
 from fraudgate.policy.policy import Override, Policy, Threshold, infinity_as_none
 from fraudgate.policy.segments import ANY, join_segment
-from fraudgate_stream.operations.difference import Amendment, Difference, difference
+from fraudgate_stream.operations.difference import Amendment, Difference, describe_band, difference
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.policy_store.policies import PolicyStore
 
@@ -22,6 +22,7 @@ class PolicyHeader(BaseModel):
     reason: str
     model: str | None
     paused: bool
+    enforced: bool | None = Field(description="Null while `[screen] enforced` decides")
 
     @classmethod
     def of(cls, policy: Policy, **details: object) -> Self:
@@ -60,6 +61,7 @@ class Cell(BaseModel):
     segment: str
     threshold: Threshold
     overridden: bool
+    review_band: str | None = Field(description="The scores that go to review")
 
 
 class ThresholdsInForce(PolicyHeader):
@@ -75,6 +77,7 @@ def thresholds_in_force(policy: Policy, now: datetime) -> ThresholdsInForce:
             segment=segment,
             threshold=infinity_as_none(policy.threshold_for(segment, now)),
             overridden=policy.override_for(segment, now) is not None,
+            review_band=describe_band(policy, segment, now),
         )
 
     bands = policy.segmentation.bands

@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 
 from fraudgate.errors import FraudgateError
 from fraudgate.policy.policy import Override, Policy
-from fraudgate.policy.segments import ANY, join_segment, split_segment
+from fraudgate.policy.segments import join_segment, split_segment
 from fraudgate_stream.operations.difference import difference, listed
 
 Mode: TypeAlias = Literal["exact", "at_most"]
@@ -17,7 +17,7 @@ _DURATION = re.compile(r"(\d{1,5}(?:\.\d+)?) ?([smhd])")
 
 
 class UnknownSegment(FraudgateError):
-    """The segment looks like a misspelling of another."""
+    """No traffic has the segment."""
 
 
 def active_overrides(policy: Policy, now: datetime) -> dict[str, Override]:
@@ -56,13 +56,18 @@ def without_override(policy: Policy, segment: str, now: datetime) -> Policy:
     return policy.replace(overrides={name: kept[name] for name in kept if name != segment})
 
 
-def refuse_likely_typo(segment: str, known_values: Collection[str]) -> None:
+def unknown_segment(segment: str, known_values: Collection[str]) -> UnknownSegment:
     value, band = split_segment(segment)
-    if value not in (ANY, *known_values) and (closest := _closest(value, known_values)):
-        raise UnknownSegment(
-            f"neither the policy nor the latest traffic has {value!r}; did you mean "
-            f"{join_segment(closest, band)!r}? If it is right as it stands, add --new"
-        )
+    closest = _closest(value, known_values)
+    hint = (
+        f"did you mean {join_segment(closest, band)!r}?"
+        if closest
+        else "for any other field, use a rule."
+    )
+    return UnknownSegment(
+        f"no payment so far has the segment value {value!r}, so this would match nothing; {hint} "
+        "If it is right as it stands, add --new"
+    )
 
 
 def _closest(text: str, choices: Collection[str]) -> str | None:

@@ -12,6 +12,10 @@ from fraudgate_stream.policy_store.policies import PolicyStore
 PAGE = 50
 
 
+def _pricing(policy: Policy) -> Pricing:
+    return Pricing(policy.costs, policy.segmentation, policy.review.cost)
+
+
 class PastPolicies:
     """A version never changes, so its costs are read from the journal once."""
 
@@ -44,7 +48,7 @@ class PastPolicies:
     def _read(self, version: int, live: Policy) -> None:
         if version not in self._pricings:
             for policy in self._store.history(PAGE, before=version + 1):
-                self._pricings[policy.version] = Pricing(policy.costs, policy.segmentation)
+                self._pricings[policy.version] = _pricing(policy)
         if version not in self._pricings:
             self._lost[version] = live
-            self._pricings[version] = Pricing(live.costs, live.segmentation)
+            self._pricings[version] = _pricing(live)

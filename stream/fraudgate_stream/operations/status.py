@@ -14,6 +14,7 @@ from fraudgate.policy.policy import Policy
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.errors import NeedsRestore
 from fraudgate_stream.kafka.lag import Position, archive_versions, group_positions, seconds_waited
+from fraudgate_stream.operations.difference import mode_name
 from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.profile_status import check_profile_topics
@@ -36,6 +37,8 @@ INCIDENTS_SHOWN = 10
 
 class PolicyInForce(PolicyHeader):
     active_overrides: int
+    active_rules: int
+    mode: str = Field(description="enforcing or advisory")
 
 
 class Status(BaseModel):
@@ -94,7 +97,8 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
             status.warnings += warnings
     if has_redis:
         with _errors_as_problems(status):
-            _check_policy(status, existing(store.verified() if has_kafka else store.current()))
+            policy = existing(store.verified() if has_kafka else store.current())
+            _check_policy(status, policy, settings)
     with _errors_as_problems(status):
         archive.require_tables(archived)
         for run in archive.runs(1):
@@ -212,9 +216,14 @@ def _check_waits(
         )
 
 
-def _check_policy(status: Status, policy: Policy) -> None:
+def _check_policy(status: Status, policy: Policy, settings: Settings) -> None:
     overrides = active_overrides(policy, status.at)
-    status.policy = PolicyInForce.of(policy, active_overrides=len(overrides))
+    status.policy = PolicyInForce.of(
+        policy,
+        active_overrides=len(overrides),
+        active_rules=len(policy.active_rules(status.at)),
+        mode=mode_name(policy.is_enforced(settings.screen.enforced)),
+    )
     if policy.paused:
         status.notes.append("the worker is paused after a rollback, until it is resumed")
     if policy.created_at and status.at - policy.created_at > ADOPTION_GRACE:

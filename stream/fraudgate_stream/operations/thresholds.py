@@ -1,6 +1,7 @@
 """The changes that an operator can make to the live policy."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -12,7 +13,9 @@ from fraudgate.models.store import find_model, hash_of, models_in
 from fraudgate.policy.costs import Cost, CostMatrix, parse_cost
 from fraudgate.policy.file import read_policy
 from fraudgate.policy.policy import Override, Policy
+from fraudgate.policy.rules import Rule
 from fraudgate.policy.segments import ANY, EVERYTHING, Segmentation, split_segment
+from fraudgate_stream.errors import Unavailable
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations import overrides
 from fraudgate_stream.operations.editor import Change, Editor
@@ -21,7 +24,7 @@ from fraudgate_stream.operations.swap import check_model, stored_model
 from fraudgate_stream.settings import Settings
 
 OverrideChoice: TypeAlias = Literal["keep", "drop"]
-DECISIONS_TO_SAMPLE = 1000
+DECISIONS_TO_SAMPLE, UNARCHIVED_DECISIONS = 1000, 200_000
 NO_SEGMENT_FIELD = "no segment field is configured; set [fields] segment, or use * for the value"
 
 
@@ -35,7 +38,7 @@ class Thresholds(Editor):
         expires: str | None = None,
         new: bool = False,
     ) -> Change:
-        """Override a segment. `new` confirms a value that looks like a misspelling."""
+        """Override a segment. `new` confirms a value that no traffic has."""
         if threshold is not None and not 0 <= threshold <= 1:
             raise FraudgateError(f"a threshold lies between 0 and 1, and {threshold} does not")
         policy = self.store.require()
@@ -69,9 +72,17 @@ class Thresholds(Editor):
             )
         decisions = latest_decisions(self.settings, DECISIONS_TO_SAMPLE)
         seen = {split_segment(decision.segment)[0] for decision in decisions if decision.segment}
-        if not new:
-            overrides.refuse_likely_typo(segment, {*seen, *policy.segment_values})
-        return value in seen
+        if new or value in seen or not decisions:
+            return value in seen
+        if not _has_had_traffic(self.settings, value):
+            raise overrides.unknown_segment(segment, {*seen, *policy.segment_values})
+        return True
+
+    def enforce(self, enforced: bool, reason: str = "") -> Change:
+        return self.amend(
+            lambda live, _: live.replace(enforced=enforced),
+            reason or ("Enforce blocks" if enforced else "Make blocks advisory"),
+        )
 
     def clear(self, segment: str, reason: str = "") -> Change:
         def edit(live: Policy, now: datetime) -> Policy:
@@ -86,7 +97,7 @@ class Thresholds(Editor):
         return read_policy(file, self.unbound())
 
     def publish(self, offered: Policy, reason: str = "") -> Change:
-        """Replace the learned thresholds. Overrides, costs and a pause stay as they are."""
+        """Replace the learned thresholds. Overrides, rules, costs, mode and a pause stay."""
         model = _model_in_use(offered, self.settings, live := self.store.in_force())
         # Thresholds for this model must not be applied to one that was swapped in meanwhile.
         offered = offered.replace(model=model)
@@ -133,11 +144,13 @@ class Thresholds(Editor):
             held = overrides.active_overrides(live, now) if live and choice != "drop" else {}
             if live and held and choice is None:
                 _require_overrides_still_apply(live, policy)
-            return policy.replace(overrides=held)
+            return policy.replace(overrides=held, rules=_kept_rules(live, policy, choice, now))
 
         change = self.apply(edit, reason)
         if offered.overrides and offered.overrides != change.after.overrides:
             change.notes.append("The file's overrides were left out; `thresholds set` makes them.")
+        if offered.rules and offered.rules != change.after.rules:
+            change.notes.append("The file's rules were left out; `rules add` makes them.")
         if offered.costs != change.after.costs:
             change.notes.append(
                 "These thresholds were tuned for other costs than those in force, which the worker "
@@ -159,7 +172,9 @@ class Thresholds(Editor):
             target = target.replace(model_schema=live.model_schema)
         change = self.apply(
             lambda _, now: target.replace(
-                paused=True, overrides=overrides.active_overrides(target, now)
+                paused=True,
+                overrides=overrides.active_overrides(target, now),
+                rules=target.active_rules(now),
             ),
             f"Roll back to version {target.version}" + (f": {reason}" if reason else ""),
             based_on=live.version,
@@ -200,6 +215,39 @@ class Thresholds(Editor):
             "If that would more than double the flags, it makes a proposal instead."
         )
         return change
+
+
+def _has_had_traffic(settings: Settings, value: str) -> bool:
+    """A rare value may lie further back than the latest decisions."""
+    import polars as pl  # these are slow to import, and a usual value needs none
+
+    from fraudgate_stream.archive.archive import Archive
+    from fraudgate_stream.operations.recent_traffic import recent_decisions
+
+    archive, has_it = Archive(settings.archive), pl.col("segment").str.starts_with(f"{value}/")
+    with suppress(Unavailable), archive.errors():
+        archived = archive.decisions.scan(archive.decisions.files())
+        if len(archived.select("segment").filter(has_it).head(1).collect()):
+            return True
+    return bool(len(recent_decisions(settings, UNARCHIVED_DECISIONS).filter(has_it)))
+
+
+def _kept_rules(
+    live: Policy | None, policy: Policy, choice: OverrideChoice | None, now: datetime
+) -> dict[str, Rule]:
+    """A rule on the score is like an override: it was chosen for one model."""
+    rules = live.active_rules(now) if live else {}
+    if not (live and rules) or live.model == policy.model or choice == "keep":
+        return rules
+    from fraudgate.rules.conditions import fields_named  # slow to import
+
+    on_score = [k for k, v in rules.items() if not v.action or "score" in fields_named(v.when)]
+    if on_score and choice is None:
+        raise FraudgateError(
+            f"some rules ({', '.join(on_score[:5])}) were chosen for the old model's scores; run "
+            "`fraudgate model publish DIR` with --keep-overrides or --drop-overrides"
+        )
+    return {name: rule for name, rule in rules.items() if name not in on_score}
 
 
 def _require_overrides_still_apply(live: Policy, policy: Policy) -> None:
@@ -243,7 +291,7 @@ def _model_in_use(offered: Policy, settings: Settings, live: Policy | None) -> s
 
 
 def _adapted(offered: Policy, settings: Settings, live: Policy | None) -> Policy:
-    """The offered thresholds, with the segments, costs and pause in force, and no overrides."""
+    """The offered thresholds, with the segments, costs, mode and pause in force."""
     unbound = _unbound_policy(settings, live)
     segmentation = unbound.segmentation
     if offered.segment_values and segmentation.field is None:
@@ -260,7 +308,12 @@ def _adapted(offered: Policy, settings: Settings, live: Policy | None) -> Policy
     offered = with_rates_of(
         offered.replace(money=offered.money.under(settings.money)), live, other_first=True
     )
-    return offered.replace(overrides={}, paused=bool(live and live.paused))
+    return offered.replace(
+        overrides={},
+        paused=bool(live and live.paused),
+        enforced=live.enforced if live else None,
+        review=settings.review_for(offered),
+    )
 
 
 def _require_same_segments(offered: Segmentation, in_use: Segmentation) -> None:

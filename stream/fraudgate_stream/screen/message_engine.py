@@ -14,10 +14,11 @@ from fraudgate.io.packed import Packed
 from fraudgate.io.registered import RegisteredSchemas
 from fraudgate.models.model import Model
 from fraudgate.policy.policy import Policy
+from fraudgate.policy.rules import Lists
 from fraudgate.profiles.profiles import Profiles
 from fraudgate.profiles.rows import ProfileRows
 from fraudgate.records.batch import Rejection, Schema
-from fraudgate.records.decisions import Decision, as_datetimes
+from fraudgate.records.decisions import Action, Decision, as_datetimes
 from fraudgate.records.values import NO_TIME, from_epoch
 from fraudgate.types import Bools, Ints
 from fraudgate_stream.kafka.records import MAX_KEY_BYTES, Items
@@ -36,6 +37,7 @@ class Encoded(NamedTuple):
     keys: Packed
     messages: Packed
     blocked: Bools
+    reviewed: Bools
     unscored: int  # of those that were allowed
     rejected: dict[int, Rejection]
     profile_rows: ProfileRows | None
@@ -48,13 +50,14 @@ class MessageEngine:
         model: Model | None,
         settings: Settings,
         profiles: Profiles | None = None,
+        lists: Lists | None = None,
     ) -> None:
         self.policy = policy
         self.model = model
         self.input_gaps = InputGaps(model)
         self.refunds = RefundShare()
         self._settings = settings.screen
-        self._engine = settings.engine(policy, model, profiles)
+        self._engine = settings.engine(policy, model, profiles, lists)
         self._decoder = EventDecoder(self._engine.schema)
         self._id_decoder = EventDecoder(Schema({"id": self._engine.schema.columns["id"]}))
         warm_up()
@@ -83,22 +86,25 @@ class MessageEngine:
 
         decided = self._engine.decide_scored(batch, now)
         rows, rejected = decided.transactions.rows, decided.transactions.rejected
-        ids, blocked = batch.columns["id"], decided.blocked
+        ids, actions = batch.columns["id"], decided.actions
         messages = encode_decisions(decided)
         if rejected and self._settings.on_invalid == "block":
-            by_row = dict(zip(rows, zip(ids, messages, blocked.tolist(), strict=True), strict=True))
+            by_row = dict(zip(rows, zip(ids, messages, actions.tolist(), strict=True), strict=True))
             for row, block in self._block_unscored(values, stamps_ms, sorted(rejected), now):
-                by_row[row] = block.id, msgspec.json.encode(block), True
+                by_row[row] = block.id, msgspec.json.encode(block), Action.BLOCK
             rows = sorted(by_row)
-            ids, texts, flags = list(zip(*map(by_row.__getitem__, rows), strict=True)) or [()] * 3
-            messages, blocked = Packed.of(texts), np.array(flags, bool)
+            ids, texts, codes = list(zip(*map(by_row.__getitem__, rows), strict=True)) or [()] * 3
+            messages, actions = Packed.of(texts), np.array(codes, np.uint8)
         if len(rows) < len(keys):
             keys = keys.pick(np.array(rows, np.int64))
         if longest_key > MAX_KEY_BYTES or key_sizes.min() <= 0:
             pairs = zip(keys, ids, strict=True)
             keys = Packed.of([k if 0 < len(k) <= MAX_KEY_BYTES else id.encode() for k, id in pairs])
         unscored = int(np.count_nonzero(batch.columns["unscored"]))
-        return Encoded(rows, keys, messages, blocked, unscored, rejected, batch.profile_rows)
+        blocked, reviewed = actions == int(Action.BLOCK), actions == int(Action.REVIEW)
+        return Encoded(
+            rows, keys, messages, blocked, reviewed, unscored, rejected, batch.profile_rows
+        )
 
     def _block_unscored(
         self, values: Packed, stamps_ms: Ints, rows: list[int], now: datetime
@@ -111,7 +117,7 @@ class MessageEngine:
                 *(id, time, None, None, None, None),
                 is_fraud=True,
                 action="block",
-                enforced=self._settings.enforced,
+                enforced=self._engine.enforced,
                 policy_version=self.policy.version,
                 model=None,
                 decided_at=now,

@@ -14,7 +14,9 @@ from prometheus_client import REGISTRY
 from fraudgate.types import Ints
 from fraudgate_stream.kafka.dead_letters import DeadLetters
 from fraudgate_stream.kafka.records import Items, Records
+from fraudgate_stream.kafka.schema_registry import SchemaRegistry
 from fraudgate_stream.kafka.sender import Sender, open_sender
+from fraudgate_stream.kafka.shared_profiles import SharedProfiles
 from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
 from fraudgate_stream.kafka.transport.runtime import first_to_end
@@ -22,8 +24,6 @@ from fraudgate_stream.kafka.transport.window import Pace
 from fraudgate_stream.screen.follower import Follower
 from fraudgate_stream.screen.message_engine import Encoded, MessageEngine
 from fraudgate_stream.screen.metrics import ScreenMetrics
-from fraudgate_stream.screen.schema_registry import SchemaRegistry
-from fraudgate_stream.screen.shared_profiles import SharedProfiles
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.heartbeat import Heartbeat
 from fraudgate_stream.telemetry.registry import ProcessState

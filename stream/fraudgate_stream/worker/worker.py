@@ -98,6 +98,7 @@ class Worker:
             settings.limits,
             at=datetime.now(UTC),
             collector_lag_seconds=backlog.seconds,
+            review=settings.review_for(policy),
         )
         recorded = RecordedRun(
             **dict(run), counts=summary.counts, collector_lag_seconds=backlog.seconds

@@ -9,7 +9,7 @@ from markupsafe import Markup
 
 from fraudgate.learning.run import Run
 from fraudgate.offline.backtest import LOOP, NEVER_UPDATED, Backtest
-from fraudgate.offline.reports.page import BLUE, GREEN, GREY, ORANGE, chart, write_page
+from fraudgate.offline.reports.page import BLUE, GREEN, GREY, ORANGE, RED, chart, write_page
 
 
 def write_report(
@@ -46,7 +46,7 @@ def _lines(
     measure: Callable[[pl.DataFrame], pl.Series],
     number_format: str = ",.0f",
 ) -> Markup:
-    colours = dict(zip(result.daily, (BLUE, ORANGE, GREEN, GREY), strict=False))
+    colours = dict(zip(result.daily, (BLUE, ORANGE, GREEN, GREY, RED), strict=False))
     traces = [
         {
             "name": name,

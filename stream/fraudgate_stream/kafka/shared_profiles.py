@@ -16,6 +16,7 @@ from fraudgate.profiles.history import LATENESS_SECONDS
 from fraudgate.profiles.profiles import Profiles
 from fraudgate.profiles.rows import ProfileRows
 from fraudgate_stream.errors import Denied, Unavailable
+from fraudgate_stream.kafka.bulk_reading import all_of
 from fraudgate_stream.kafka.clients import connected, new_consumer
 from fraudgate_stream.kafka.profile_topic import (
     FRAUDS,
@@ -23,7 +24,6 @@ from fraudgate_stream.kafka.profile_topic import (
     PACKS,
     READER_OPTIONS,
     ProfileTopic,
-    all_of,
     decode,
     profile_secret,
     send_rows,

@@ -1,0 +1,1 @@
+"""The conditions of rules: parsed, and matched against batches."""
