@@ -140,6 +140,7 @@ def test_a_rollback_is_a_new_version_that_pauses_the_worker_until_resumed(cli, p
     assert cli.json("thresholds", "rollback", "--reason", "too loose")["version"] == 3
 
     assert cli.json("thresholds", "diff", 1, 3) == {
+        "review_bands": [],
         "amendments": [{"name": "worker", "before": "publishing", "after": "paused"}],
         "moves": [],
     }

@@ -98,7 +98,7 @@ def mode(
     ] = None,
     reason: ReasonOption = "",
 ) -> Reply:
-    """Say whether blocks are acted on, or only advisory. This overrules `[screen] enforced`."""
+    """Say whether blocks are acted on, or only advisory. This overrules the configuration."""
     from fraudgate_stream.operations.difference import mode_name
 
     if wanted:

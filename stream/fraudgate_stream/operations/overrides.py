@@ -49,8 +49,8 @@ def with_override(
 
 def without_override(policy: Policy, segment: str, now: datetime) -> Policy:
     if segment not in policy.overrides:
-        closest = _closest(segment, policy.overrides)
-        hint = f"did you mean {closest!r}?" if closest else "`fraudgate thresholds show` lists them"
+        near = closest(segment, policy.overrides)
+        hint = f"did you mean {near!r}?" if near else "`fraudgate thresholds show` lists them"
         raise FraudgateError(f"{segment!r} has no override; {hint}")
     kept = active_overrides(policy, now)
     return policy.replace(overrides={name: kept[name] for name in kept if name != segment})
@@ -58,10 +58,10 @@ def without_override(policy: Policy, segment: str, now: datetime) -> Policy:
 
 def unknown_segment(segment: str, known_values: Collection[str]) -> UnknownSegment:
     value, band = split_segment(segment)
-    closest = _closest(value, known_values)
+    near = closest(value, known_values)
     hint = (
-        f"did you mean {join_segment(closest, band)!r}?"
-        if closest
+        f"did you mean {join_segment(near, band)!r}?"
+        if near
         else "for any other field, use a rule."
     )
     return UnknownSegment(
@@ -70,7 +70,7 @@ def unknown_segment(segment: str, known_values: Collection[str]) -> UnknownSegme
     )
 
 
-def _closest(text: str, choices: Collection[str]) -> str | None:
+def closest(text: str, choices: Collection[str]) -> str | None:
     folded = {choice.casefold(): choice for choice in choices}
     matches = difflib.get_close_matches(text.casefold(), folded, n=1, cutoff=0.7)
     return folded[matches[0]] if matches else None

@@ -72,7 +72,12 @@ class Thresholds(Editor):
             )
         decisions = latest_decisions(self.settings, DECISIONS_TO_SAMPLE)
         seen = {split_segment(decision.segment)[0] for decision in decisions if decision.segment}
-        if new or value in seen or not decisions:
+        # Before any traffic, only a likely misspelling can be told.
+        if (
+            new
+            or value in seen
+            or not (decisions or overrides.closest(value, policy.segment_values))
+        ):
             return value in seen
         if not _has_had_traffic(self.settings, value):
             raise overrides.unknown_segment(segment, {*seen, *policy.segment_values})
