@@ -96,6 +96,23 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} keeps restarting; the end of its log says why."
 
+  - name: fraudgate-review
+    rules:
+      - alert: FraudgateVerdictsLate
+        expr: fraudgate_review_cases{state=~"overdue|undelivered"} > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} cases are {{ $labels.state }}, so their payments wait for a verdict."
+          action: fraudgate status
+
+      - alert: FraudgateReviewsTimingOut
+        expr: sum by (job) (increase(fraudgate_review_timeouts_total[1h])) > 10
+        labels: {severity: warning}
+        annotations:
+          summary: Over 10 cases timed out in an hour. More go to review than reviewers answer.
+          action: fraudgate reviews list
+
   - name: fraudgate-feedback
     rules:
       - alert: FraudgateNoCollector

@@ -5,6 +5,7 @@ import pytest
 
 from fraudgate_stream.demo.redis_server import RedisServer
 from testbed.acls import AuthorizingBroker
+from testbed.browser import find_chromium, open_page
 from testbed.deployment import Deployment
 from testbed.kafka import KafkaBroker, KafkaUnavailable, kafka_command
 
@@ -39,6 +40,14 @@ def redis_server(tmp_path):
     """A server for this test alone, which may stop, pause or wipe it."""
     with RedisServer(tmp_path / "redis") as server:
         yield server
+
+
+@pytest.fixture
+def page():
+    if not find_chromium():
+        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
+    with open_page() as page:
+        yield page
 
 
 @pytest.fixture

@@ -30,7 +30,7 @@ SERVICE_LAYERS = [
     {"redis_client"},
     {"telemetry"},
     {"kafka"},
-    {"policy_store", "archive"},
+    {"policy_store", "review_store", "archive"},
     {"operations"},
     {"screen", "collect", "worker", "console"},
     {"demo"},

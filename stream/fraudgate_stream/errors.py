@@ -19,6 +19,14 @@ class Denied(Unavailable):
         )
 
 
+class NotFound(FraudgateError):
+    """No decision, or no case, has this id."""
+
+
+class Taken(FraudgateError):
+    """A case is closed, or another reviewer holds it. Nothing was changed by this call."""
+
+
 class NoPolicy(FraudgateError):
     def __init__(self) -> None:
         super().__init__(

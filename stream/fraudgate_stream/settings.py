@@ -87,6 +87,8 @@ class Topics(Document):
     dead_letters: str = "dead-letters"
     policies: str = "policies"
     lists: str = "lists"
+    reviews: str = Field("reviews", description="This and the next are only for review")
+    verdicts: str = "verdicts"
     profiles: str = Field("profiles", description="This and the next are only for [profiles]")
     profile_secret: str = "profile-secret"
 

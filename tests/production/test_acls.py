@@ -18,23 +18,29 @@ from testbed.compose import ROOT
 from testbed.deployment import Deployment, wait_until
 from testbed.operator import CommandLine
 from testbed.raw_payments import PROFILES, raw_payments
+from testbed.reviews import REVIEW_LARGE, append, opened
 
 TOPIC_KEYS = {name: key for key, name in Topics()}
 
 
-def documented_cells(user, with_profiles):
+def documented_cells(user, features):
+    """A table whose introduction begins "With [FEATURE]" counts only for that feature."""
     section = (ROOT / "docs" / "deploy.md").read_text().partition("## Kafka ACLs")[2]
-    for table in re.findall(r"(?:^\|.*\n)+", section, re.MULTILINE)[: 1 + with_profiles]:
+    tables = r"(?:^With \[(\w+)\].*\n\n)?((?:^\|.*\n)+)"
+    for feature, table in re.findall(tables, section.partition("\n## ")[0], re.MULTILINE):
+        if feature and feature not in features:
+            continue
         header, _, *rows = table.splitlines()
         for row in (row for row in rows if row.startswith(f"| `{user}`")):
             yield from zip(header.split("|")[2:-1], row.split("|")[2:-1], strict=True)
 
 
-def documented_rights(deployment, user):
-    rights, six = set(), [name for name in TOPIC_KEYS if not name.startswith("profile")]
-    for column, cell in documented_cells(user, bool(deployment.settings.profiles)):
+def documented_rights(deployment, user, features):
+    features = [*features, *(["profiles"] if deployment.settings.profiles else [])]
+    rights, usual = set(), [name for name in TOPIC_KEYS if not name.startswith("profile")]
+    for column, cell in documented_cells(user, features):
         operation, kind = column.split()
-        for name in six if "all six" in cell else re.findall("`(.*?)`", cell):
+        for name in usual if "all but" in cell else re.findall("`(.*?)`", cell):
             if kind == "topic":
                 rights.add((operation, kind, deployment.topic(TOPIC_KEYS[name])))
             else:
@@ -56,8 +62,8 @@ def deployment(authorizing_kafka, redis_server, tmp_path):
 def become(authorizing_kafka, deployment):
     """Go on as a user with the manual's rights, less those that `without` picks."""
 
-    def become(user, without=lambda operation, name: False):
-        rights = documented_rights(deployment, user)
+    def become(user, without=lambda operation, name: False, features=()):
+        rights = documented_rights(deployment, user, features)
         authorizing_kafka.grant([r for r in rights if not without(r[0], r[2])], user)
         deployment.config = deployment.config.with_name(f"{user}.toml")
         deployment.configure(kafka=authorizing_kafka.login(user))
@@ -128,6 +134,28 @@ def test_profiles_work_with_exactly_the_documented_rights(deployment, become):
     for process in deployment.processes:
         assert process.stop() == 0
         assert "denies" not in process.log()
+
+
+def test_review_works_with_exactly_the_documented_rights(authorizing_kafka, deployment, become):
+    deployment.init()
+    deployment.publish(default=0.5, rules=REVIEW_LARGE)
+    deployment.send("transactions", [{"id": "p", "amount": 100, "score": 0}])
+    append(deployment, [opened("due", timeout_ms=0)])
+    become("collect", features=["review"])
+    deployment.start("collect")
+    become("screen")
+    authorizing_kafka.grant([("Describe", "topic", deployment.topic("reviews"))], "screen")
+    screener = deployment.start("screen")
+    wait_until(lambda: f"Write on topic {deployment.topic('reviews')}" in screener.log())
+    become("screen", features=["review"])
+    become("console", features=["review"])
+
+    deployment.read("decisions", 1)
+    assert CommandLine(deployment).json("reviews", "approve", "p")["verdict"]["delivered"]
+
+    assert {verdict["id"] for verdict in deployment.read("verdicts", 2)} == {"p", "due"}
+    wait_until(lambda: (now := status_of(deployment)).ok and len(now.members) == 2, interval=0.5)
+    assert [process.stop() for process in deployment.processes] == [0, 0]
 
 
 @pytest.mark.parametrize("missing", ["Read", "Write"])

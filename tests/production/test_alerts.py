@@ -125,6 +125,8 @@ fraudgate_recalibrate_last_run_timestamp_seconds {time.time() - 4 * 3600}
 fraudgate_recalibrate_alert{{kind="reports_missing"}} 1
 fraudgate_recalibrate_alert{{kind="surge"}} 1
 fraudgate_recalibrate_needs_operator 1
+fraudgate_review_cases{{state="overdue"}} 3
+fraudgate_review_timeouts_total {100 * seconds}
 """
 
 

@@ -1,29 +1,27 @@
 """The console in Chromium."""
 
 import json
-import os
 import re
 
 import httpx
-import pytest
 from playwright.sync_api import expect
 
 from fraudgate_stream.demo.redis_server import free_port, wait_for_port
 from fraudgate_stream.policy_store.policies import PolicyStore
-from testbed.browser import find_chromium, open_page
 from testbed.deployment import wait_until
 from testbed.operator import CommandLine, fill_archive, served_api
 
 MARKUP = "<img src=x onerror=alert(1)><b>bold"
-PAGES = ("Overview", "Thresholds", "Decisions", "History", "Proposals", "Dead letters", "Access")
-
-
-@pytest.fixture
-def page():
-    if not find_chromium():
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("chromium is not on PATH")
-    with open_page() as page:
-        yield page
+PAGES = (
+    "Overview",
+    "Thresholds",
+    "Decisions",
+    "Review",
+    "History",
+    "Proposals",
+    "Dead letters",
+    "Access",
+)
 
 
 def go_to(page, name):

@@ -15,6 +15,7 @@ from fraudgate import Policy, synthetic
 from fraudgate.records.decisions import Decision
 from fraudgate_stream.cli.main import app
 from fraudgate_stream.kafka.records import DeadLetter
+from fraudgate_stream.review_store.records import VerdictMessage
 from testbed.deployment import FRAUDGATE, Deployment, Process, wait_until
 
 ROOT = Path(__file__).parents[2]
@@ -159,6 +160,7 @@ def test_the_reference_names_every_command_field_and_metric():
     source = "".join(file.read_text() for file in (ROOT / "stream").rglob("*.py"))
     metrics = set(re.findall(r'\(\s*"(fraudgate_\w+)",', source))
     fields = {*Decision.__struct_fields__, *DeadLetter.__struct_fields__, *Policy.model_fields}
+    fields |= set(VerdictMessage.__struct_fields__)
     named = {name.removesuffix("_total") for name in re.findall(r"`([^`]+)`", REFERENCE)}
 
     assert len(metrics) > 10

@@ -54,6 +54,8 @@ def test_decisions_flags_and_dead_letters(deployment):
         "enforced": True,
         "policy_version": 1,
         "model": None,
+        "rule": None,
+        "shadow_rules": None,
     }
     assert (allowed["amount"], allowed["threshold"], allowed["action"]) == (12.5, 0.5, "allow")
     assert [record.key() for record in deployment.records("decisions")] == [b"007", b"2"]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fraudgate_stream.cli import profiles, rules, thresholds
+from fraudgate_stream.cli import profiles, reviews, rules, thresholds
 from fraudgate_stream.cli.common import (
     AuthorOption,
     LimitOption,
@@ -37,6 +37,7 @@ tokens = typer.Typer(help="Give and take access to the console and the API.", no
 app.add_typer(thresholds.app, name="thresholds")
 app.add_typer(rules.app, name="rules")
 app.add_typer(profiles.app, name="profiles")
+app.add_typer(reviews.app, name="reviews")
 app.add_typer(model, name="model")
 app.add_typer(rates, name="rates")
 app.add_typer(proposals, name="proposals")
@@ -217,7 +218,9 @@ def resend(settings: "Settings") -> Reply:
 def create(
     settings: "Settings",
     name: Annotated[str, typer.Argument(help="The holder's name in the history.")],
-    role: Annotated[Literal["viewer", "operator"], typer.Option(help="Its rights.")] = "viewer",
+    role: Annotated[
+        Literal["viewer", "reviewer", "operator"], typer.Option(help="Its rights.")
+    ] = "viewer",
 ) -> Reply:
     """Make a token. It is shown once, and only its hash is kept."""
     from fraudgate_stream.operations.tokens import Tokens, sign_in_link

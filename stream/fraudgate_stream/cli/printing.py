@@ -26,6 +26,7 @@ if TYPE_CHECKING:  # these import the archive, which would slow `thresholds set`
     from fraudgate_stream.operations.explain import Explanation
     from fraudgate_stream.operations.history import Version
     from fraudgate_stream.operations.profiles import KeyProfile
+    from fraudgate_stream.operations.reviews import CaseView, QueueSummary
     from fraudgate_stream.operations.status import Status
     from fraudgate_stream.operations.tokens import Holder
 
@@ -132,10 +133,10 @@ def print_change(change: Change) -> None:
 
 def print_key_profile(found: "KeyProfile") -> None:
     say(f"Profile {found.profile}, as of {format_time(found.at)}:")
-    _print_inputs(found.inputs)
+    print_inputs(found.inputs)
 
 
-def _print_inputs(inputs: dict[str, float | None]) -> None:
+def print_inputs(inputs: dict[str, float | None]) -> None:
     known = ((name, value) for name, value in inputs.items() if value is not None)
     print_rows((), [(name, f"{value:,.4f}".rstrip("0").rstrip(".")) for name, value in known])
 
@@ -163,7 +164,9 @@ def print_explanation(explanation: "Explanation") -> None:
             "Decided": format_time(decision["decided_at"]),
         }
         print_rows((), [fact for fact in facts.items() if fact[1] is not None])
-    _print_inputs(explanation.profiles or {})
+    if explanation.case:
+        print_case_state(explanation.case)
+    print_inputs(explanation.profiles or {})
     print_rows(
         ("Label", "Known at", "Source", "Final", "Payment" * is_reused),
         (
@@ -179,6 +182,29 @@ def print_explanation(explanation: "Explanation") -> None:
     )
     for note in explanation.notes if explanation.labels else [*explanation.notes, "No label yet."]:
         say(note)
+
+
+def print_case_state(case: "CaseView") -> None:
+    if verdict := case.verdict:
+        say(f"{case.id} {verdict} at {format_time(verdict.at)}.")
+        if verdict.note:
+            say(f"Note: {verdict.note}")
+        if not verdict.delivered:
+            say("The verdict is recorded, and a collector will send it.")
+        return
+    if case.claimed_by:
+        say(f"{case.id} is held by {case.claimed_by} until {format_time(case.claimed_until)}.")
+    else:
+        say(f"{case.id} waits for a reviewer.")
+    say(f"Unless answered by {format_time(case.due_at)}, it is {case.default_action}ed.")
+
+
+def print_queue(queue: "QueueSummary") -> None:
+    rest = (
+        f", with {money(queue.at_stake)} at stake. Held: {queue.claimed:,}. "
+        f"The first is due at {format_time(queue.next_due_at)}"
+    )
+    say(f"Open cases: {queue.open:,}{rest if queue.open else ''}.")
 
 
 def print_run(run: "RecordedRun") -> None:
@@ -225,6 +251,8 @@ def print_status(status: "Status") -> None:
     )
     if status.lag:
         say("Waiting: " + ", ".join(f"{count:,} for {role}" for role, count in status.lag.items()))
+    if status.reviews:
+        print_queue(status.reviews)
     for warning in status.warnings:
         say(f"Warning: {warning}.")
     for note in status.notes:

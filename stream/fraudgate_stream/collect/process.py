@@ -7,6 +7,7 @@ from fraudgate_stream.archive.archive import Archive, layout_for
 from fraudgate_stream.archive.maintenance import ArchiveMaintenance
 from fraudgate_stream.collect.collector import Collector
 from fraudgate_stream.collect.profile_upkeep import ProfileUpkeep
+from fraudgate_stream.collect.review_upkeep import ReviewUpkeep
 from fraudgate_stream.collect.writer import FLUSH_ROWS, Writer
 from fraudgate_stream.kafka.dead_letters import DeadLetters
 from fraudgate_stream.kafka.lag import archive_versions, group_positions, read_positions
@@ -43,6 +44,7 @@ class CollectProcess:
         # Exactly one collector reads any given partition.
         is_in_charge = partial(self._agent.reads, settings.topics.labels, 0)
         self._upkeep = ProfileUpkeep(settings, archive, is_in_charge)
+        self._reviews = ReviewUpkeep(settings, is_in_charge)
 
     async def run(self) -> None:
         settings = self._settings
@@ -56,6 +58,7 @@ class CollectProcess:
                 collector = Collector(settings, self._writer, sender, self._dead_letters)
                 if settings.profiles:
                     self._upkeep.start()
+                self._reviews.start()
                 await first_to_end(self._agent.run(collector), self._writer.run())
 
     def _check_archive(self) -> None:
@@ -75,6 +78,7 @@ class CollectProcess:
         state.stalled |= self._upkeep.is_stalled
         if problem := self._writer.problem:
             state.problems.insert(0, problem)
-        state.warnings += filter(None, (self._maintenance.warning, self._upkeep.warning))
+        parts = self._maintenance.warning, self._upkeep.warning, self._reviews.warning
+        state.warnings += filter(None, parts)
         self._dead_letters.add_to(state)
         return state

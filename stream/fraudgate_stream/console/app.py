@@ -19,9 +19,9 @@ from starlette.exceptions import HTTPException
 
 from fraudgate.errors import FraudgateError, describe_invalid
 from fraudgate_stream.console.guard import Guard, refusal
+from fraudgate_stream.console.review_routes import review_router
 from fraudgate_stream.console.routes import BEARER, Installation, policy_router, system_router
-from fraudgate_stream.errors import Conflict, NeedsRestore, Unavailable
-from fraudgate_stream.operations.explain import NotFound
+from fraudgate_stream.errors import Conflict, NeedsRestore, NotFound, Taken, Unavailable
 from fraudgate_stream.operations.tokens import console_url
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.heartbeat import Heartbeat
@@ -32,6 +32,7 @@ STATIC = Path(__file__).with_name("static")
 ERRORS = Counter("fraudgate_api_errors", "Operations that were refused or failed", ["status"])
 _STATUS_OF = {
     Conflict: HTTPStatus.CONFLICT,
+    Taken: HTTPStatus.CONFLICT,
     NotFound: HTTPStatus.NOT_FOUND,
     NeedsRestore: HTTPStatus.SERVICE_UNAVAILABLE,
     Unavailable: HTTPStatus.SERVICE_UNAVAILABLE,
@@ -82,7 +83,7 @@ def create_app(installation: Installation) -> FastAPI:
     )
     app.state.installation = installation
     app.add_middleware(Guard, tokens=installation.tokens)
-    for router in (policy_router, system_router):
+    for router in (policy_router, system_router, review_router):
         app.include_router(router, prefix="/api", dependencies=[BEARER])
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (FraudgateError, OSError, RequestValidationError, HTTPException):

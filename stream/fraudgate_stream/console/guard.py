@@ -13,6 +13,7 @@ from fraudgate_stream.operations.tokens import Tokens
 # The page and its scripts hold no data, and are what asks for the token.
 PUBLIC_PATHS = ("/", "/healthz", "/readyz", "/openapi.json")
 PUBLIC_FOLDER = "/static/"
+REVIEW_FOLDER = "/api/reviews/"
 SECURITY_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -34,7 +35,10 @@ def refusal(status: int, message: str, **details: object) -> JSONResponse:
 
 
 class Guard:
-    """Refuses by default, so a new route needs a token, and an operator's unless it is a GET."""
+    """Refuses by default, so a new route needs a token, and an operator's unless it is a GET.
+
+    The exception is the review queue, which a reviewer may work.
+    """
 
     def __init__(self, app: ASGIApp, tokens: Tokens) -> None:
         self._app = app
@@ -62,7 +66,9 @@ class Guard:
                 "this needs a valid token; `fraudgate tokens create NAME` makes one",
             )
         is_for_viewers = (only_reads and path != "/api/tokens") or path == "/api/preview"
-        if not (is_for_viewers or holder.role == "operator"):
-            return refusal(HTTPStatus.FORBIDDEN, "this needs an operator's token")
+        roles = ("reviewer", "operator") if path.startswith(REVIEW_FOLDER) else ("operator",)
+        if not (is_for_viewers or holder.role in roles):
+            whose = "a reviewer's or an operator's" if "reviewer" in roles else "an operator's"
+            return refusal(HTTPStatus.FORBIDDEN, f"this needs {whose} token")
         scope["user"] = holder
         return None

@@ -3,7 +3,6 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeAlias, cast
 
-import msgspec
 from fastapi import APIRouter, Body, Depends, Query, Request
 from fastapi.security import HTTPBearer
 
@@ -19,6 +18,7 @@ from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.explain import Explanation, explain
 from fraudgate_stream.operations.history import ThresholdsInForce, thresholds_in_force
 from fraudgate_stream.operations.proposals import WITHOUT_POLICIES, Proposals
+from fraudgate_stream.operations.reviews import ReviewQueue
 from fraudgate_stream.operations.status import Status, system_status
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.operations.tokens import Holder, Role, Tokens
@@ -41,10 +41,11 @@ class Installation:
         self.analysis = Analysis(settings)
         self.archive = self.analysis.archive
         self.proposals = Proposals(self.store, self.archive)
+        self.reviews = ReviewQueue(settings)
         self.monitor = Monitor(self.status, settings.telemetry.stall_seconds)
 
     def status(self) -> Status:
-        return system_status(self.store, self.archive)
+        return system_status(self.store, self.archive, self.reviews)
 
 
 async def _installation(request: Request) -> Installation:
@@ -161,8 +162,8 @@ def show_segment(system: System, segment: str) -> SegmentDetail:
 
 @system_router.get("/decisions")
 def list_decisions(system: System, limit: Limit = 30) -> list[dict[str, Any]]:
-    """The latest decisions, newest first."""
-    return list(map(msgspec.structs.asdict, latest_decisions(system.settings, limit)))
+    """The latest decisions, newest first. A review has its `verdict`, or null while it waits."""
+    return system.reviews.with_verdicts(latest_decisions(system.settings, limit))
 
 
 @system_router.get("/explain")

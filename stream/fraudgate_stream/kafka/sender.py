@@ -39,6 +39,11 @@ class Sender:
         fork._unconfirmed = []
         return fork
 
+    def add_topic(self, topic: str, batch_limit: int) -> None:
+        """For a topic that was found to exist after the sender was opened."""
+        for limits in (self._limits, self.splitter.limits):
+            limits.setdefault(topic, batch_limit)
+
     def room(self, topic: str) -> int:
         """The most bytes of key and value that one record of a topic can hold."""
         return self._limits[topic] - BATCH_OVERHEAD_BYTES - RECORD_OVERHEAD_BYTES

@@ -30,6 +30,7 @@ PROFILE_RETENTION_MS = (seconds_in(LONGEST_WINDOW) + 2 * DAY) * 1000
 KEPT = {  # what a topic holds, and for how many milliseconds
     "policies": ("versions of the policy", -1),
     "lists": ("values of the lists", -1),
+    "reviews": ("cases and their verdicts", -1),
     "profile_secret": ("the secret of the profiles", -1),
     "profiles": ("payments and frauds that still count", PROFILE_RETENTION_MS),
 }
@@ -71,6 +72,9 @@ def _describe(name: str, replicas: int, settings: Settings) -> NewTopic:
         return NewTopic(name, 1, replicas, topic_configs=configs | KEEP_FOR_EVER)
     if name == settings.topics.lists:
         return NewTopic(name, 1, replicas, topic_configs=configs | KEEP_FOR_EVER | COMPACTED)
+    if name == settings.topics.reviews:  # whose leases go by the broker's clock
+        configs |= KEEP_FOR_EVER | {"message.timestamp.type": "LogAppendTime"}
+        return NewTopic(name, 1, replicas, topic_configs=configs)
     if name == settings.topics.profiles:
         configs |= KEEP_FOR_EVER | {"retention.ms": str(PROFILE_RETENTION_MS)}
         return NewTopic(name, PROFILE_PARTITIONS, replicas, topic_configs=configs)

@@ -11,17 +11,15 @@ from fraudgate.policy.policy import Policy
 from fraudgate.policy.segments import patterns_matching
 from fraudgate.records.decisions import Decision
 from fraudgate_stream.archive.archive import ROWS_SHOWN, Archive, TransactionRecord
-from fraudgate_stream.errors import Unavailable
+from fraudgate_stream.errors import NotFound, Unavailable
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations.difference import describe_band, describe_override
 from fraudgate_stream.operations.history import PolicyHeader
+from fraudgate_stream.operations.reviews import CaseView
 from fraudgate_stream.policy_store.policies import PolicyStore
+from fraudgate_stream.review_store.log import find_case
 
 UNARCHIVED_DECISIONS = 5000
-
-
-class NotFound(FraudgateError):
-    """No decision has this id."""
 
 
 class PolicyApplied(PolicyHeader):
@@ -40,6 +38,7 @@ class Explanation(BaseModel):
     profiles: dict[str, float | None] | None = Field(
         None, description="The profile inputs of the first of these decisions"
     )
+    case: CaseView | None = Field(None, description="That of the first review among them")
     notes: list[str]
 
 
@@ -73,18 +72,26 @@ def explain(store: PolicyStore, archive: Archive, id: str) -> Explanation:
         explained.append(asdict(decision) | {"policy": applied, "payment": payment})
     profiles = None
     if store.settings.profiles and not outage:
-        from fraudgate_stream.operations.profiles import inputs_of  # brings numba
+        from fraudgate_stream.operations.profiles import ProfileRecord  # brings numba
 
         try:
-            profiles = inputs_of(store.settings, archive, decisions[0])
+            known = ProfileRecord(store.settings, archive, decisions[0].decided_at)
+            profiles = known.inputs_of(decisions[0])
         except FraudgateError as error:
             notes.append(f"Its profiles cannot be shown: {error}")
+    case = None
+    if review := next((each for each in decisions if each.action == "review"), None):
+        try:
+            case = find_case(store.settings, review)
+        except FraudgateError as error:
+            notes.append(f"Its case cannot be shown: {error}")
     joined = zip(labels, record.label_payments, strict=True)
     return Explanation(
         id=id,
         decisions=explained,
         labels=[asdict(label) | {"payment": payment} for label, payment in joined],
         profiles=profiles,
+        case=CaseView.of(case) if case else None,
         notes=[*notes, *_notes_on(record)],
     )
 

@@ -15,7 +15,7 @@ from fraudgate.io.input_file import BATCH_ROWS, InputFile
 from fraudgate.offline.profiles import Past, read_past
 from fraudgate.policy.profiles import LONGEST_WINDOW, Definitions, seconds_in
 from fraudgate.profiles.profiles import Profiles
-from fraudgate.profiles.rows import TIME, KeyHasher, ProfileRows, payment_numbers
+from fraudgate.profiles.rows import NEVER, TIME, KeyHasher, ProfileRows, payment_numbers
 from fraudgate.records.batch import KEY, FieldSpec
 from fraudgate.records.decisions import Decision
 from fraudgate.records.values import BadValue
@@ -92,7 +92,7 @@ def show_profile(
     except BadValue as error:
         raise FraudgateError(f"the key {error}") from None
     now = datetime.now(UTC)
-    record = _Record(settings, archive, now)
+    record = ProfileRecord(settings, archive, now)
     if at is None:
         newest = record.rows(pl.col("time") <= now, pl.max("time")).item()
         is_stale = newest and now - newest > timedelta(seconds=profile.window_seconds[-1])
@@ -105,26 +105,12 @@ def show_profile(
     return KeyProfile(profile=name, at=at, inputs=own)
 
 
-def inputs_of(settings: Settings, archive: Archive, decision: Decision) -> Inputs | None:
-    """Worked out again, from the rows that were written before the payment's own."""
-    record, number = (
-        _Record(settings, archive, decision.decided_at),
-        payment_numbers([decision.id])[0],
-    )
-    is_own = (pl.col("key") == number >> 32) & (pl.col("number") == number)
-    own = record.rows(is_own & (pl.col("time") == decision.time.replace(microsecond=0)))
-    if own.is_empty():
-        return None
-    # The rest of its batch was known too.
-    before = (int(own["place"].sort()[0]) // MOST_ROWS + 1) * MOST_ROWS
-    return record.inputs(settings.profiles, as_profile_rows(own), before)
-
-
-class _Record:
+class ProfileRecord:
     """The archive's rows with the log's newer ones, and the frauds published until some time."""
 
     def __init__(self, settings: Settings, archive: Archive, until: datetime) -> None:
         self.secret, self._archive = profile_secret(settings), archive
+        self._definitions = settings.profiles
         self._frauds: list[ProfileRows] = []
         last = LastRow(*archive.last_profile_row())
 
@@ -146,6 +132,25 @@ class _Record:
             table = self._archive.profile_rows
             rows = pl.concat([table.scan(table.files()), self._newest.lazy()]).filter(condition)
             return rows.select(pl.all() if columns is None else columns).collect()
+
+    def reported_frauds(self) -> pl.DataFrame:
+        """The number and time of each, less those that were cleared again."""
+        rows = stacked(as_table_rows(each, np.arange(len(each))) for each in self._frauds)
+        latest = rows.unique(["number", "time"], keep="last")
+        return latest.filter(pl.col("value") % 2**32 == NEVER).select("number", "time")
+
+    def rows_of(self, decision: Decision) -> pl.DataFrame:
+        number = payment_numbers([decision.id])[0]
+        is_own = (pl.col("key") == number >> 32) & (pl.col("number") == number)
+        return self.rows(is_own & (pl.col("time") == decision.time.replace(microsecond=0)))
+
+    def inputs_of(self, decision: Decision) -> Inputs | None:
+        """Worked out again, from the rows that were written before the payment's own."""
+        if (own := self.rows_of(decision)).is_empty():
+            return None
+        # The rest of its batch was known too.
+        before = (int(own["place"].sort()[0]) // MOST_ROWS + 1) * MOST_ROWS
+        return self.inputs(self._definitions, as_profile_rows(own), before)
 
     def inputs(
         self, definitions: Definitions, payment: ProfileRows, before: float = math.inf

@@ -19,6 +19,7 @@ from fraudgate_stream.operations.history import PolicyHeader
 from fraudgate_stream.operations.overrides import active_overrides
 from fraudgate_stream.operations.profile_status import check_profile_topics
 from fraudgate_stream.operations.proposals import SHORT_ID, Proposals
+from fraudgate_stream.operations.reviews import QueueSummary, ReviewQueue
 from fraudgate_stream.policy_store.journal import Journal, with_journal
 from fraudgate_stream.policy_store.policies import PolicyStore, existing
 from fraudgate_stream.settings import Settings
@@ -51,6 +52,7 @@ class Status(BaseModel):
     proposal: str | None = Field(None, description="The id of one that waits for an answer")
     members: list[Process] = []
     lag: dict[str, int] = Field({}, description="Messages waiting for `screen` and for `collect`")
+    reviews: QueueSummary | None = Field(None, description="null where review is not in use")
 
     @computed_field  # type: ignore[prop-decorator]
     @property
@@ -61,10 +63,13 @@ class Status(BaseModel):
         return [process for process in self.members if process.role == role]
 
 
-def system_status(store: PolicyStore, archive: Archive) -> Status:
-    """Look at each part in turn. One that cannot be reached is a problem, not an error."""
+def system_status(store: PolicyStore, archive: Archive, queue: ReviewQueue | None = None) -> Status:
+    """Look at each part in turn. One that cannot be reached is a problem, not an error.
+
+    A caller that asks often passes its `queue`, which then reads only what is new.
+    """
     status, settings = Status(at=datetime.now(UTC)), store.settings
-    has_redis = has_kafka = False
+    has_redis = has_kafka = uses_review = False
     archived: dict[str, int] = {}
     with _errors_as_problems(status):
         status.members = store.registry.processes()
@@ -99,6 +104,10 @@ def system_status(store: PolicyStore, archive: Archive) -> Status:
         with _errors_as_problems(status):
             policy = existing(store.verified() if has_kafka else store.current())
             _check_policy(status, policy, settings)
+            uses_review = policy.uses_review
+    if has_kafka:
+        with _errors_as_problems(status):
+            _check_reviews(status, queue or ReviewQueue(settings), uses_review)
     with _errors_as_problems(status):
         archive.require_tables(archived)
         for run in archive.runs(1):
@@ -213,6 +222,18 @@ def _check_waits(
             f"messages in partition {worst.partition} of {worst.topic} have waited "
             f"{old[worst]:,.0f} s for {role}; if its processes are ready and idle, "
             "a producer has left a Kafka transaction open"
+        )
+
+
+def _check_reviews(status: Status, queue: ReviewQueue, uses_review: bool) -> None:
+    summary = status.reviews = queue.checked_summary(uses_review)
+    if summary and summary.overdue:
+        status.problems.append(
+            f"cases that are overdue for review: {summary.overdue:,}; a collector times them out"
+        )
+    if summary and summary.undelivered:
+        status.problems.append(
+            f"verdicts that have not been sent: {summary.undelivered:,}; a collector sends them"
         )
 
 

@@ -13,7 +13,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.types import Document
 from fraudgate_stream.settings import ConsoleSettings, Settings
 
-Role: TypeAlias = Literal["viewer", "operator"]
+Role: TypeAlias = Literal["viewer", "reviewer", "operator"]
 WORKER_NAME = "recalibrate"
 _NAME = re.compile(r"\w[\w.@+-]{0,59}")
 

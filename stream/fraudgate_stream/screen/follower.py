@@ -27,8 +27,15 @@ REDIS_BEHIND = "Redis is behind the journal; run `fraudgate thresholds restore`"
 class Follower:
     """`engine` is replaced whole, so whoever reads it once has thresholds and model that match."""
 
-    def __init__(self, settings: Settings, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        settings: Settings,
+        on_change: Callable[[], None],
+        require_outputs: Callable[[Policy], None],
+    ) -> None:
+        """`require_outputs` raises while what a policy would decide cannot be written."""
         self._settings = settings
+        self._require_outputs = require_outputs
         self._on_change = on_change
         self._store = PolicyStore(settings)
         self._lock = threading.Lock()
@@ -37,6 +44,7 @@ class Follower:
         self._refused: Policy | None = None
         self._refusal: str | None = None
         self._store_problem: str | None = None
+        self._output_problem: str | None = None
         self.models = Models(settings, self._reconcile)
         self.engine: MessageEngine | None = None
         self.adoption_ms: float | None = None
@@ -62,7 +70,7 @@ class Follower:
         if newest is None:
             return problems or [NO_POLICY]
         if engine is None or engine.policy is not newest:
-            refusal = self._refusal if self._refused is newest else None
+            refusal = self._refusal if self._refused is newest else self._output_problem
             if refusal := refusal or self.models.refused.get(ModelKey.of(newest)):
                 problems.append(f"cannot adopt policy version {newest.version}: {refusal}")
             elif engine is None:
@@ -120,7 +128,7 @@ class Follower:
             is_new = newest is not self._refused and not (
                 self.engine and self.engine.policy is newest
             )
-            if is_new and (model or not needs_model):
+            if is_new and (model or not needs_model) and self._has_outputs(newest):
                 try:
                     self._adopt(MessageEngine(newest, model, self._settings, self._profiles))
                 except FraudgateError as error:
@@ -129,6 +137,18 @@ class Follower:
             elif not self._staged:
                 return
         self._on_change()
+
+    def _has_outputs(self, policy: Policy) -> bool:
+        """Asked again at each look, since `init` or an ACL can put this right."""
+        try:
+            self._require_outputs(policy)
+        except FraudgateError as error:
+            if str(error) != self._output_problem:
+                log.warning("policy refused", extra={"cause": str(error)})
+            self._output_problem = str(error)
+            return False
+        self._output_problem = None
+        return True
 
     def _adopt(self, engine: MessageEngine) -> None:
         engine.refunds = self.engine.refunds if self.engine else engine.refunds

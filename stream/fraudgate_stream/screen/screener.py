@@ -1,4 +1,4 @@
-"""`fraudgate screen`: each batch becomes decisions, flags and dead letters."""
+"""`fraudgate screen`: each batch becomes decisions, flags, cases and dead letters."""
 
 import asyncio
 import logging
@@ -21,6 +21,7 @@ from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.kafka.transport.agent import BatchAgent
 from fraudgate_stream.kafka.transport.runtime import first_to_end
 from fraudgate_stream.kafka.transport.window import Pace
+from fraudgate_stream.review_store.opener import CaseOpener
 from fraudgate_stream.screen.follower import Follower
 from fraudgate_stream.screen.message_engine import Encoded, MessageEngine
 from fraudgate_stream.screen.metrics import ScreenMetrics
@@ -48,7 +49,8 @@ class Screener:
         self._in_order = asyncio.Lock()
         self._metrics = ScreenMetrics()
         self._heartbeat = Heartbeat(settings, "screen", self._state, self._agent.findings)
-        self._follower = Follower(settings, self._on_policy_change)
+        self._cases = CaseOpener(settings)
+        self._follower = Follower(settings, self._on_policy_change, self._cases.require_for)
         self._shared: SharedProfiles | None = None
 
     async def run(self) -> None:
@@ -108,6 +110,9 @@ class Screener:
             if len(flagged := span.start + decided.blocked[span].nonzero()[0]):
                 flags = self._settings.topics.flags
                 await _send(self._sender, flags, decided, flagged, piece.partition)
+            if len(reviewed := span.start + decided.reviewed[span].nonzero()[0]):
+                keys, reviews = decided.keys.pick(reviewed), decided.messages.pick(reviewed)
+                await self._cases.open(self._sender, engine.policy, keys, reviews, piece.partition)
             own = {row - start: why for row, why in decided.rejected.items() if start <= row < end}
             await self._dead_letters.set_aside(self._sender, piece, own)
         self._metrics.add(
@@ -118,7 +123,7 @@ class Screener:
     async def _send_decisions(
         self, decided: Encoded, spans: list[tuple[int, slice]], after: Awaitable[None]
     ) -> None:
-        """Kafka must have the flags first, or a crash could leave a block with no flag.
+        """Kafka must have the flags and cases first, or a crash could leave a decision with none.
 
         It must have the profiles' rows first too, or a payment could be decided and never count.
         The next batches are decided meanwhile, and their decisions queue behind these.

@@ -8,6 +8,9 @@ export const session = {
   get isOperator() {
     return this.holder?.role === "operator";
   },
+  get mayReview() {
+    return this.isOperator || this.holder?.role === "reviewer";
+  },
   begin(token) {
     sessionStorage.setItem("token", token);
   },

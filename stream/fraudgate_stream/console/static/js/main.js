@@ -8,6 +8,7 @@ import { decisions } from "./pages/decisions.js";
 import { versions } from "./pages/history.js";
 import { overview } from "./pages/overview.js";
 import { proposals } from "./pages/proposals.js";
+import { reviews } from "./pages/reviews.js";
 import { thresholds } from "./pages/thresholds.js";
 import { failure, field, prose } from "./parts/basics.js";
 import { health } from "./parts/health.js";
@@ -16,6 +17,7 @@ const PAGES = [
   ["overview", "Overview", overview],
   ["thresholds", "Thresholds", thresholds],
   ["decisions", "Decisions", decisions],
+  ["review", "Review", reviews],
   ["history", "History", versions],
   ["proposals", "Proposals", proposals],
   ["dead-letters", "Dead letters", deadLetters],

@@ -9,15 +9,13 @@ import { confirm } from "../parts/dialog.js";
 
 const ROLES = [
   ["viewer", "Viewer: can look and preview"],
+  ["reviewer", "Reviewer: can also answer cases"],
   ["operator", "Operator: can change"],
 ];
 
 export function access() {
   if (session.isOperator) return live(() => get("tokens"), listing, 30);
-  return h(
-    ".card",
-    empty("For operators only", "your token can look and preview, but not change anything."),
-  );
+  return h(".card", empty("For operators only", "your token cannot see or change who has access."));
 }
 
 function listing(holders) {

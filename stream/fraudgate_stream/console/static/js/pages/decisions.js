@@ -2,16 +2,10 @@
 
 import { get } from "../api.js";
 import { form, h } from "../dom.js";
-import { amount, clock, exactly, precise, score } from "../format.js";
+import { amount, clock, exactly, score } from "../format.js";
 import { live } from "../live.js";
 import { badge, card, empty, facts, field, figure, link, notice, table } from "../parts/basics.js";
-
-function verdict({ action, enforced }) {
-  if (action === "allow") return badge("allowed", "good");
-  return enforced ? badge("blocked", "bad") : badge("flagged, not enforced", "warn");
-}
-const scoreOf = (decision) =>
-  decision.fraud_probability == null ? "–" : score(decision.fraud_probability);
+import { caseState, outcome, profilesCard, scoreOf } from "../parts/payment.js";
 
 export function decisions(query) {
   const id = query.get("id");
@@ -33,8 +27,9 @@ function latest() {
     ["Amount", (d) => amount(d.amount), "number"],
     ["Score", scoreOf, "number"],
     ["Threshold", (d) => score(d.threshold), "number"],
+    ["Rule", (d) => d.rule],
     ["Policy", (d) => `v${d.policy_version}`, "number"],
-    ["Decision", verdict, "number"],
+    ["Decision", outcome, "number"],
   ];
   const isHeld = () => rows && element.querySelector("tbody:is(:hover, :focus-within)");
   const load = async () => (rows = isHeld() ? rows : await get("decisions"));
@@ -49,10 +44,12 @@ function latest() {
   return element;
 }
 
-function explanation({ id, decisions, labels, profiles, notes }) {
+function explanation({ id, decisions, labels, profiles, notes, case: found }) {
   const isReused = decisions[0].payment > 1;
   const title = ({ payment }) => (isReused ? `${id}, payment ${payment}` : id);
   const isRepeat = (index) => decisions[index].payment === decisions[index - 1]?.payment;
+  const reviewed = decisions.find((decision) => decision.action === "review");
+  const known = `What was known before ${decisions.length > 1 ? "the first" : "this"} decision`;
   const labelColumns = [
     ["Label", (label) => (label.is_fraud ? badge("fraud", "bad") : badge("good", "good"))],
     ["Known since", (label) => exactly(label.label_time)],
@@ -62,8 +59,15 @@ function explanation({ id, decisions, labels, profiles, notes }) {
   ];
   return [
     notes.map((note) => notice("", note)),
-    decisions.map((decision, index) => decisionCard(title(decision), decision, isRepeat(index))),
-    profiles && profilesCard(profiles, decisions.length > 1),
+    decisions.map((decision, index) =>
+      decisionCard(
+        title(decision),
+        decision,
+        isRepeat(index),
+        decision === reviewed ? found : null,
+      ),
+    ),
+    profiles && profilesCard(profiles, known),
     card(
       { title: "Labels", hint: labels.length > 1 && "A payment's first label here counts" },
       labels.length
@@ -73,31 +77,13 @@ function explanation({ id, decisions, labels, profiles, notes }) {
   ];
 }
 
-/** Inputs are named `profiles.PROFILE.INPUT`, except `profiles.hour` and `profiles.weekday`. */
-function profilesCard(inputs, hasSeveralDecisions) {
-  const groups = new Map();
-  for (const [name, value] of Object.entries(inputs)) {
-    const dot = name.lastIndexOf(".");
-    const group = name.slice(0, dot);
-    groups.set(group, { ...groups.get(group), [name.slice(dot + 1)]: precise(value) });
-  }
-  const hint = `What was known before ${hasSeveralDecisions ? "the first" : "this"} decision`;
-  return card(
-    { title: "Profile inputs", hint },
-    h(
-      ".columns.tiles",
-      [...groups].map(([group, values]) => h(".stack.tight", h("h3", group), facts(values))),
-    ),
-  );
-}
-
-function decisionCard(title, decision, isRepeat) {
+function decisionCard(title, decision, isRepeat, found) {
   const { policy, segment } = decision;
   return card(
     {
       title,
       hint: isRepeat && "Decided again after a redelivery. The first decision counts.",
-      tools: verdict(decision),
+      tools: outcome({ ...decision, verdict: found?.verdict }),
     },
     h(
       ".stack",
@@ -108,8 +94,10 @@ function decisionCard(title, decision, isRepeat) {
         figure("Amount", amount(decision.amount)),
       ),
       facts({
+        Review: found && caseState(found),
+        "Rules in shadow": decision.shadow_rules?.replaceAll(",", ", "),
         Segment: segment && link("thresholds", { segment }, segment),
-        "Threshold from": policy?.rule,
+        [decision.rule ? "Decided by" : "Threshold from"]: policy?.rule ?? decision.rule,
         Policy: [
           `version ${decision.policy_version}`,
           policy && `, by ${policy.author}: ${policy.reason}`,
