@@ -24,7 +24,6 @@ MEASURES = ("throughput", "latency", "adoption", "memory")
 LIMITS = ("faust", "copy")  # these only mark the two ends of the scale, so one workload will do
 PACED = ("fraudgate", "quix", "bytewax", "loop")
 LEAST_EVENTS = 600  # in a repeat, so that its p99 rests on several
-BROKER_WARM_UP_SECONDS = 30
 BROKER = {"log.segment.delete.delay.ms": 0}
 
 
@@ -86,21 +85,14 @@ def measure_throughput(arena, workload, names, options):
 
 
 def measure_latency(arena, workload, options):
-    def paced(name, rate, seconds):
-        with (
-            arena.input_topic(pacing.PARTITIONS) as topic,
-            arena.run(name, workload, topic, pacing.PARTITIONS, rate) as run,
-        ):
-            return pacing.delays(run, workload, rate, seconds)
-
-    # Until Java has compiled the broker's path for small requests, that is every contender's tail.
-    paced("copy", 5000, BROKER_WARM_UP_SECONDS)
+    pacing.warm_up_broker(arena, workload)
     figures = {}
     for rate in options.rates:
         repeats = {name: [] for name in options.contenders if name in PACED}
         for _ in range(options.repeats):
             for name, delays in repeats.items():
-                delays.append(paced(name, rate, max(options.seconds, LEAST_EVENTS / rate)))
+                seconds = max(options.seconds, LEAST_EVENTS / rate)
+                delays.append(pacing.paced(arena, name, workload, rate, seconds))
         figures[rate] = {name: pacing.latency(delays) for name, delays in repeats.items()}
         say(f"{rate:,} events/s: {figures[rate]}")
     return figures

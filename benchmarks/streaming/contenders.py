@@ -108,6 +108,8 @@ class Arena:
                 deployment.configure(schema_registry={"url": registry.url})
             deployment.init()
             if contender == "fraudgate":
+                for name, file in workload.lists.items():
+                    deployment.run("lists", "import", name, file)
                 deployment.publish(**dict(workload.policy))
                 process = deployment.start("screen")
             else:

@@ -17,6 +17,7 @@ PARTITIONS = 1
 WARM_UP_SECONDS = 1
 SEND_EVERY_SECONDS = 0.0005
 PATIENCE_SECONDS = 5
+BROKER_WARM_UP_SECONDS = 30
 
 
 class Versioned(msgspec.Struct):
@@ -82,6 +83,19 @@ def delays(run, workload, rate, seconds):
             if waited[number - 1] > PATIENCE_SECONDS:
                 break
     return 1000 * waited[skipped:]
+
+
+def paced(arena, contender, workload, rate, seconds):
+    with (
+        arena.input_topic(PARTITIONS) as topic,
+        arena.run(contender, workload, topic, PARTITIONS, rate) as run,
+    ):
+        return delays(run, workload, rate, seconds)
+
+
+def warm_up_broker(arena, workload):
+    """Until Java has compiled the broker's path for small requests, that is everyone's tail."""
+    paced(arena, "copy", workload, 5000, BROKER_WARM_UP_SECONDS)
 
 
 def latency(repeats):

@@ -69,6 +69,7 @@ class Workload:
     policy: Policy
     model_path: Path | None
     profiles: dict = field(default_factory=dict)
+    lists: dict = field(default_factory=dict)  # each one's file
 
     def events(self, count):
         """Yield each event's key and value."""

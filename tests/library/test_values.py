@@ -241,7 +241,9 @@ def test_an_events_time_is_read_as_the_rule_does(values):
     ]
 
 
-keys = st.text("019aeflsurtT.' -\n", max_size=8) | st.sampled_from(["False", "NULL", "x" * 2049])
+keys = st.text("019aeflsurtT.' -\n", max_size=8) | st.sampled_from(
+    ["fAlse", "#N/A", "123456.00", "a@b.c", "\xa0abcdef", "x" * 2049]
+)
 
 
 @given(st.lists(keys | st.none(), min_size=1, max_size=4) | st.lists(st.integers(-9, 2**62)))

@@ -16,12 +16,14 @@ from fraudgate.io.frames import UTC_TIME, as_iso, time_series
 from fraudgate.io.pieces import Column, Step
 from fraudgate.records import values
 from fraudgate.records.batch import MAX_KEY_LENGTH
-from fraudgate.records.values import COMPACT_DATES, LONGEST_RESPELLED, NO_TIME, Ambiguous, BadValue
+from fraudgate.records.values import COMPACT_DATES, NO_TIME, Ambiguous, BadValue
 
 CODE = r"^(?:0\d|\+\d+$|\d{16,}$)"  # a postcode, a phone or a card: a number would lose characters
 SPREADSHEET_DAYS = (25_569, 55_000)  # from 1970 to 2050
 MOST_STRAY_SHARE, MOST_STRAY_WORDS, LEAST_DISTINCT_NUMBERS = 0.1, 3, 20
 REMEMBERED_VALUES = 100_000  # more than a day has seconds
+_LONGEST_RESPELLED = max(map(len, values.RESPELLED))
+_PLAIN = "^[" + "".join(f"\\x{code:x}" for code in values.PLAIN_CHARACTERS) + "]*$"
 _ISO_FORMATS = (
     "%+",  # the usual form with a zone, and the quickest to read
     "%Y-%m-%dT%H:%M:%S%.f%#z",
@@ -175,8 +177,8 @@ def as_keys(column: Column, known: tuple[str, ...] = ()) -> Column:
         return as_text(text, rule)
 
     def usual(cells: pl.Series) -> pl.Series:
-        is_long = cells.str.len_bytes().is_between(LONGEST_RESPELLED + 1, MAX_KEY_LENGTH)
-        is_usual = is_long & cells.str.contains(f"^{values.PLAIN_TEXT}$")
+        is_usual = cells.str.len_bytes().is_between(_LONGEST_RESPELLED + 1, MAX_KEY_LENGTH)
+        is_usual &= cells.str.contains(_PLAIN) & ~cells.str.contains(r"\.0+$")
         return cells.set(~is_usual.fill_null(True), None)
 
     return _by_rule(text, rule, text.map(usual))

@@ -25,10 +25,9 @@ from fraudgate.records.batch import (
 )
 from fraudgate.records.values import (
     COMPACT_DATES,
-    LONGEST_RESPELLED,
     MAX_NAME_LENGTH,
     NO_TIME,
-    PLAIN_TEXT,
+    PLAIN_CHARACTERS,
     RESPELLED,
     Ambiguous,
     BadValue,
@@ -36,14 +35,14 @@ from fraudgate.records.values import (
     joined_time,
     loosely,
 )
-from fraudgate.types import Ints
+from fraudgate.types import Floats, Ints
 
 Keys: TypeAlias = tuple[str, ...]  # the way to a nested value
 Fault: TypeAlias = tuple[int, Rejection]  # by position among the columns
 REMEMBERED_VALUES = 20_000
 MANY_ROWS = 1000
 _INVALID, _UNREADABLE = (BadValue, msgspec.ValidationError), (ValueError, msgspec.DecodeError)
-_PLAIN_KEY = re.compile(PLAIN_TEXT)
+_NEVER_USUAL, _WHOLE_WITH_POINT = {*RESPELLED, 0}, re.compile(rb"\.0+ ")
 _decode = msgspec.json.Decoder(float_hook=float).decode
 _decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw] | list[msgspec.Raw] | None).decode
 
@@ -181,10 +180,10 @@ class ObjectReader:
             read[self._time_parts[0]] = list(map(joined_time, *parts))
         for at in sorted({*self._others, *unread_numbers}) if unread_numbers else self._others:
             read[at] = self._read(at, read[at], faults)
-        for at in self._numbers[: len(self._numbers) - len(self.schema.numbers)]:
-            read[at] = np.array(read[at], np.float64)
-        inputs = read[first : first + len(self.schema.numbers)]
-        numbers = None if np.ndarray in map(type, inputs) else as_matrix(inputs, len(rows))
+        own = self._numbers[: len(self._numbers) - len(self.schema.numbers)]
+        for at, column in zip(own, _as_matrix([read[at] for at in own], len(rows)).T, strict=True):
+            read[at] = column
+        numbers = _as_matrix(read[first : first + len(self.schema.numbers)], len(rows))
         batch = self.schema.batch(rows, read, numbers, faults)
         batch.rejected |= rejected
         return batch
@@ -229,6 +228,12 @@ class ObjectReader:
         return times, [row for row in unread if values[row] is not None]
 
 
+def _as_matrix(columns: list[Any], rows: int) -> Floats:
+    if np.ndarray in map(type, columns):  # from a data frame
+        return np.array(columns, np.float64).T
+    return as_matrix(columns, rows)
+
+
 def _usual_ids(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
     """None unless all are valid strings, or all are valid integers."""
     try:
@@ -240,12 +245,19 @@ def _usual_ids(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
     return values if 0 not in lengths and max(lengths, default=0) <= spec.kind.high else None
 
 
-def _usual_keys(values: Sequence[Any], spec: FieldSpec) -> Sequence[str] | None:
+def _usual_keys(values: Sequence[Any], spec: FieldSpec) -> Sequence[str | None] | None:
     """None unless the rule for text would change none. Keys are too many to remember."""
-    if not (keys := _usual_ids(values, spec)) or not _PLAIN_KEY.fullmatch("".join(keys)):
-        return None
-    are_long = min(map(len, keys)) > LONGEST_RESPELLED
-    return keys if are_long or RESPELLED.isdisjoint(map(str.lower, keys)) else None
+    try:
+        if not _NEVER_USUAL.isdisjoint(values):
+            return None
+        keys = values if all(values) else list(filter(None, values))
+        text = " ".join([*keys, ""]).encode(errors="surrogatepass")
+    except TypeError:
+        return _usual_ids(values, spec)
+    is_plain = len(text.translate(None, PLAIN_CHARACTERS)) == len(keys)  # the spaces are left
+    half = int(spec.kind.high) // 2  # a longer key than the limit would fill one such stretch
+    is_short = all(text.find(b" ", at, at + half) >= 0 for at in range(0, len(text), half))
+    return values if is_plain and is_short and not _WHOLE_WITH_POINT.search(text) else None
 
 
 def _as_list(column: Any) -> list[Any]:

@@ -12,6 +12,7 @@ from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import lru_cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -26,10 +27,14 @@ NO = ["0", "false", "f", "no", "n", "legit", "legitimate", "genuine", "not fraud
 GAP_WORDS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "<NA>", "\\N", ""}
 REAL_WORDS = ("NA", "None")  # often values in their own right: North America, no 3-D Secure
 _GAP_WORDS_IN_ANY_CASE = {word.lower() for word in GAP_WORDS}
-# The rule for text changes nothing that is made of these characters, but for these words.
-PLAIN_TEXT = r"[0-9A-Za-z_:+=-]*"
-RESPELLED = {"true", "false", *_GAP_WORDS_IN_ANY_CASE}
-LONGEST_RESPELLED = max(map(len, RESPELLED))
+# The rule for text changes nothing that has only these characters, unless it ends like a whole
+# number with a point or is one of these words, in any letter case.
+PLAIN_CHARACTERS = bytes(range(ord("!"), ord("~") + 1)).replace(b"'", b"")
+RESPELLED = {
+    "".join(letters)
+    for word in ("true", "false", *GAP_WORDS)
+    for letters in product(*zip(word.lower(), word.upper(), strict=True))
+}
 
 # Times are microseconds since 1970, in UTC.
 EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

@@ -76,7 +76,9 @@ class Matcher:
         if isinstance(operand, Source):
             return [(op, left, self._sources.setdefault(operand, len(self._sources)), 0)]
         codes = self._codes.setdefault(source, {None: math.nan, "": math.nan})
-        value = codes.setdefault(operand, len(codes)) if isinstance(operand, str) else operand
+        value = (
+            codes.setdefault(operand, float(len(codes))) if isinstance(operand, str) else operand
+        )
         return [(op, left, _CONSTANT, value)]
 
     def match(self, columns: Mapping[str, Any], lists: Lists, now: datetime | None) -> Ints:
@@ -97,7 +99,7 @@ class Matcher:
         if values is None or kind == "number":
             return math.nan if values is None else values
         if kind == "list":
-            expiries = map(lists.get(detail, {}).get, values, repeat(0))
+            expiries = map(lists.get(detail, {}).get, values, repeat(0.0))
             return _unless_null(_floats(expiries, values) > now, values)
         if kind == "same":
             others = columns.get(column_key(detail, False)) or [None] * len(values)
@@ -109,7 +111,7 @@ class Matcher:
             keys = map(
                 itemgetter(slice(detail)), values if all(values) else [x or "" for x in values]
             )
-        return _floats(map(self._codes[source].get, keys, repeat(0)), values)
+        return _floats(map(self._codes[source].get, keys, repeat(0.0)), values)
 
 
 def _specs(sources: Iterable[Source]) -> Iterable[tuple[str, FieldSpec]]:
