@@ -90,7 +90,8 @@ def test_a_bad_decision_is_named_and_its_neighbours_are_kept(change):
         Packed.of(encoded(decision("a"), decision(0) | change, exact))
     )
 
-    assert rows.to_dicts() == [decision("a"), exact]
+    no_rules = {"rule": None, "shadow_rules": None}  # which an older screener leaves out
+    assert rows.to_dicts() == [decision("a") | no_rules, exact | no_rules]
     assert list(rejected) == [1] and rejected[1].reason.startswith(f"{next(iter(change))} must be")
 
 
