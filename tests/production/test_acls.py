@@ -106,6 +106,21 @@ def test_everything_works_with_exactly_the_documented_rights(deployment, become)
         assert "denies" not in process.log()
 
 
+def test_lists_work_with_exactly_the_documented_rights(deployment, become):
+    deployment.init()
+    become("console", features=["lists"])
+    CommandLine(deployment).text("lists", "add", "cards", "c")
+    deployment.publish(default=0.5, rules={"stolen": {"when": "card IN @cards", "action": "block"}})
+    deployment.send("transactions", [{"id": "p", "amount": 1, "score": 0, "card": "c"}])
+    become("screen")
+    screener = deployment.start("screen")
+    wait_until(lambda: f"on topic {deployment.topic('lists')}; add that ACL" in screener.log())
+
+    become("screen", features=["lists"])
+
+    assert deployment.read("decisions", 1)[0]["rule"] == "stolen"
+
+
 def test_profiles_work_with_exactly_the_documented_rights(deployment, become):
     deployment.configure(profiles=PROFILES)
     become("init")

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from fraudgate_stream.cli import profiles, reviews, rules, thresholds
+from fraudgate_stream.cli import lists, profiles, reviews, rules, thresholds
 from fraudgate_stream.cli.common import (
     AuthorOption,
     LimitOption,
@@ -36,6 +36,7 @@ dead_letters = typer.Typer(
 tokens = typer.Typer(help="Give and take access to the console and the API.", no_args_is_help=True)
 app.add_typer(thresholds.app, name="thresholds")
 app.add_typer(rules.app, name="rules")
+app.add_typer(lists.app, name="lists")
 app.add_typer(profiles.app, name="profiles")
 app.add_typer(reviews.app, name="reviews")
 app.add_typer(model, name="model")

@@ -16,6 +16,7 @@ from fraudgate_stream.policy_store.journal import latest_journalled
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.screen.message_engine import MessageEngine
 from fraudgate_stream.screen.models import ModelKey, Models
+from fraudgate_stream.screen.shared_lists import SharedLists, lists_needed
 from fraudgate_stream.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -46,6 +47,7 @@ class Follower:
         self._store_problem: str | None = None
         self._output_problem: str | None = None
         self.models = Models(settings, self._reconcile)
+        self._lists = SharedLists(settings, self._reconcile)
         self.engine: MessageEngine | None = None
         self.adoption_ms: float | None = None
 
@@ -70,12 +72,13 @@ class Follower:
         if newest is None:
             return problems or [NO_POLICY]
         if engine is None or engine.policy is not newest:
-            refusal = self._refusal if self._refused is newest else self._output_problem
+            waiting = self._lists.failure_to_load(lists_needed(newest)) or self._output_problem
+            refusal = self._refusal if self._refused is newest else waiting
             if refusal := refusal or self.models.refused.get(ModelKey.of(newest)):
                 problems.append(f"cannot adopt policy version {newest.version}: {refusal}")
             elif engine is None:
-                problems.append("loading the model")
-        return problems
+                problems.append("loading the model" + " and lists" * bool(lists_needed(newest)))
+        return problems + self._lists.warnings(lists_needed(engine.policy) if engine else ())
 
     def swap_state(self) -> tuple[list[str], dict[str, str]]:
         """The hashes of the loaded models, and why the staged one is refused, if it is.
@@ -125,12 +128,16 @@ class Follower:
             wanted = [self._staged] if self._staged else []
             self.models.want([*wanted, newest] if needs_model else wanted)
             model = self.models.loaded.get(ModelKey.of(newest))
+            names = lists_needed(newest)
+            self._lists.want(names | lists_needed(self.engine.policy) if self.engine else names)
+            lists = self._lists.loaded(names)
             is_new = newest is not self._refused and not (
                 self.engine and self.engine.policy is newest
             )
-            if is_new and (model or not needs_model) and self._has_outputs(newest):
+            is_loaded = (model or not needs_model) and lists is not None
+            if is_new and is_loaded and self._has_outputs(newest):
                 try:
-                    self._adopt(MessageEngine(newest, model, self._settings, self._profiles))
+                    self._adopt(MessageEngine(newest, model, self._settings, self._profiles, lists))
                 except FraudgateError as error:
                     self._refusal, self._refused = str(error), newest
                     log.warning("policy refused", extra={"cause": self._refusal})

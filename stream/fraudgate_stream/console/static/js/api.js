@@ -21,14 +21,15 @@ export const session = {
 };
 
 export async function call(method, path, body) {
+  const isFile = body instanceof Blob;
   const headers = {
     Authorization: `Bearer ${encodeURIComponent(session.token)}`,
-    "Content-Type": "application/json",
+    "Content-Type": isFile ? "application/octet-stream" : "application/json",
   };
   const response = await fetch(`api/${path}`, {
     method,
     headers,
-    body: JSON.stringify(body),
+    body: isFile ? body : JSON.stringify(body),
   }).catch(() => Promise.reject(new Error("the console cannot be reached")));
   if (response.status === 401 && session.holder) session.end();
   const answer = await response.json().catch(() => null);

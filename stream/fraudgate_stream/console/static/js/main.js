@@ -6,6 +6,7 @@ import { access } from "./pages/access.js";
 import { deadLetters } from "./pages/dead-letters.js";
 import { decisions } from "./pages/decisions.js";
 import { versions } from "./pages/history.js";
+import { lists } from "./pages/lists.js";
 import { overview } from "./pages/overview.js";
 import { proposals } from "./pages/proposals.js";
 import { reviews } from "./pages/reviews.js";
@@ -16,6 +17,7 @@ import { health } from "./parts/health.js";
 const PAGES = [
   ["overview", "Overview", overview],
   ["thresholds", "Thresholds", thresholds],
+  ["lists", "Lists", lists],
   ["decisions", "Decisions", decisions],
   ["review", "Review", reviews],
   ["history", "History", versions],
@@ -46,7 +48,7 @@ function openPage() {
 }
 
 function onKey(event) {
-  const isTyping = event.target.matches("input, select") || document.querySelector("dialog");
+  const isTyping = event.target.matches("input, select, textarea") || document.querySelector("dialog");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
     event.preventDefault();

@@ -45,6 +45,8 @@ export function table(rows, columns, variant = "") {
 }
 
 export const field = (label, attributes) => h("label", h("span", label), h("input", attributes));
+export const textArea = (label, attributes, text) =>
+  h("label", h("span", label), h("textarea", { spellcheck: "false", ...attributes }, text));
 
 export function choice(label, name, options) {
   const listed = options.map(([value, text]) => h("option", { value }, text));

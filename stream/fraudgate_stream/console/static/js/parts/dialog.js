@@ -17,7 +17,7 @@ export function openDialog(title) {
   dialog.showModal();
   return (...content) => {
     show(body, content);
-    body.querySelector("input, button.primary:enabled, button")?.focus();
+    body.querySelector("input:read-write, textarea, button.primary:enabled, button")?.focus();
   };
 }
 
