@@ -14,6 +14,9 @@ CHANGES = [
     {"kind": "clear", "segment": "fuel"},
     {"kind": "publish", "thresholds": {"threshold": 0.3}},
     {"kind": "costs", "costs": {"cost_fp": 9}},
+    {"kind": "rule", "name": "bin", "when": "bin = '499999'", "action": "block", "reason": "x"},
+    {"kind": "remove_rule", "name": "bin"},
+    {"kind": "enforce", "enforced": False},
     {"kind": "rollback", "version": 1},
     {"kind": "resume"},
 ]

@@ -1,7 +1,9 @@
 """The console in Chromium."""
 
+import itertools
 import json
 import re
+from datetime import UTC, datetime, timedelta
 
 import httpx
 from playwright.sync_api import expect
@@ -15,6 +17,8 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold"
 PAGES = (
     "Overview",
     "Thresholds",
+    "Rules",
+    "Lists",
     "Decisions",
     "Review",
     "History",
@@ -92,7 +96,10 @@ def test_an_analyst_previews_publishes_explains_and_rolls_back(deployment, page)
 def test_users_text_stays_text_and_nothing_loads_from_outside(deployment, page):
     deployment.configure(fields={"segment": "category"})
     override = {"threshold": 0.1, "author": MARKUP, "reason": MARKUP}
-    policy = deployment.publish(default=0.5, overrides={f"{MARKUP}/*": override}, reason=MARKUP)
+    rules = {"r": {"when": f"shop = '{MARKUP}'", **override}}
+    policy = deployment.publish(
+        default=0.5, overrides={f"{MARKUP}/*": override}, rules=rules, reason=MARKUP
+    )
     fill_archive(deployment.settings, policy, [MARKUP, "__proto__"], rows=500)
     requested = []
     page.on("request", lambda request: requested.append(request.url))
@@ -102,7 +109,7 @@ def test_users_text_stays_text_and_nothing_loads_from_outside(deployment, page):
         for name in PAGES:
             go_to(page, name)
             expect(page.locator("main img, main b, [role=alert]")).to_have_count(0)
-            if name in ("Thresholds", "History"):
+            if name in ("Thresholds", "Rules", "History"):
                 expect(page.locator("main")).to_contain_text(MARKUP)
 
     assert all(url.startswith(str(api.base_url)) for url in requested)
@@ -197,3 +204,102 @@ def test_the_console_says_when_the_worker_is_gone_or_payments_become_dead_letter
     expect(page.get_by_text("● 2 things to look at")).to_be_visible()
     status = cli.run("status", "--json")
     assert status.exit_code == 1 and len(json.loads(status.stdout)["problems"]) == 2
+
+
+def test_an_operator_stops_card_testing_with_a_rule_and_spares_a_listed_customer(deployment, page):
+    deployment.configure(archive={"flush_seconds": 0.2})
+    deployment.publish(default=0.5, review_bands={"*/1000+": (0.2, 0.7)})
+    for role in ("screen", "collect"):
+        deployment.start(role)
+    dialog, numbers = page.get_by_role("dialog"), itertools.count()
+
+    def decide(*payments):
+        """Each is a card's BIN and a customer. Returns each one's action and rule."""
+        events = [
+            {"id": next(numbers), "amount": 1, "score": 0.1, "card": {"bin": bin}, "customer": who}
+            for bin, who in payments
+        ]
+        deployment.send("transactions", events, partition=0)
+        decided = deployment.read("decisions", events[-1]["id"] + 1)[-len(events) :]
+        return [(decision["action"], decision["rule"]) for decision in decided]
+
+    def preview(name, when, **choices):
+        click(page, "New rule")
+        dialog.get_by_label("Name").fill(name)
+        dialog.get_by_label("Condition").fill(when)
+        for label, option in choices.items():
+            dialog.get_by_label(label, exact=True).select_option(option)
+        click(page, "Preview")
+
+    def publish(version):
+        dialog.get_by_label("Reason").fill("Card testing")
+        click(page, f"Publish as version {version}")
+        expect(dialog).to_contain_text("adopted in")
+        click(page, "Done")
+
+    attack, regular, shopper = ("499999", "bot"), ("499999", "007"), ("411111", "shopper")
+    assert set(decide(*[attack] * 30, *[shopper] * 10)) == {("allow", None)}
+    with served_api(deployment) as api:
+        page.goto(f"{api.base_url}/#token={api.token}")
+        go_to(page, "Rules")
+        preview("card-testing", "card.bim = '499999'", Ends="4h")
+        expect(dialog).to_contain_text("usable value for card.bim")
+        click(page, "Back")
+        dialog.get_by_label("Condition").fill("card.bin = '499999' AND amount < 5")
+        click(page, "Preview")
+        expect(dialog).to_contain_text("Decisions changed30")
+        expect(dialog).to_contain_text("matches 75% of the latest 40 payments")
+        expect(dialog.get_by_role("button", name="Publish")).to_have_count(0)
+        click(page, "The rule is right")
+        publish(2)
+        assert decide(attack, regular, shopper) == [("block", "card-testing")] * 2 + [
+            ("allow", None)
+        ]
+        rule = PolicyStore(deployment.settings).current().rules["card-testing"]
+        assert timedelta(hours=3.9) < rule.expires_at - datetime.now(UTC) < timedelta(hours=4)
+
+        go_to(page, "Lists")
+        click(page, "New list")
+        dialog.get_by_label("List").fill("vip")
+        dialog.get_by_label("Values").fill(f"007\n{MARKUP}\n")
+        dialog.get_by_role("button", name="Add").click()
+        click(page, "Done")
+        go_to(page, "Rules")
+        preview("spare", "customer IN @vip", Action="allow", State="shadow")
+        publish(3)
+        assert decide(regular) == [("block", "card-testing")]
+        page.get_by_role("row", name="in shadow").get_by_role("button", name="Edit").click()
+        dialog.get_by_label("State").select_option("Live")
+        click(page, "Preview")
+        publish(4)
+        assert decide(attack, regular) == [("block", "card-testing"), ("allow", "spare")]
+
+        wait_until(lambda: api.read("rules")["rules"][0]["hits"] == 4, interval=0.3)
+        go_to(page, "Lists")
+        page.get_by_role("link", name="vip").click()
+        expect(page.get_by_role("cell", name=MARKUP)).to_be_visible()
+        click(page, "Import a file")
+        file = {"name": "vip.csv", "mimeType": "text/csv", "buffer": b"id,note\n0042,x\n"}
+        dialog.get_by_label("File", exact=True).set_input_files(file)
+        dialog.get_by_role("button", name="Import").click()
+        expect(dialog.get_by_role("alert")).to_contain_text("as if it had columns")
+        dialog.get_by_label("Column").fill("id")
+        dialog.get_by_role("button", name="Import").click()
+        click(page, "Done")
+        wait_until(lambda: decide(("499999", "0042")) == [("allow", "spare")])
+
+        go_to(page, "Rules")
+        row = page.get_by_role("row", name="card-testing")
+        expect(row).to_contain_text(re.compile(r"\d hits"))
+        row.get_by_role("button", name="Remove").click()
+        publish(5)
+        assert decide(attack) == [("allow", None)]
+        click(page, "Make advisory")
+        publish(6)
+        expect(page.get_by_role("link", name="Advisory")).to_be_visible()
+        decide(shopper)
+        assert deployment.read("decisions")[-1]["enforced"] is False
+
+        go_to(page, "Thresholds")
+        click(page, "Review band")
+        expect(page.locator(".matrix td", has_text="0.200 to 0.700")).to_have_count(1)

@@ -22,6 +22,7 @@ from fraudgate_stream.console.guard import Guard, refusal
 from fraudgate_stream.console.list_routes import list_router
 from fraudgate_stream.console.review_routes import review_router
 from fraudgate_stream.console.routes import BEARER, Installation, policy_router, system_router
+from fraudgate_stream.console.rule_routes import rule_router
 from fraudgate_stream.errors import Conflict, NeedsRestore, NotFound, Taken, Unavailable
 from fraudgate_stream.operations.tokens import console_url
 from fraudgate_stream.settings import Settings
@@ -84,7 +85,7 @@ def create_app(installation: Installation) -> FastAPI:
     )
     app.state.installation = installation
     app.add_middleware(Guard, tokens=installation.tokens)
-    for router in (policy_router, list_router, system_router, review_router):
+    for router in (policy_router, rule_router, list_router, system_router, review_router):
         app.include_router(router, prefix="/api", dependencies=[BEARER])
     app.mount("/static", StaticFiles(directory=STATIC))
     for kind in (FraudgateError, OSError, RequestValidationError, HTTPException):

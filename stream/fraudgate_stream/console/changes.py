@@ -2,16 +2,19 @@
 
 from typing import Annotated, Any, Literal, TypeAlias
 
-from pydantic import Field
+from pydantic import Field, StrictBool
 
 from fraudgate.policy.costs import Cost
 from fraudgate.policy.file import policy_from
 from fraudgate.policy.policy import Threshold
+from fraudgate.policy.rules import RuleAction
 from fraudgate.types import Document
+from fraudgate_stream.operations.analysis import Analysis
 from fraudgate_stream.operations.editor import Change
 from fraudgate_stream.operations.overrides import Mode
 from fraudgate_stream.operations.proposals import Proposals
 from fraudgate_stream.operations.rates import set_rate
+from fraudgate_stream.operations.rules import Draft, add_rule, preview_rule, remove_rule
 from fraudgate_stream.operations.thresholds import OverrideChoice, Thresholds
 
 Segment: TypeAlias = Annotated[str, Field(max_length=1000, examples=["travel/100-250"])]
@@ -19,7 +22,7 @@ CostCell: TypeAlias = Literal["cost_fn", "cost_fp", "cost_tn", "cost_tp"]
 
 
 class _Request(Document):
-    reason: str = Field("", description="Why, for the history. `set` needs one")
+    reason: str = Field("", description="Why, for the history. `set` and `rule` need one")
     based_on: int | None = Field(None, ge=0, description="Refuse unless this version is in force")
 
 
@@ -77,6 +80,31 @@ class AcceptProposal(_Request):
     proposal: str
 
 
+class AddRule(_Request):
+    kind: Literal["rule"]
+    name: str = Field(max_length=1000, description="It takes the place of a rule of this name")
+    when: str = Field(examples=["card.bin = '499999' AND amount < 5"])
+    action: RuleAction | None = None
+    threshold: Threshold = Field(None, description="In place of an action: block from this score")
+    shadow: bool = Field(False, description="Count its matches, and change no decision")
+    expires: str | None = Field(None, description="Such as 30m, 4h or 7d, or a time with its zone")
+    confirmed: bool = Field(False, description="The rule is right, whatever its preview's doubts")
+
+    @property
+    def draft(self) -> Draft:
+        return Draft(self.name, self.when, self.action, self.threshold, self.shadow, self.expires)
+
+
+class RemoveRule(_Request):
+    kind: Literal["remove_rule"]
+    name: str = Field(max_length=1000)
+
+
+class Enforce(_Request):
+    kind: Literal["enforce"]
+    enforced: StrictBool = Field(description="False makes blocks advisory")
+
+
 ChangeRequest: TypeAlias = (
     SetOverride
     | ClearOverride
@@ -87,6 +115,9 @@ ChangeRequest: TypeAlias = (
     | ChangeCosts
     | SetRate
     | AcceptProposal
+    | AddRule
+    | RemoveRule
+    | Enforce
 )
 
 
@@ -114,3 +145,19 @@ def carry_out(request: ChangeRequest, editor: Thresholds, proposals: Proposals) 
             return set_rate(editor, request.currency, request.rate, reason, request.confirmed)
         case AcceptProposal():
             return proposals.accept(editor, request.proposal, reason)
+        case AddRule():
+            return add_rule(editor, request.draft, reason, request.confirmed)
+        case RemoveRule():
+            return remove_rule(editor, request.name, reason)
+        case Enforce():
+            return editor.enforce(request.enforced, reason)
+
+
+def preview(
+    request: ChangeRequest, editor: Thresholds, proposals: Proposals, analysis: Analysis
+) -> Change:
+    """For an editor that makes dry runs. `analysis` prices only what moves thresholds or costs."""
+    if isinstance(request, AddRule):
+        return preview_rule(editor, request.draft)
+    change = carry_out(request, editor, proposals)
+    return change if isinstance(request, RemoveRule | Enforce) else analysis.preview(change)

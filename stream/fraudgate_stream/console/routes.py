@@ -7,7 +7,7 @@ from fastapi import APIRouter, Body, Depends, Query, Request
 from fastapi.security import HTTPBearer
 
 from fraudgate.policy.policy import Policy
-from fraudgate_stream.console.changes import ChangeRequest, carry_out
+from fraudgate_stream.console.changes import ChangeRequest, carry_out, preview
 from fraudgate_stream.console.monitor import Monitor, Pulse
 from fraudgate_stream.kafka.reading import latest_decisions
 from fraudgate_stream.operations import history
@@ -19,6 +19,7 @@ from fraudgate_stream.operations.explain import Explanation, explain
 from fraudgate_stream.operations.history import ThresholdsInForce, thresholds_in_force
 from fraudgate_stream.operations.proposals import WITHOUT_POLICIES, Proposals
 from fraudgate_stream.operations.reviews import ReviewQueue
+from fraudgate_stream.operations.rules import RulePreview
 from fraudgate_stream.operations.status import Status, system_status
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.operations.tokens import Holder, Role, Tokens
@@ -72,11 +73,11 @@ def show_thresholds(system: System) -> ThresholdsInForce:
     return thresholds_in_force(system.store.require(), datetime.now(UTC))
 
 
-@policy_router.post("/preview")
-def preview_change(request: ChangeBody, system: System, caller: Caller) -> Preview:
+@policy_router.post("/preview", response_model=Preview | RulePreview | Change)
+def preview_change(request: ChangeBody, system: System, caller: Caller) -> Change:
     """What a change would do to recent traffic. Publishes nothing, so a viewer may ask."""
     editor = Thresholds(system.settings, caller.name, request.based_on, dry_run=True)
-    return system.analysis.preview(carry_out(request, editor, system.proposals))
+    return preview(request, editor, system.proposals, system.analysis)
 
 
 @policy_router.post("/changes")

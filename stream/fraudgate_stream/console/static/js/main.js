@@ -10,6 +10,7 @@ import { lists } from "./pages/lists.js";
 import { overview } from "./pages/overview.js";
 import { proposals } from "./pages/proposals.js";
 import { reviews } from "./pages/reviews.js";
+import { rules } from "./pages/rules.js";
 import { thresholds } from "./pages/thresholds.js";
 import { failure, field, prose } from "./parts/basics.js";
 import { health } from "./parts/health.js";
@@ -17,6 +18,7 @@ import { health } from "./parts/health.js";
 const PAGES = [
   ["overview", "Overview", overview],
   ["thresholds", "Thresholds", thresholds],
+  ["rules", "Rules", rules],
   ["lists", "Lists", lists],
   ["decisions", "Decisions", decisions],
   ["review", "Review", reviews],
@@ -25,6 +27,7 @@ const PAGES = [
   ["dead-letters", "Dead letters", deadLetters],
   ["access", "Access", access],
 ];
+const KEYS = "1234567890";
 const brand = () => h(".brand", h("img", { src: "static/icon.svg", alt: "" }), "fraudgate");
 const nav = h("nav", { "aria-label": "Pages" });
 const title = h("h1", { tabindex: -1 });
@@ -36,9 +39,9 @@ function openPage() {
   const link = ([id, label], index) =>
     h(
       "a",
-      { href: `#/${id}`, "aria-current": id === open && "page", "aria-keyshortcuts": index + 1 },
+      { href: `#/${id}`, "aria-current": id === open && "page", "aria-keyshortcuts": KEYS[index] },
       label,
-      h("kbd", { "aria-hidden": "true" }, index + 1),
+      h("kbd", { "aria-hidden": "true" }, KEYS[index]),
     );
   document.querySelector("dialog")?.close();
   document.title = `${name} · fraudgate`;
@@ -48,13 +51,14 @@ function openPage() {
 }
 
 function onKey(event) {
-  const isTyping = event.target.matches("input, select, textarea") || document.querySelector("dialog");
+  const isTyping =
+    event.target.matches("input, select, textarea") || document.querySelector("dialog");
   if (isTyping || event.ctrlKey || event.metaKey || event.altKey) return;
   if (event.key === "/") {
     event.preventDefault();
     main.querySelector("input[type=search]")?.focus();
   } else if (/^\d$/.test(event.key)) {
-    nav.children[event.key - 1]?.click();
+    nav.children[KEYS.indexOf(event.key)]?.click();
   }
 }
 

@@ -148,14 +148,14 @@ function addValues(list) {
 
 function importFile(list) {
   const modes = [
-    [false, "Add the file's values"],
-    [true, "Replace the list with them"],
+    ["false", "Add the file's values"],
+    ["true", "Replace the list with them"],
   ];
   const fields = [
     nameAndExpiry(list),
     field("File", { name: "file", type: "file", required: true }),
     h(
-      ".row",
+      ".columns.controls",
       field("Column", { name: "column", placeholder: "none: one value a line" }),
       choice("How", "replace", modes),
     ),

@@ -4,7 +4,7 @@ import { form, h, show } from "../dom.js";
 import { reloadAll } from "../live.js";
 import { button, failure, forOperators } from "./basics.js";
 
-export const closeDialog = () => document.querySelector("dialog")?.close();
+export const closeDialog = () => document.querySelector("dialog[open]")?.close();
 export const actions = (...buttons) => h(".row.end", button("Cancel", closeDialog), buttons);
 
 /** Open a dialog, and return a function that fills it. */
@@ -31,10 +31,15 @@ export function confirm(title, question, verb, act) {
   const fill = openDialog(title);
   async function submit(fields) {
     fill(h(".loading"));
-    const outcome = await act(fields).catch(failure);
+    try {
+      const outcome = await act(fields);
+      if (outcome) fill(done(outcome));
+      else closeDialog();
+    } catch (error) {
+      fill(failure(error), asking); // with what was typed
+    }
     reloadAll();
-    if (outcome) fill(done(outcome));
-    else closeDialog();
   }
-  fill(form(".stack", submit, question, actions(forOperators(h("button.primary", verb)))));
+  const asking = form(".stack", submit, question, actions(forOperators(h("button.primary", verb))));
+  fill(asking);
 }

@@ -15,13 +15,14 @@ export function directions(tighter, looser) {
   );
 }
 
-export function differenceView({ amendments, moves }) {
+export function differenceView({ amendments, moves, review_bands }, mayMove = true) {
   const tighter = moves.filter(tightens).length;
   const settings = [
     ["Setting", (change) => change.name, "text"],
     ["Before", (change) => change.before ?? "none", "number.text"],
     ["After", (change) => h("strong", change.after ?? "none"), "number.text"],
   ];
+  const bands = [["Review band", (change) => change.name, "text"], ...settings.slice(1)];
   const segments = [
     ["Segment", (move) => move.segment, "text"],
     ["Blocks", (move) => (tightens(move) ? "more" : "less")],
@@ -34,9 +35,10 @@ export function differenceView({ amendments, moves }) {
   return h(
     ".stack.tight",
     amendments.length > 0 && table(amendments, settings, "short"),
-    h(".row", h("h3", heading), directions(tighter, moves.length - tighter)),
+    mayMove && h(".row", h("h3", heading), directions(tighter, moves.length - tighter)),
     moves.length > 0 && table(moves.slice(0, MOVES_SHOWN), segments, "short"),
     moves.length > MOVES_SHOWN && h("small", `The first ${MOVES_SHOWN} are listed.`),
+    review_bands.length > 0 && table(review_bands.slice(0, MOVES_SHOWN), bands, "short"),
   );
 }
 
@@ -62,6 +64,7 @@ export function effectView({ effect_before: before, effect_after: after, caveat 
     h(
       ".columns.figures",
       change("Flags", "flags_per_day", 0),
+      before.reviews_per_day + after.reviews_per_day > 0 && change("Reviews", "reviews_per_day", 0),
       change("Fraud money stopped*", "fraud_stopped_per_day", 1),
       change("Good money declined*", "good_declined_per_day", -1),
       change("Good customers hit*", "false_positives_per_day", -1),

@@ -9,6 +9,7 @@ import { confirm } from "./dialog.js";
 
 const STALE_AFTER_SECONDS = 20;
 
+const MODES = { enforcing: () => badge("Enforcing"), advisory: () => badge("Advisory", "warn") };
 const tone = (problems) => (problems.length ? "bad" : "warn");
 
 export function health() {
@@ -17,18 +18,19 @@ export function health() {
       const { status, age_seconds } = await pulse();
       const isStale = age_seconds > STALE_AFTER_SECONDS;
       const { policy, problems, warnings } = status;
-      return { version: policy?.version, problems, warnings, isStale };
+      return { version: policy?.version, mode: policy?.mode, problems, warnings, isStale };
     } catch {
       return { isStale: true };
     }
   }
-  function draw({ version, problems = [], warnings = [], isStale }) {
+  function draw({ version, mode, problems = [], warnings = [], isStale }) {
     let state = badge("● Healthy", "good");
     const count = problems.length + warnings.length;
     if (count) state = badge(`● ${plural(count, "thing")} to look at`, tone(problems));
     if (isStale) state = badge("● No recent status", "bad");
     return h(
       ".row",
+      mode && h("a.row", { href: "#/rules" }, MODES[mode]()),
       version && badge(`Policy v${version}`),
       h("a.row", { href: "#/overview", title: [...problems, ...warnings].join("\n") }, state),
     );

@@ -5,6 +5,7 @@ import { compact, count, logit, percent, score, signed } from "../format.js";
 import { button, card, empty } from "./basics.js";
 
 const ROWS_SHOWN = 600;
+const REVIEW = "Review band";
 const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
 
 // `heat` runs from 0 to 1. Rows are ordered by `rank`, and then by their traffic.
@@ -13,6 +14,13 @@ const MEASURES = {
     hint: "A payment is blocked from this score up. Darker is stricter.",
     text: (cell) => score(cell.threshold),
     heat: (cell) => (cell.threshold == null ? 0 : (3 - logit(cell.threshold)) / 9),
+  },
+  [REVIEW]: {
+    hint: "Scores in the band go to review, and higher ones are blocked.",
+    text: (cell) => cell.review_band ?? "–",
+    heat: (cell) => (cell.review_band ? 0.4 : 0),
+    rank: (cell) => Boolean(cell.review_band),
+    tone: () => "two-lines",
   },
   "Flag rate": {
     hint: "The share blocked over the last two days. Most flags first.",
@@ -89,11 +97,11 @@ export function matrix(onSelect) {
       .map((row) => ({ ...row, rank: total(row.cells, rank) }))
       .sort((a, b) => b.rank - a.rank || b.volume - a.volume);
     const cell = (data) => {
-      const looks = `${tone?.(data) ?? ""} ${data.overridden ? "overridden" : ""}`;
+      const looks = [tone?.(data), data.overridden && "overridden", data.review_band && "reviewed"];
       return h(
         "td",
         pick(data.segment, text(data), {
-          class: looks,
+          class: looks.filter(Boolean).join(" "),
           "--heat": Math.max(0, Math.min(1, heat(data))),
         }),
       );
@@ -117,8 +125,13 @@ export function matrix(onSelect) {
         : empty("No segment matches"),
     );
     const rowCount = `Rows: ${count(shown.length)} of ${count(rows.length)}.`;
-    show(legend, `${hint} An orange corner marks an override. ${rowCount}`);
-    show(measures, Object.keys(MEASURES).map(measureButton));
+    const hasBands = rows.some((row) => row.cells.some((each) => each.review_band));
+    const bandHint = hasBands
+      ? "A green line marks a review band, which overrules the threshold."
+      : "";
+    show(legend, `${hint} An orange corner marks an override. ${bandHint} ${rowCount}`);
+    const offered = Object.keys(MEASURES).filter((name) => hasBands || name !== REVIEW);
+    show(measures, offered.map(measureButton));
     select(selected);
   }
 

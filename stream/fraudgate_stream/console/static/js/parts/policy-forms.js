@@ -58,8 +58,8 @@ export function publishFile() {
   }
   const swaps = [
     ["", "Keep the model in use"],
-    ["keep", "Switch to the file's model, and keep the overrides"],
-    ["drop", "Switch to the file's model, and drop the overrides"],
+    ["keep", "Switch to the file's model, and keep overrides and rules on scores"],
+    ["drop", "Switch to the file's model, and drop overrides and rules on scores"],
   ];
   fill(
     form(

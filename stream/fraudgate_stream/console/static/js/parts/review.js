@@ -7,23 +7,42 @@ import { live, pulse, reloadAll } from "../live.js";
 import { badge, button, failure, field, forOperators, notice, prose, table } from "./basics.js";
 import { actions, done, openDialog } from "./dialog.js";
 import { differenceView, effectView, tightens } from "./difference.js";
+import { trialView } from "./rule-effect.js";
 
 const notes = (change) => change.notes.map((note) => notice("", prose(note)));
 
-export function review(title, firstRequest) {
+/** `goBack` reopens the form that made the request. */
+export function review(title, firstRequest, goBack) {
   const fill = openDialog(title);
+  const back = () => goBack && button("Back", goBack);
   let reason = "";
 
   async function preview(request) {
     fill(h(".loading"));
     try {
       const answer = await post("preview", request);
-      const next = needsMode(request, answer) ? askMode(request) : askReason(request, answer);
-      fill(effectView(answer), differenceView(answer.difference), notes(answer), next);
+      ask(request, answer);
     } catch (error) {
       const insist = button("Use it as typed", () => preview({ ...request, new: true }));
-      fill(failure(error), actions(error.kind === "UnknownSegment" && insist));
+      fill(failure(error), actions(back(), error.kind === "UnknownSegment" && insist));
     }
+  }
+
+  function ask(request, answer) {
+    let next = askReason(request, answer);
+    if (needsMode(request, answer)) next = askMode(request);
+    if (answer.doubts?.length && !request.confirmed) next = askConfirmation(request, answer);
+    const effect =
+      request.kind === "rule" ? trialView(answer) : answer.caveat && effectView(answer);
+    fill(effect, differenceView(answer.difference, Boolean(answer.caveat)), notes(answer), next);
+  }
+
+  function askConfirmation(request, answer) {
+    const confirm = () => ask({ ...request, confirmed: true }, answer);
+    return [
+      answer.doubts.map((doubt) => notice("warn", prose(`${doubt}.`))),
+      actions(back(), button("The rule is right", confirm)),
+    ];
   }
 
   function askMode(request) {
@@ -39,14 +58,14 @@ export function review(title, firstRequest) {
   }
 
   function askReason(request, { based_on }) {
-    const required = request.kind === "set";
+    const required = ["set", "rule"].includes(request.kind);
     const label = required ? "Reason" : "Reason (optional)";
     const submit = (fields) => publish(request, based_on, (reason = fields.reason));
     return form(
       ".stack",
       submit,
       field(label, { name: "reason", value: reason, required, maxlength: 900 }),
-      actions(forOperators(h("button.primary", `Publish as version ${based_on + 1}`))),
+      actions(back(), forOperators(h("button.primary", `Publish as version ${based_on + 1}`))),
     );
   }
 
@@ -62,7 +81,11 @@ export function review(title, firstRequest) {
         ),
       );
     } catch (error) {
-      fill(failure(error), actions(button("Preview again", () => preview(request), "primary")));
+      const insist = button("Publish anyway", () =>
+        publish({ ...request, confirmed: true }, based_on),
+      );
+      const again = button("Preview again", () => preview(request), "primary");
+      fill(failure(error), actions(error.kind === "NeedsConfirmation" && insist, again));
     }
     reloadAll();
   }

@@ -64,7 +64,7 @@ function overrideForm(segment) {
     ),
     h(
       ".row.fields",
-      choice("Rule", "mode", MODES),
+      choice("How", "mode", MODES),
       field("Threshold", {
         name: "threshold",
         type: "number",
