@@ -79,7 +79,7 @@ def test_a_bad_label_is_named_and_its_neighbours_are_kept(change, reason):
         {"decided_at": None},
         {"fraud_probability": 1.5},
         {"amount": "much"},
-        {"action": "review"},
+        {"action": "hold"},
         {"policy_version": 2**70},
     ],
 )
