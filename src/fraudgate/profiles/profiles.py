@@ -2,6 +2,7 @@
 
 import threading
 from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from fraudgate.profiles.rows import HASHES, NEVER, TIME, KeyHasher, ProfileRows
 from fraudgate.types import Floats
 
 CLOCK_ROWS = 1024
+ROWS_FOR_THREADS = 20_000
 REDELIVERED_ROWS = 100_000  # more than several screeners could have to decide again
 WARM_COVERAGE = 2 / 3  # a business that is closed at weekends still gets there
 NO_LIMIT = 2**60
@@ -47,10 +49,7 @@ class Profiles:
         times, inputs = rows.table[:, TIME], np.full((len(rows), len(self.names)), np.nan)
         order = _time_order(rows)
         ordered = rows if order is None else rows.pick(order)
-        with self._lock:
-            for history in self.histories.values():
-                history.add_payments(ordered, self._clock, now, inputs)
-            self._advance(ordered, now)
+        self._add(ordered, now, inputs)
         if order is not None:
             inputs[order] = inputs.copy()
         hour, weekday = inputs[:, -len(TIME_INPUTS) :].T
@@ -59,10 +58,18 @@ class Profiles:
         return inputs
 
     def add_payments(self, rows: ProfileRows, now: float = NEVER) -> None:
-        rows = _in_time_order(rows)
+        self._add(_in_time_order(rows), now, None)
+
+    def _add(self, rows: ProfileRows, now: float, inputs: Floats | None) -> None:
+        def add(history: History) -> None:
+            history.add_payments(rows, self._clock, now, inputs)
+
         with self._lock:
-            for history in self.histories.values():
-                history.add_payments(rows, self._clock, now)
+            if len(rows) < ROWS_FOR_THREADS:
+                list(map(add, self.histories.values()))
+            else:  # the kernels release the GIL
+                with ThreadPoolExecutor(len(self.histories)) as pool:
+                    list(pool.map(add, self.histories.values()))
             self._advance(rows, now)
 
     def add_frauds(self, rows: ProfileRows) -> None:
