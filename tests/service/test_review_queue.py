@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 
@@ -51,7 +52,10 @@ def test_from_a_payment_to_its_verdict(deployment, redis_server):
     deployment.send("labels", [{"id": "earlier", "is_fraud": True, "source": "bank"}])
     wait_until(lambda: all(archive.lookup("earlier")[:2]))
     assert wait_until(lambda: (now := status_of(deployment)).ok and now).reviews is None
-    deployment.publish(rules=REVIEW_LARGE)
+    with pytest.raises(FraudgateError, match="fraudgate init"):
+        deployment.publish(rules=REVIEW_LARGE)
+    with patch("fraudgate_stream.policy_store.policies.require_topics"):
+        deployment.publish(rules=REVIEW_LARGE)
     wait_until(lambda: "run `fraudgate init`" in str(deployment.heartbeats("screen")[0].warnings))
     pay("refused", 500, card="other")
     assert deployment.read("decisions", 2)[-1]["policy_version"] == 1

@@ -16,6 +16,7 @@ from fraudgate_stream.errors import (
     NoPolicy,
     Unavailable,
 )
+from fraudgate_stream.kafka.topics import require_topics
 from fraudgate_stream.policy_store.journal import Entry, Journal, with_journal
 from fraudgate_stream.policy_store.live import LiveState
 from fraudgate_stream.settings import Settings
@@ -62,6 +63,9 @@ class PolicyStore(LiveState):
                 raise Conflict(based_on, live)
             if based_on != (head.version if head else 0):
                 raise NeedsRestore(f"the journal lacks version {based_on}")
+            if policy.uses_review and not (live and live.uses_review):
+                # Screeners would refuse it, and so every later version too.
+                await require_topics(self.settings.kafka, [self.settings.topics.reviews])
             mine = as_stored(policy.replace(version=based_on + 1, created_at=datetime.now(UTC)))
             in_doubt = True
             winner = await journal.append(mine, head)
