@@ -150,6 +150,15 @@ class Deployment:
         resource = ConfigResource("topic", self.topic(topic), incremental_configs=[entry])
         self._admin.incremental_alter_configs([resource])[resource].result(30)
 
+        def in_force():  # the broker hears of it after the controller has confirmed it
+            (described,) = self._admin.describe_configs(
+                [ConfigResource("topic", resource.name)]
+            ).values()
+            return described.result(30)[name].value == str(value)
+
+        wait_until(in_force)
+        time.sleep(0.1)
+
     def grow_topic(self, topic, partitions):
         name = self.topic(topic)
         self._admin.create_partitions([NewPartitions(name, partitions)])[name].result(30)
