@@ -74,15 +74,17 @@ class ListContents(BaseModel):
     values: list[ListValue] = Field(description="The first of them, in order")
 
 
-def read_lists(settings: Settings, names: Iterable[str]) -> dict[str, dict[str, float]]:
+def read_lists(
+    settings: Settings, names: Iterable[str], missing_ok: bool = False
+) -> dict[str, dict[str, float]]:
     """By list, each value's expiry in epoch seconds. With no names, this needs no topic."""
     if not (names := sorted(names)):
         return {}
     copies = with_lists(settings, lambda topic: topic.copies(names))
     for name, copy in copies.items():
-        if not copy.exists:
+        if not (copy.exists or missing_ok):
             raise UnknownList(name)
-    return {name: copy.values for name, copy in copies.items()}
+    return {name: copy.values for name, copy in copies.items() if copy.exists}
 
 
 def read_list_file(path: Path, column: str | None = None) -> dict[str, float]:

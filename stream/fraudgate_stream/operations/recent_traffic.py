@@ -84,7 +84,7 @@ def redecide(
     The result has the rows that `describe` makes, a batch at a time, beside each payment's real
     decision. It is None if there are no such payments.
     """
-    lists = read_lists(settings, set().union(*map(lists_named, policies)))
+    lists = read_lists(settings, set().union(*map(lists_named, policies)), missing_ok=True)
     profiles = _profiles(settings) if any(map(profile_inputs_named, policies)) else None
     unscored = (policy.replace(model=None) for policy in policies)
     engines = [settings.engine(policy, None, profiles, lists) for policy in unscored]
