@@ -23,6 +23,8 @@ x-fraudgate: &fraudgate
     FRAUDGATE_REDIS__URL: redis://:${REDIS_PASSWORD:?put one in .env}@redis:6379/0
     FRAUDGATE_CONSOLE__HOST: 0.0.0.0
     FRAUDGATE_CONSOLE__PORT: 8400
+    FRAUDGATE_SERVE__HOST: 0.0.0.0
+    FRAUDGATE_SERVE__PORT: 8500
     FRAUDGATE_TELEMETRY__HOST: 0.0.0.0
     FRAUDGATE_TELEMETRY__PORT: 9400
   volumes:
@@ -97,6 +99,12 @@ services:
     <<: *process
     command: [screen]
     volumes: [*config, "models:/app/models:ro"]
+
+  serve:
+    <<: *process
+    command: [serve]
+    ports: ["127.0.0.1:8500:8500"]
+    volumes: [*config, "data:/app/data", "models:/app/models:ro"]  # data has tokens and its buffer
 
   collect:
     <<: *process

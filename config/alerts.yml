@@ -4,11 +4,11 @@ groups:
   - name: fraudgate-screening
     rules:
       - alert: FraudgateNoScreener
-        expr: absent(fraudgate_ready{role="screen"} == 1)
+        expr: absent(fraudgate_ready{role=~"screen|serve"} == 1)
         for: 1m
         labels: {severity: critical}
         annotations:
-          summary: No screener is ready, so transactions are going undecided.
+          summary: No screener or `serve` is ready, so transactions are going undecided.
 
       - alert: FraudgateMostlyDeadLetters
         # Only screeners count transactions, so the collectors' dead letters drop out.
@@ -73,6 +73,42 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Screeners are deciding under different policy versions.
+
+  - name: fraudgate-serving
+    rules:
+      - alert: FraudgateRoleLost
+        # One that was ready within the day, though the other way in may still work.
+        expr: >
+          max by (role) (max_over_time(fraudgate_ready{role=~"screen|serve"}[24h])) == 1
+          unless max by (role) (fraudgate_ready) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: No {{ $labels.role }} process is ready any more.
+
+      - alert: FraudgateRefusingCheckouts
+        expr: >
+          sum by (job) (rate(fraudgate_http_replies_total{status!="200"}[2m]))
+          / sum by (job) (rate(fraudgate_http_replies_total[2m])) > 0.05
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of HTTP requests get no decision.
+          action: See the statuses in fraudgate_http_replies_total.
+
+      - alert: FraudgateAnswersUnrecorded
+        expr: fraudgate_unrecorded > 0
+        for: 2m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} answers wait on the disk of {{ $labels.instance }} for Kafka."
+
+      - alert: FraudgateBufferFilling
+        expr: fraudgate_buffer_used > 0.5
+        labels: {severity: critical}
+        annotations:
+          summary: The buffer of {{ $labels.instance }} is over half full. Once full, it refuses payments.
+          action: Bring Kafka back.
 
   - name: fraudgate-processes
     rules:

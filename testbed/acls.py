@@ -13,7 +13,7 @@ from confluent_kafka.admin import (
 from testbed.deployment import wait_until
 from testbed.kafka import KafkaBroker
 
-USERS = ["fraudgate", "init", "screen", "collect", "recalibrate", "console"]
+USERS = ["fraudgate", "init", "screen", "serve", "collect", "recalibrate", "console"]
 PASSWORD = "acl-s3cret"
 
 

@@ -18,7 +18,7 @@ from testbed.deployment import Process, wait_until
 from testbed.kafka import QUICK_START, kafka_command
 
 ROOT = Path(__file__).parents[1]
-SHARED_PORTS = ["6379", "8400", "9092", "19092", "19093"]
+SHARED_PORTS = ["6379", "8400", "8500", "9092", "19092", "19093"]
 OWN_PORT = "9400"  # each container has its own
 
 

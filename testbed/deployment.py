@@ -120,8 +120,9 @@ class Deployment:
         return store.commit(current.replace(**changes), current.version)
 
     def heartbeats(self, role=None):
+        roles = [role] if role else []
         with connect_redis(self.settings.redis) as client:
-            return ProcessRegistry(client, self.settings.redis).processes(role)
+            return ProcessRegistry(client, self.settings.redis).processes(*roles)
 
     def send(self, topic, values, producer_options=None, **record):
         """Send bytes and tombstones as they are, and anything else as JSON."""

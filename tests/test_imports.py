@@ -10,7 +10,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 DEVELOPMENT = {"testbed", "tests", "benchmarks", "faults"}
 SERVICE = {"fraudgate_stream", "faust", "mode", "aiokafka", "confluent_kafka", "redis", "deltalake"}
-WEB = {"fastapi", "starlette", "uvicorn", "aiohttp", "httpx", "prometheus_client"}
+WEB = {"fastapi", "starlette", "uvicorn", "aiohttp", "httptools", "httpx", "prometheus_client"}
 
 # A module or package may import only from the lines above its own.
 LIBRARY_LAYERS = [
@@ -33,6 +33,7 @@ SERVICE_LAYERS = [
     {"policy_store", "review_store", "archive"},
     {"operations"},
     {"screen", "collect", "worker", "console"},
+    {"serve"},
     {"demo"},
     {"cli"},
     {"__main__"},

@@ -1,8 +1,10 @@
 """The same payment gets the same, right decision through every way in."""
 
+import asyncio
 import json
 from datetime import UTC, datetime, timedelta
 from functools import partial
+from types import SimpleNamespace
 
 import joblib
 import numpy as np
@@ -43,9 +45,14 @@ from fraudgate_stream.kafka.records import Items, Record
 from fraudgate_stream.operations.files import backtest_file
 from fraudgate_stream.operations.sending import transaction_rows
 from fraudgate_stream.policy_store.policies import PolicyStore
+from fraudgate_stream.screen.live_engine import LiveEngine
 from fraudgate_stream.screen.message_engine import MessageEngine
+from fraudgate_stream.serve.answering import answer
+from fraudgate_stream.serve.batcher import events_in
+from fraudgate_stream.serve.memory import AnswerMemory
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.worker.worker import Worker
+from testbed.checkout import Checkout
 
 DAY = datetime(2026, 1, 31, tzinfo=UTC)
 COMPARED = ["id", "time", "amount", "segment", "fraud_probability", "threshold", "action", "model"]
@@ -72,8 +79,14 @@ class Doors:
         records = Items.of([Record(0, 0, None, value) for value in values])
         encoded = self.engine.decide(records, DAY)
         assert encoded.rejected == {}
-        decisions = map(json.loads, encoded.messages)
-        return _plain([each | {"time": datetime.fromisoformat(each["time"])} for each in decisions])
+        return _read(encoded.messages)
+
+    def http(self, events):
+        """What `serve` does with the body of a request, short of recording it."""
+        live = SimpleNamespace(engine=self.engine, call=LiveEngine.call)
+        memory, bodies = AnswerMemory(60, 1000), events_in(json.dumps(events).encode())
+        answered = asyncio.run(answer(live, memory, bodies, [0] * len(bodies)))
+        return _read(given.decision for given, _ in answered.outcomes)
 
     def predict(self, path):
         engine = Engine(self.policy, self.model, self.settings.fields)
@@ -102,6 +115,9 @@ class Doors:
         """The screener's decisions, once every other way in has given the same."""
         decisions = self.screener(events)
         assert [self.screener([event])[0] for event in events] == decisions
+        # Over HTTP, each payment needs an id of its own.
+        firsts = sorted({each["id"]: at for at, each in [*enumerate(decisions)][::-1]}.values())
+        assert self.http([events[at] for at in firsts]) == [decisions[at] for at in firsts]
         for path in self.files(events):
             assert self.predict(path) == decisions, path.suffix
             assert self.replay(path) == decisions, path.suffix
@@ -110,6 +126,11 @@ class Doors:
         for transactions in (events, *frames):
             assert self.predict_fraud(transactions) == predictions
         return decisions
+
+
+def _read(messages):
+    decisions = map(json.loads, messages)
+    return _plain([each | {"time": datetime.fromisoformat(each["time"])} for each in decisions])
 
 
 def _plain(decisions):
@@ -389,7 +410,7 @@ def test_a_model_that_reads_the_time_gets_iso_text_with_its_offset(tmp_path):
     assert doors.screener(european[200:210].to_dict("records")) == from_file[200:210]
 
 
-def test_commands_and_a_screener_on_kafka_agree(tuned, deployment):
+def test_commands_a_screener_and_serve_agree(tuned, deployment):
     _, doors = tuned
     model, thresholds = doors.paths
     deployment.configure(fields={"segment": "shop"}, model={"path": model})
@@ -397,6 +418,7 @@ def test_commands_and_a_screener_on_kafka_agree(tuned, deployment):
     history.rename(str.upper).write_csv(deployment.folder / "rows.csv", null_value="NULL")
     deployment.run("thresholds", "publish", thresholds)
     deployment.start("screen")
+    shop = Checkout(deployment)
 
     deployment.run("replay", "rows.csv")
     deployment.run("predict", "rows.csv", "--thresholds", thresholds, "--out", "out.jsonl")
@@ -405,6 +427,10 @@ def test_commands_and_a_screener_on_kafka_agree(tuned, deployment):
     predicted = pl.read_ndjson(deployment.folder / "out.jsonl", infer_schema_length=None)
     assert live.select(COMPARED).sort("id").equals(predicted.select(COMPARED).sort("id"))
     assert set(live["action"]) == {"allow", "block"}
+
+    parts = [shop.ready().decide(part.to_dicts()) for part in history.iter_slices(1000)]
+    served = pl.DataFrame([each for part in parts for each in part], infer_schema_length=None)
+    assert served.select(COMPARED).equals(predicted.select(COMPARED))
 
 
 @pytest.mark.parametrize("enforced", [True, False])

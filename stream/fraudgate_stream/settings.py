@@ -87,6 +87,7 @@ class Topics(Document):
     dead_letters: str = "dead-letters"
     policies: str = "policies"
     lists: str = "lists"
+    served: str = Field("served", description="Only for `serve`")
     reviews: str = Field("reviews", description="This and the next are only for review")
     verdicts: str = "verdicts"
     profiles: str = Field("profiles", description="This and the next are only for [profiles]")
@@ -213,6 +214,34 @@ class ScreenSettings(Document):
     )
 
 
+class ServeSettings(Document):
+    host: str = Field("127.0.0.1", description="The address on which `serve` takes payments")
+    port: int = Field(8500, ge=1, le=65535, description="Its port")
+    cert_file: FilePath | None = Field(
+        None, description="A certificate, to serve TLS", examples=["server.pem"]
+    )
+    key_file: FilePath | None = Field(None, description="Its key", examples=["server.key"])
+    deadline_ms: float = Field(
+        50, gt=0, le=10_000, description="How long an answer waits for Kafka to confirm its record"
+    )
+    buffer_path: Path = Field(
+        Path("data/buffer"), description="The folder where unconfirmed answers wait. Keep it"
+    )
+    buffer_mb: int = Field(1024, ge=1, description="For each process. When it is full, 503")
+    retry_minutes: float = Field(
+        10, gt=0, le=1440, description="How long a retry gets its first answer"
+    )
+    retry_payments: int = Field(
+        200_000, ge=10_000, description="And among how many of the latest payments"
+    )
+
+    @model_validator(mode="after")
+    def _key_has_a_certificate(self) -> Self:
+        if self.key_file and not self.cert_file:
+            raise ValueError("key_file needs cert_file")
+        return self
+
+
 class ArchiveSettings(Document):
     path: str = Field("data/archive", min_length=1, description="A folder, or s3://BUCKET/PREFIX")
     flush_seconds: float = Field(
@@ -284,6 +313,7 @@ class Settings(BaseSettings):
     limits: Limits = Limits()
     review: Review = Review()
     screen: ScreenSettings = ScreenSettings()
+    serve: ServeSettings = ServeSettings()
     archive: ArchiveSettings = ArchiveSettings()
     recalibrate: RecalibrateSettings = RecalibrateSettings()
     console: ConsoleSettings = ConsoleSettings()

@@ -14,6 +14,7 @@ from fraudgate_stream.operations.status import system_status
 from fraudgate_stream.operations.thresholds import Thresholds
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Topics
+from testbed.checkout import Checkout
 from testbed.compose import ROOT
 from testbed.deployment import Deployment, wait_until
 from testbed.operator import CommandLine
@@ -171,6 +172,21 @@ def test_review_works_with_exactly_the_documented_rights(authorizing_kafka, depl
     assert {verdict["id"] for verdict in deployment.read("verdicts", 2)} == {"p", "due"}
     wait_until(lambda: (now := status_of(deployment)).ok and len(now.members) == 2, interval=0.5)
     assert [process.stop() for process in deployment.processes] == [0, 0]
+
+
+def test_serve_works_with_exactly_the_documented_rights(deployment, become):
+    deployment.init()
+    deployment.publish(default=0.5)
+    become("serve", features=["HTTP"])
+    deployment.configure(serve={"deadline_ms": 10_000})
+    shop = Checkout(deployment).ready()
+    become("console", features=["HTTP"])
+
+    assert shop.decide({"id": "p", "amount": 1, "score": 1})["recorded"]
+
+    rule = "--when", "amount > 0", "--action", "allow"
+    assert CommandLine(deployment).json("rules", "preview", *rule)["trial"]["payments"] == 1
+    assert shop.process.stop() == 0 and "denies" not in shop.process.log()
 
 
 @pytest.mark.parametrize("missing", ["Read", "Write"])

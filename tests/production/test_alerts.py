@@ -20,13 +20,14 @@ ALERTS = {
     for rule in group["rules"]
 }
 SELECTOR = re.compile(r"(?:fraudgate|process)_\w+(?:\{[^}]*\})?")
-ROLES = ["screen", "collect", "recalibrate", "console"]
+ROLES = ["screen", "serve", "collect", "recalibrate", "console"]
 CARD = "4000123412341234"
 
 
 def test_a_healthy_system_raises_no_alert_and_a_schema_change_does(deployment, tmp_path):
     deployment.configure(
         console={"port": free_port()},
+        serve={"port": free_port()},
         archive={"flush_seconds": 0.2},
         recalibrate={"interval_seconds": 3},
         telemetry={"log_level": "debug"},
@@ -109,6 +110,10 @@ def exporter(metrics):
 def everything_wrong(seconds):
     return f"""
 fraudgate_ready{{role="screen"}} 0
+fraudgate_ready{{role="serve"}} {int(seconds < 2)}
+fraudgate_http_replies_total{{status="503"}} {seconds}
+fraudgate_unrecorded 9
+fraudgate_buffer_used 0.9
 fraudgate_warnings{{role="screen"}} 1
 process_start_time_seconds {seconds}
 fraudgate_policy_version 1

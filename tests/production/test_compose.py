@@ -13,7 +13,7 @@ from testbed.deployment import wait_until
 from testbed.image import BASE, instructions
 from testbed.kafka import KAFKA_VERSION
 
-PROCESSES = ["screen", "collect", "recalibrate", "console"]
+PROCESSES = ["screen", "serve", "collect", "recalibrate", "console"]
 
 
 @pytest.fixture
@@ -104,6 +104,15 @@ def test_the_same_commands_and_environment_work_as_plain_processes(
         newest = api.get("/decisions").json()[0]["id"]
         inputs = api.get("/explain", params={"id": newest}).json()["profiles"]
         assert inputs["profiles.merchant.count_1d"] > 0
+        decider = stack.execute(
+            console, "fraudgate", "tokens", "create", "shop", "--role", "decider", "--json"
+        )
+        checkout = {
+            "url": f"http://127.0.0.1:{stack.ports['8500']}/v1/decide",
+            "headers": {"Authorization": f"Bearer {json.loads(decider.stdout)['token']}"},
+            "json": {"id": "http-1", "amount": 20, "category": "travel", "card": "c"},
+        }
+        wait_until(lambda: "action" in api.post(**checkout).json(), interval=0.5)
         logs = [process.log() for name in PROCESSES for process in stack.processes[name]]
         assert not [log for log in logs if password in log or token in log]
         assert {status for name in ("traffic", "recalibrate") for status in stack.stop(name)} == {0}

@@ -54,6 +54,7 @@ def test_no_route_changes_anything_without_an_operators_token(api, deployment):
     revoked = api.post("/api/tokens", json={"name": "old", "role": "operator"}).json()["token"]
     api.delete("/api/tokens/old").raise_for_status()
     strangers = ["", "Bearer", "Bearer fg_wrong", f"Bearer {revoked}", f"Basic {api.token}"]
+    decider = api.post("/api/tokens", json={"name": "shop", "role": "decider"}).json()["token"]
     before = everything_stored(deployment)
     guarded = [route for route in routes(api) if route[1] not in ("/healthz", "/readyz")]
     assert {method for method, _ in guarded} == {"GET", "POST", "DELETE"}
@@ -62,6 +63,8 @@ def test_no_route_changes_anything_without_an_operators_token(api, deployment):
         for header in strangers:
             answer = api.request(method, path, json=CHANGES[0], headers={"Authorization": header})
             assert answer.status_code == 401, (method, path)
+        answer = api.request(method, path, headers={"Authorization": f"Bearer {decider}"})
+        assert answer.status_code == 403, (method, path)
         for body in CHANGES if method == "POST" else [None]:
             answer = api.request(method, path, json=body, headers=api.viewer)
             is_open = (method == "GET" and path != "/api/tokens") or path == "/api/preview"

@@ -35,7 +35,7 @@ def demo(tmp_path, *arguments):
     try:
         output = read_until(process, "screened")
         children = psutil.Process(process.pid).children(recursive=True)
-        assert len(children) == 5  # Redis and the four processes
+        assert len(children) == 6  # Redis and the five processes
         yield process, output
     finally:
         process.terminate()
@@ -60,7 +60,7 @@ def test_the_demo_shows_the_loop_saving_money_and_ends_by_itself(tmp_path):
         assert process.wait() == 0, output
     # The worker may publish before the operator does.
     story = r"#token=.*operator: version \d+ is live.*attack:.*drift:.*worker: version.*"
-    story += "Screened 136,000"
+    story += "checkout: POST /v1/decide said (allow|block).*Screened 136,000"
     assert re.search(story, output, re.DOTALL), output
     ours, never, at_half = (
         float(re.search(rf"^  {name} +([\d,]+)", output, re.MULTILINE)[1].replace(",", ""))

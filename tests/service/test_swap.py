@@ -19,6 +19,7 @@ from fraudgate.models.store import hash_of, store_model
 from fraudgate.policy.file import write_policy
 from fraudgate.policy.policy import Policy
 from fraudgate_stream.operations.editor import Editor
+from testbed.checkout import Checkout
 from testbed.deployment import wait_until
 from testbed.operator import CommandLine, served_api
 
@@ -72,6 +73,22 @@ def traffic(deployment):
         finally:
             stopping.set()
     sender.result()
+
+
+def test_a_swap_asks_serve_too(deployment, cli):
+    old, new = Release(deployment, 0.3, 1), Release(deployment, 0.8, -1)
+    cli.text("model", "publish", old.folder)
+    shop = Checkout(deployment).ready()
+    wait_until(lambda: deployment.heartbeats("serve"))
+
+    with pytest.raises(FraudgateError, match=r"serve@.* refused model"):
+        cli.run("model", "publish", Release(deployment, 0.5).folder)
+    (adoption,) = cli.json("model", "publish", new.folder)["screeners"]
+
+    assert adoption["screener"].startswith("serve@")
+    wait_until(lambda: deployment.heartbeats("serve")[0].policy_version == 2)
+    answer = shop.decide({"id": "p", "amount": 1, "risk": -3})
+    assert (answer["model"], answer["threshold"], answer["action"]) == (new.hash, 0.8, "block")
 
 
 def test_a_swap_under_load_loses_nothing_and_never_mixes_a_pair(deployment, cli):

@@ -220,15 +220,16 @@ def create(
     settings: "Settings",
     name: Annotated[str, typer.Argument(help="The holder's name in the history.")],
     role: Annotated[
-        Literal["viewer", "reviewer", "operator"], typer.Option(help="Its rights.")
+        Literal["viewer", "reviewer", "operator", "decider"], typer.Option(help="Its rights.")
     ] = "viewer",
 ) -> Reply:
     """Make a token. It is shown once, and only its hash is kept."""
     from fraudgate_stream.operations.tokens import Tokens, sign_in_link
 
     token = Tokens(settings).create(name, role, author_or_user(None))
-    link = sign_in_link(settings.console, token)
-    text = f"Token for {name} ({role}), shown only now:\n  {token}\nSign in at:\n  {link}"
+    link = None if role == "decider" else sign_in_link(settings.console, token)
+    use = f"Sign in at:\n  {link}" if link else "Send it to `fraudgate serve` as a Bearer token."
+    text = f"Token for {name} ({role}), shown only now:\n  {token}\n{use}"
     return Reply({"name": name, "role": role, "token": token, "link": link}, text)
 
 
@@ -243,7 +244,7 @@ def list_tokens(settings: "Settings") -> Reply:
 
 @command(tokens)
 def revoke(settings: "Settings", name: str) -> Reply:
-    """Delete a token, which stops working at once."""
+    """Delete a token, which stops working at once, or within seconds at `serve`."""
     from fraudgate_stream.operations.tokens import Tokens
 
     Tokens(settings).revoke(name)

@@ -242,7 +242,9 @@ def print_status(status: "Status") -> None:
                 process.name,
                 process.policy_version,
                 process.adoption_ms and f"{process.adoption_ms:,.0f} ms",
-                f"{process.per_second:,.0f}" if process.role in ("screen", "collect") else None,
+                f"{process.per_second:,.0f}"
+                if process.role in ("screen", "serve", "collect")
+                else None,
                 process.latency_p99_ms and f"{process.latency_p99_ms:,.0f} ms",
                 ", ".join(f"{cause} {count:,}" for cause, count in process.dead_letters.items()),
             )

@@ -41,6 +41,20 @@ def screen(settings: "Settings") -> None:
     serve(Screener(settings).run())
 
 
+@command(app, "serve")
+def serve_http(
+    settings: "Settings",
+    port: Annotated[
+        int | None, typer.Option(min=1, max=65535, help="In place of the configured one.")
+    ] = None,
+) -> None:
+    """Decide payments over HTTP, at POST /v1/decide, until stopped."""
+    from fraudgate_stream.kafka.transport.runtime import serve
+    from fraudgate_stream.serve.process import ServeProcess
+
+    serve(ServeProcess(settings, port).run())
+
+
 @command(app)
 def demo(
     settings: "Settings",

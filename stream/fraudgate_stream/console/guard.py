@@ -65,6 +65,8 @@ class Guard:
                 HTTPStatus.UNAUTHORIZED,
                 "this needs a valid token; `fraudgate tokens create NAME` makes one",
             )
+        if holder.role == "decider":
+            return refusal(HTTPStatus.FORBIDDEN, "a decider's token is only for `fraudgate serve`")
         is_for_viewers = (only_reads and path != "/api/tokens") or path == "/api/preview"
         roles = ("reviewer", "operator") if path.startswith(REVIEW_FOLDER) else ("operator",)
         if not (is_for_viewers or holder.role in roles):

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pydantic import BaseModel
 
 from fraudgate_stream.operations.status import Status
-from fraudgate_stream.telemetry.registry import ProcessState
+from fraudgate_stream.telemetry.registry import DECIDING, ProcessState
 
 log = logging.getLogger(__name__)
 INTERVAL_SECONDS = 2
@@ -68,7 +68,7 @@ class Monitor:
 
 
 def _sample(status: Status, previous: Status | None) -> Sample:
-    screeners = status.running("screen")
+    screeners = status.running(*DECIDING)
     earlier = {process.name: process for process in previous.members} if previous else {}
     pairs = [(process, earlier[process.name]) for process in screeners if process.name in earlier]
     processed = sum(now.processed - then.processed for now, then in pairs)

@@ -20,6 +20,7 @@ STYLES = {
     "attack": "red",
     "drift": "yellow",
     "screener": "magenta",
+    "checkout": "magenta",
     "worker": "green",
 }
 

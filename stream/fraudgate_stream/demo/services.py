@@ -64,6 +64,7 @@ def embedded_services(users: Settings, report_delay_days: float) -> Iterator[Ser
             "model": {"path": str(folder / "model")},
             "archive": {"path": str(folder / "archive"), "flush_seconds": 1},
             "recalibrate": {"interval_seconds": 2, "report_delay_days": report_delay_days},
+            "serve": {"port": free_port(), "buffer_path": str(folder / "buffer")},
             "console": {"port": free_port(), "tokens_path": str(folder / "tokens")},
         }
         config = folder / "fraudgate.toml"

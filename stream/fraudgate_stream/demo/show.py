@@ -15,6 +15,7 @@ from fraudgate.policy.segments import ANY, join_segment, split_segment
 from fraudgate_stream.archive.archive import Archive
 from fraudgate_stream.archive.runs import RecordedRun
 from fraudgate_stream.demo import payments
+from fraudgate_stream.demo.checkout import Checkout
 from fraudgate_stream.demo.feed import Feed, open_feed
 from fraudgate_stream.demo.narrator import Narrator
 from fraudgate_stream.demo.payments import ATTACK_STEP, CLEAR_STEP, OVERRIDE_STEP, Payments, Script
@@ -49,8 +50,8 @@ def run_demo(users: Settings, data: Path | None, keep_running: bool) -> None:
         if settings.profiles:
             loaded, names = import_history(script.history, settings), ", ".join(settings.profiles)
             narrator.say(f"Loaded {loaded:,} past payments into the profiles: {names}.")
-        narrator.say("Starting the screen, collect, recalibrate and console processes.")
-        for command in ("screen", "collect", "console"):  # they get ready during the training
+        narrator.say("Starting the screen, serve, collect, recalibrate and console processes.")
+        for command in ("screen", "serve", "collect", "console"):  # they start while it trains
             services.start(command)
         narrator.say(f"Training on the first {len(script.history):,} rows of {script.description}.")
         first = train_and_publish(script.history, settings)
@@ -78,6 +79,7 @@ class Demo:
         self._warnings: set[str] = set()
 
     async def run(self, link_if_staying: str | None) -> None:
+        checkout = Checkout(self._services.settings, self._script.steps[-1].events)
         await self._wait_until_ready()
         async with open_feed(self._services.settings) as feed:
             self._narrator.heading()
@@ -86,12 +88,14 @@ class Demo:
                     await self._wait_for_worker()
                 await asyncio.to_thread(self._stage_events, step)
                 await self._play(feed, batch, STEP_SECONDS)
+            self._narrator.event("checkout", await checkout.pay())
             by_worker = sum(policy.author == WORKER_NAME for policy in self._versions.values())
             self._narrator.summary(self._board, feed, by_worker)
             if link_if_staying:
                 self._narrator.say("")
                 self._narrator.say(f"Running until Ctrl-C. Console: {link_if_staying}", "bold")
                 self._narrator.say(f"Try: fraudgate status --config {self._services.config}")
+                self._narrator.say(f"Or: {checkout.as_curl()}")
                 if self._script.endless:
                     self._narrator.heading()
                     async for batch in payments.when_due(self._script.endless):

@@ -34,6 +34,7 @@ KEPT = {  # what a topic holds, and for how many milliseconds
     "profile_secret": ("the secret of the profiles", -1),
     "profiles": ("payments and frauds that still count", PROFILE_RETENTION_MS),
 }
+SERVED_RETENTION_MS = DAY * 1000  # as long as an answer can be remembered
 PREFERRED_REPLICAS = 3
 USUAL_BATCH_LIMIT = 1_000_000
 
@@ -75,6 +76,9 @@ def _describe(name: str, replicas: int, settings: Settings) -> NewTopic:
     if name == settings.topics.reviews:  # whose leases go by the broker's clock
         configs |= KEEP_FOR_EVER | {"message.timestamp.type": "LogAppendTime"}
         return NewTopic(name, 1, replicas, topic_configs=configs)
+    if name == settings.topics.served:
+        kept = dict.fromkeys(("retention.ms", "segment.ms"), str(SERVED_RETENTION_MS))
+        return NewTopic(name, 1, replicas, topic_configs=configs | kept)
     if name == settings.topics.profiles:
         configs |= KEEP_FOR_EVER | {"retention.ms": str(PROFILE_RETENTION_MS)}
         return NewTopic(name, PROFILE_PARTITIONS, replicas, topic_configs=configs)

@@ -17,7 +17,7 @@ from fraudgate_stream.operations.difference import Difference, difference
 from fraudgate_stream.operations.swap import loaded_everywhere
 from fraudgate_stream.policy_store.policies import PolicyStore, as_stored, existing
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.registry import ProcessRegistry
+from fraudgate_stream.telemetry.registry import DECIDING, ProcessRegistry
 
 ADOPTION_WAIT_SECONDS = 0.3
 Edit: TypeAlias = Callable[[Policy | None, datetime], Policy]
@@ -36,7 +36,7 @@ def adoptions(registry: ProcessRegistry, version: int) -> list[Adoption]:
     deadline = time.monotonic() + ADOPTION_WAIT_SECONDS
     while True:
         try:
-            screeners = registry.processes("screen")
+            screeners = registry.processes(*DECIDING)
         except Unavailable:
             return []  # the change itself succeeded, and must not look like a failure
         all_have_it = all((s.policy_version or 0) >= version for s in screeners)

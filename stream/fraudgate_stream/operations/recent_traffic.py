@@ -3,6 +3,7 @@
 import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 import polars as pl
@@ -21,6 +22,7 @@ from fraudgate_stream.kafka.bulk_reading import read_in_bulk
 from fraudgate_stream.kafka.reading import extents, run_blocking, with_reader
 from fraudgate_stream.kafka.records import Items
 from fraudgate_stream.kafka.schema_registry import SchemaRegistry
+from fraudgate_stream.kafka.served_topic import events_in
 from fraudgate_stream.kafka.shared_profiles import SharedProfiles
 from fraudgate_stream.kafka.transport.decompress import BatchReader
 from fraudgate_stream.kafka.transport.fetch import BATCH_BYTES
@@ -34,15 +36,19 @@ _SCORE_COLUMNS = ("score", "model")
 
 
 async def _latest(
-    reader: AIOKafkaConsumer, topic: str, limit: int, complete_from: list[int]
+    reader: AIOKafkaConsumer,
+    topic: str,
+    limit: int,
+    complete_from: list[int],
+    unpack: Callable[[Items], Items] | None = None,
 ) -> AsyncIterator[Items]:
-    """About `limit` records, going back in growing steps.
+    """About `limit` records, going back in growing steps. `unpack` makes several of each.
 
     `complete_from` gains the timestamp of the oldest record read from each partition that has more.
     """
     unpack_in_bulk(reader, BatchReader(longest_field=BATCH_BYTES))
     unread, oldest = await extents(reader, topic), dict[object, int]()
-    step, deadline = _FIRST_STEP, time.monotonic() + READING_SECONDS
+    step, deadline = 1 if unpack else _FIRST_STEP, time.monotonic() + READING_SECONDS
     while limit > 0 and time.monotonic() < deadline:
         if not (unread := {at: span for at, span in unread.items() if span[0] < span[1]}):
             break
@@ -52,7 +58,10 @@ async def _latest(
             async for items in read_in_bulk(reader, partition, start, end):
                 if items := items.pick(slice(items.offsets.searchsorted(end))):
                     stamps.append(int(items.timestamps[0]))
-                    yield items
+                    if unpack:
+                        limit += len(items) - len(items := unpack(items))
+                    if items:
+                        yield items
             oldest |= {partition: stamps[0]} if stamps else {}
             unread[partition], limit = (first, start), limit - (end - start)
     complete_from += [oldest.get(at, 0) for at, (first, end) in unread.items() if first < end]
@@ -102,9 +111,12 @@ def redecide(
         batch.columns |= {"score": scores[rows], "time": times[rows]}
         return engine.decide(batch, now)
 
-    async def read(reader: AIOKafkaConsumer) -> list[pl.DataFrame]:
-        registry, frames = SchemaRegistry(settings.schema_registry), []
-        async for items in _latest(reader, settings.topics.transactions, limit, complete_from):
+    async def read(topic: str, reader: AIOKafkaConsumer) -> list[pl.DataFrame]:
+        registry, frames = SchemaRegistry(settings.schema_registry), list[pl.DataFrame]()
+        unpack = events_in if topic == settings.topics.served else None
+        if unpack and topic not in await reader.topics():  # only `serve` needs it
+            return frames
+        async for items in _latest(reader, topic, limit, complete_from, unpack):
             schemas = await registry.schemas_for(items.values)
             messages = schemas.as_json(items.values, most_bytes)[0] if schemas else items.values
             batches = [again(*each, messages) for each in zip(engines, decoders, strict=True)]
@@ -114,7 +126,9 @@ def redecide(
                 frames.append(describe(batches).with_columns(**own))
         return frames
 
-    if not (len(decided) and (frames := with_reader(settings.kafka, read))):
+    topics = (settings.topics.transactions, settings.topics.served) if len(decided) else ()
+    frames = [x for topic in topics for x in with_reader(settings.kafka, partial(read, topic))]
+    if not frames:
         return None
     # A quiet partition reaches further back than a busy one, and would count for too much.
     rows = pl.concat(frames).unique("id")

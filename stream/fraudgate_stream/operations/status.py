@@ -24,7 +24,7 @@ from fraudgate_stream.policy_store.journal import Journal, with_journal
 from fraudgate_stream.policy_store.policies import PolicyStore, existing
 from fraudgate_stream.settings import Settings
 from fraudgate_stream.telemetry.activity import RECENT_MINUTES, Activity, ActivityLog
-from fraudgate_stream.telemetry.registry import Process, ProcessRegistry, Role
+from fraudgate_stream.telemetry.registry import DECIDING, Process, ProcessRegistry, Role
 
 ADOPTION_GRACE = timedelta(seconds=5)
 # A group is behind when its backlog exceeds both the floor and this many seconds of its work.
@@ -59,8 +59,8 @@ class Status(BaseModel):
     def ok(self) -> bool:
         return not self.problems
 
-    def running(self, role: Role) -> list[Process]:
-        return [process for process in self.members if process.role == role]
+    def running(self, *roles: Role) -> list[Process]:
+        return [process for process in self.members if process.role in roles]
 
 
 def system_status(store: PolicyStore, archive: Archive, queue: ReviewQueue | None = None) -> Status:
@@ -129,8 +129,16 @@ def _errors_as_problems(status: Status) -> Iterator[None]:
 
 
 def _check_processes(status: Status, registry: ProcessRegistry) -> None:
-    if not status.running("screen"):
-        status.problems.append("no screener is running; start `fraudgate screen`")
+    has_served = registry.has_run("serve")
+    if not status.running(*DECIDING):
+        other = " or `fraudgate serve`" * has_served
+        status.problems.append(f"no screener is running; start `fraudgate screen`{other}")
+    if has_served and not status.running("serve"):
+        status.warnings.append(
+            "`fraudgate serve` has stopped, and any answers in its buffer wait for its next start"
+        )
+    if unrecorded := sum(process.unrecorded for process in status.members):
+        status.notes.append(f"answers not yet recorded in Kafka: {unrecorded:,}")
     if not status.running("collect"):
         status.warnings.append("no collector is running, so decisions are not being archived")
     if not status.running("recalibrate"):
@@ -250,6 +258,6 @@ def _check_policy(status: Status, policy: Policy, settings: Settings) -> None:
     if policy.created_at and status.at - policy.created_at > ADOPTION_GRACE:
         status.problems += [
             f"{screener.name} runs version {screener.policy_version}, not {policy.version}"
-            for screener in status.running("screen")
+            for screener in status.running(*DECIDING)
             if screener.policy_version not in (None, policy.version)
         ]

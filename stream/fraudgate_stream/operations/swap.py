@@ -1,4 +1,4 @@
-"""Getting a model into every screener before the policy that names it takes effect."""
+"""Getting a model into every process that decides, before the policy that names it takes effect."""
 
 import time
 from collections.abc import Iterator
@@ -11,7 +11,12 @@ from fraudgate.policy.policy import Policy
 from fraudgate_stream.kafka.members import count_members
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.settings import Settings
-from fraudgate_stream.telemetry.registry import ABSENT_AFTER_SECONDS, HEARTBEAT_SECONDS, Process
+from fraudgate_stream.telemetry.registry import (
+    ABSENT_AFTER_SECONDS,
+    DECIDING,
+    HEARTBEAT_SECONDS,
+    Process,
+)
 
 LOAD_SECONDS = 120
 POLL_SECONDS = 0.05
@@ -63,7 +68,7 @@ def loaded_everywhere(store: PolicyStore, policy: Policy) -> Iterator[None]:
         deadline = time.monotonic() + LOAD_SECONDS
         # The first look is cheap. The second makes sure that nobody dropped out of sight.
         while waiting := (
-            _still_loading(registry.processes("screen"), model, screeners)
+            _still_loading(registry.processes(*DECIDING), model, screeners)
             or _still_loading(_all_screeners(store), model, screeners)
         ):
             if store.staged() != policy:
@@ -75,14 +80,17 @@ def loaded_everywhere(store: PolicyStore, policy: Policy) -> Iterator[None]:
 
 
 def _all_screeners(store: PolicyStore) -> list[Process]:
-    """Every screener's heartbeat. A failover can hide some, so Kafka says how many to expect."""
+    """The heartbeats of all that decide. A failover can hide some, so Kafka counts the screeners.
+
+    `serve` is in no group. One that is missed keeps its old model and thresholds until it is ready.
+    """
     kafka = store.settings.kafka
     # One that has just crashed stays in the group until its session ends.
     deadline = time.monotonic() + 2 * kafka.session_timeout_seconds + ABSENT_AFTER_SECONDS
     while True:
         members, screeners = count_members(kafka, "screen"), store.registry.processes("screen")
         if len(screeners) >= members:
-            return screeners
+            return screeners + store.registry.processes("serve")
         if time.monotonic() > deadline:
             raise ModelRefused(
                 f"{members - len(screeners)} of the {members} screeners in Kafka's consumer group "

@@ -13,7 +13,7 @@ from fraudgate.errors import FraudgateError
 from fraudgate.types import Document
 from fraudgate_stream.settings import ConsoleSettings, Settings
 
-Role: TypeAlias = Literal["viewer", "reviewer", "operator"]
+Role: TypeAlias = Literal["viewer", "reviewer", "operator", "decider"]
 WORKER_NAME = "recalibrate"
 _NAME = re.compile(r"\w[\w.@+-]{0,59}")
 
@@ -45,7 +45,7 @@ class Tokens:
         self._folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
             with file.open("x", encoding="utf-8") as output:
-                output.write(_Stored(holder=holder, sha256=_digest(secret)).model_dump_json())
+                output.write(_Stored(holder=holder, sha256=digest(secret)).model_dump_json())
         except FileExistsError:
             raise FraudgateError(f"there is already a token {name!r}; revoke it first") from None
         return secret
@@ -59,9 +59,13 @@ class Tokens:
     def holders(self) -> list[Holder]:
         return [token.holder for token in self._stored()]
 
+    def roles(self) -> dict[str, Role]:
+        """By the `digest` of each secret."""
+        return {token.sha256: token.holder.role for token in self._stored()}
+
     def holder_of(self, secret: str) -> Holder | None:
-        digest = _digest(secret)
-        matches = (t.holder for t in self._stored() if secrets.compare_digest(t.sha256, digest))
+        hashed = digest(secret)
+        matches = (t.holder for t in self._stored() if secrets.compare_digest(t.sha256, hashed))
         return next(matches, None)
 
     def _file(self, name: str) -> Path:
@@ -79,7 +83,7 @@ class Tokens:
         return tokens
 
 
-def _digest(secret: str) -> str:
+def digest(secret: str) -> str:
     return hashlib.sha256(secret.encode()).hexdigest()
 
 

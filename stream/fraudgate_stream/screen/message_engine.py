@@ -1,7 +1,9 @@
-"""The engine, for Kafka: records in, encoded decisions out. No I/O happens here."""
+"""The engine, for Kafka and HTTP: records in, encoded decisions out. No I/O happens here."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -17,7 +19,7 @@ from fraudgate.policy.policy import Policy
 from fraudgate.policy.rules import Lists
 from fraudgate.profiles.profiles import Profiles
 from fraudgate.profiles.rows import ProfileRows
-from fraudgate.records.batch import Rejection, Schema
+from fraudgate.records.batch import TIME, TIME_PART, Batch, Rejection, Schema
 from fraudgate.records.decisions import Action, Decision, as_datetimes
 from fraudgate.records.values import NO_TIME, from_epoch
 from fraudgate.types import Bools, Ints
@@ -58,18 +60,50 @@ class MessageEngine:
         self.refunds = RefundShare()
         self._settings = settings.screen
         self._engine = settings.engine(policy, model, profiles, lists)
-        self._decoder = EventDecoder(self._engine.schema)
+        self.schema = self._engine.schema
+        self._decoder = EventDecoder(self.schema)
         self._id_decoder = EventDecoder(Schema({"id": self._engine.schema.columns["id"]}))
         warm_up()
 
     def decide(
         self, records: Items, now: datetime, schemas: RegisteredSchemas | None = None
     ) -> Encoded:
-        keys, values, stamps_ms = records.keys, records.values, records.timestamps
-        max_bytes = self._settings.max_message_bytes
-        values, unread = schemas.as_json(values, max_bytes) if schemas else (values, {})
-        batch = self._decoder.decode(values, max_bytes)
+        unread: dict[int, Rejection] = {}
+        if schemas:
+            values, unread = schemas.as_json(records.values, self._settings.max_message_bytes)
+            records = replace(records, values=values)
+        batch = self.read(records.values)
         batch.rejected |= unread
+        return self.decide_read(batch, records, now)
+
+    def read(self, events: Packed) -> Batch:
+        """This counts nothing, so a caller may drop rows before it has the rest decided."""
+        return self._decoder.decode(events, self._settings.max_message_bytes)
+
+    def differences(self, pairs: Sequence[tuple[bytes, bytes]]) -> list[str | None]:
+        """For each pair of events, a field that the engine would read differently, or None.
+
+        Times are not compared. The name is empty where an event cannot be read.
+        """
+        batch, schema = self.read(Packed.of(list(chain.from_iterable(pairs)))), self.schema
+        columns = [*(batch.columns[key] for key in schema.columns), *batch.numbers.T, *batch.texts]
+        compared = [
+            (spec.name, column)
+            for spec, column in zip(schema.specs, columns, strict=True)
+            if spec.kind not in (TIME, TIME_PART)
+        ]
+        place = dict(zip(batch.rows, range(len(batch)), strict=True))
+
+        def difference(one: int | None, other: int | None) -> str | None:
+            if one is None or other is None:
+                return ""
+            values = ((name, column[one], column[other]) for name, column in compared)
+            return next((name for name, a, b in values if a != b and (a == a or b == b)), None)
+
+        return [difference(place.get(2 * n), place.get(2 * n + 1)) for n in range(len(pairs))]
+
+    def decide_read(self, batch: Batch, records: Items, now: datetime) -> Encoded:
+        keys, values, stamps_ms = records.keys, records.values, records.timestamps
         key_sizes = keys.sizes
         if (longest_key := key_sizes.max()) > MAX_KEY_BYTES:
             too_long = np.flatnonzero(key_sizes[batch.rows] > MAX_KEY_BYTES)

@@ -146,12 +146,16 @@ def _bind_endpoints(
     raise FraudgateError(f"[telemetry] port: {settings.port} to {port} are all in use")
 
 
+def health(path: str, state: ProcessState) -> list[str] | None:
+    """What fails `/healthz` or `/readyz`. None for any other path."""
+    stall = ["stalled"] if state.stalled else []
+    return {"/healthz": stall, "/readyz": stall + state.problems}.get(path)
+
+
 def _answer(path: str, state: ProcessState) -> tuple[HTTPStatus, str, bytes]:
     if path == "/metrics":
         return HTTPStatus.OK, CONTENT_TYPE_LATEST, generate_latest()
-    stall = ["stalled"] if state.stalled else []
-    problems = {"/healthz": stall, "/readyz": stall + state.problems}.get(path)
-    if problems is None:
+    if (problems := health(path, state)) is None:
         return HTTPStatus.NOT_FOUND, "text/plain", b"try /metrics, /healthz or /readyz\n"
     status = HTTPStatus.SERVICE_UNAVAILABLE if problems else HTTPStatus.OK
     body = json.dumps({"ok": not problems, "problems": problems})

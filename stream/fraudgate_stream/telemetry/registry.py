@@ -8,7 +8,8 @@ from pydantic import AwareDatetime, BaseModel
 from fraudgate_stream.redis_client import redis_errors, require_primary
 from fraudgate_stream.settings import RedisSettings
 
-Role: TypeAlias = Literal["screen", "collect", "recalibrate", "console"]
+Role: TypeAlias = Literal["screen", "serve", "collect", "recalibrate", "console"]
+DECIDING: tuple[Role, ...] = ("screen", "serve")
 HEARTBEAT_SECONDS = 1.0
 ABSENT_AFTER_SECONDS = 6
 MISSED_FOR_SECONDS = 7 * 86_400  # how long a role that has stopped is still expected
@@ -21,13 +22,13 @@ class ProcessState(BaseModel):
     problems: list[str] = []  # fail readiness
     warnings: list[str] = []  # need attention, though the process still does its job
 
-    # Screeners and collectors
+    # Screeners, `serve` and collectors
     processed: int = 0
     per_second: float = 0
     dead_letters: dict[str, int] = {}  # by cause
     lost_to_retention: int = 0
 
-    # Screeners
+    # Screeners and `serve`
     blocked: int = 0
     latency_p99_ms: float | None = None  # from a transaction's Kafka timestamp to its decision
     policy_version: int | None = None
@@ -35,6 +36,9 @@ class ProcessState(BaseModel):
     model: str | None = None
     loaded_models: list[str] = []
     refused_models: dict[str, str] = {}  # hash to reason
+
+    # `serve`
+    unrecorded: int = 0  # answers that wait on disk for Kafka
 
 
 class Process(ProcessState):
@@ -72,8 +76,8 @@ class ProcessRegistry:
         with redis_errors():
             self.client.delete(self._key(name))
 
-    def processes(self, role: Role | None = None) -> list[Process]:
-        """The processes heard from in the last few seconds."""
+    def processes(self, *roles: Role) -> list[Process]:
+        """The processes heard from in the last few seconds, with these roles or with any."""
         with redis_errors():
             require_primary(self.client, self.settings)
             names = sorted(n.decode() for n in cast(set[bytes], self.client.smembers(self._names)))
@@ -81,4 +85,4 @@ class ProcessRegistry:
             if absent := [name for name, beat in zip(names, heartbeats, strict=True) if not beat]:
                 self.client.srem(self._names, *absent)
         processes = (Process.model_validate_json(beat) for beat in heartbeats if beat)
-        return [process for process in processes if role in (None, process.role)]
+        return [process for process in processes if not roles or process.role in roles]

@@ -11,6 +11,7 @@ const ROLES = [
   ["viewer", "Viewer: can look and preview"],
   ["reviewer", "Reviewer: can also answer cases"],
   ["operator", "Operator: can change"],
+  ["decider", "Decider: can only call `fraudgate serve`"],
 ];
 
 export function access() {
@@ -41,20 +42,21 @@ function create() {
   );
   confirm("New token", fields, "Create", async (body) => {
     const { token } = await post("tokens", body);
-    const value = new URL(`#token=${token}`, location.href);
+    const signsIn = body.role !== "decider";
+    const value = signsIn ? new URL(`#token=${token}`, location.href) : token;
     const onfocus = (event) => event.target.select();
     return [
       notice("good", "Copy this now. It is not shown again."),
-      field("Sign-in link", { value, readonly: true, onfocus }),
+      field(signsIn ? "Sign-in link" : "Token", { value, readonly: true, onfocus }),
     ];
   });
 }
 
-function revoke({ name }) {
+function revoke({ name, role }) {
   const effect =
     name === session.holder.name
       ? "This is your own token, so you will be signed out."
-      : "It stops working at once.";
+      : `It stops working ${role === "decider" ? "within seconds" : "at once"}.`;
   confirm(`Revoke the token of ${name}`, h("p", effect), "Revoke", () =>
     call("DELETE", `tokens/${encodeURIComponent(name)}`),
   );

@@ -147,7 +147,8 @@ function processes({ members, policy, notes, lag }) {
   const version = ({ policy_version: held }) =>
     held && badge(`v${held}`, held < policy?.version ? "warn" : "");
   const streaming = (cellOf) => (member) => member.role in lag && cellOf(member);
-  const screening = (cellOf) => (member) => member.role === "screen" && cellOf(member);
+  const decides = (member) => ["screen", "serve"].includes(member.role);
+  const screening = (cellOf) => (member) => decides(member) && cellOf(member);
   const causes = ({ dead_letters }) =>
     Object.entries(dead_letters)
       .map(([cause, n]) => `${cause.replaceAll("_", " ")} ${count(n)}`)
@@ -157,7 +158,7 @@ function processes({ members, policy, notes, lag }) {
     ["State", state],
     ["Policy", version],
     ["Adopted in", screening((member) => milliseconds(member.adoption_ms)), "number"],
-    ["Per second", streaming((member) => count(member.per_second)), "number"],
+    ["Per second", (one) => (decides(one) || one.role in lag) && count(one.per_second), "number"],
     ["Group's lag", streaming((member) => count(lag[member.role])), "number"],
     ["Dead letters", (member) => link("dead-letters", {}, causes(member)), "text"],
   ];

@@ -1,0 +1,43 @@
+"""Who may ask for decisions, known without reading a file for each request."""
+
+import asyncio
+
+from fraudgate_stream.operations.tokens import Role, Tokens, digest
+from fraudgate_stream.serve.http import Reply, refusal
+from fraudgate_stream.settings import Settings
+
+REFRESH_SECONDS = 1
+READING_SECONDS = 5
+_UNKNOWN = refusal(
+    401,
+    "this needs a valid token; `fraudgate tokens create NAME --role decider` makes one",
+    "unauthorized",
+)
+_WRONG_ROLE = refusal(403, "this needs a decider's token", "forbidden")
+
+
+class Callers:
+    def __init__(self, settings: Settings) -> None:
+        self._tokens = Tokens(settings)
+        self._roles: dict[str, Role] = {}
+        self.problem: str | None = None
+
+    def refusal(self, authorization: bytes) -> Reply | None:
+        """It looks up a hash, so the time that it takes tells nothing about a secret."""
+        scheme, _, secret = authorization.decode("latin-1").partition(" ")
+        role = self._roles.get(digest(secret.strip())) if scheme.lower() == "bearer" else None
+        return None if role == "decider" else _WRONG_ROLE if role else _UNKNOWN
+
+    async def load(self) -> None:
+        """A folder that cannot be read may hide a revocation, so it lets nobody in."""
+        try:
+            async with asyncio.timeout(READING_SECONDS):
+                self._roles, self.problem = await asyncio.to_thread(self._tokens.roles), None
+        except OSError as error:
+            self._roles = {}
+            self.problem = f"cannot read the tokens: {error.strerror or 'the disk is too slow'}"
+
+    async def follow(self) -> None:
+        while True:
+            await asyncio.sleep(REFRESH_SECONDS)
+            await self.load()
