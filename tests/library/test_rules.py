@@ -85,14 +85,20 @@ def plain_conditions(draw):
         getattr(operator, COMPARISONS[sign]),
         draw(st.sampled_from([-1, 0.5, 20, 4999])),
     )
+    numeric = "amount" if numeric == "score" and limit != 0.5 else numeric
+    unbounded = one if numeric == "score" else numeric
     words = draw(st.lists(st.sampled_from(WORDS), min_size=1, max_size=3))
     text, number = (lambda e: text_of(e, one)), (lambda e: number_of(e, numeric))
     choices = [
         (f"{numeric} {sign} {limit}", lambda x: compare(x, limit), number),
         (f"{limit} {sign} {numeric}", lambda x: compare(limit, x), number),
         (f"{numeric} < {other}", operator.lt, number, lambda e: number_of(e, other)),
-        (f"{numeric} NOT BETWEEN 0.5 AND 20", lambda x: not 0.5 <= x <= 20, number),
-        (f"{numeric} IN (20, 4999)", lambda x: x in (20, 4999), number),
+        (f"{numeric} NOT BETWEEN 0.3 AND 0.5", lambda x: not 0.3 <= x <= 0.5, number),
+        (
+            f"{unbounded} IN (20, 4999)",
+            lambda x: x in (20, 4999),
+            lambda e: number_of(e, unbounded),
+        ),
         (f"{one} = {quoted(words[0])}", lambda x: x == words[0], text),
         (f"{one} <> {other}", operator.ne, text, lambda e: text_of(e, other)),
         (f"{one} NOT IN ({', '.join(map(quoted, words))})", lambda x: x not in words, text),
@@ -187,6 +193,7 @@ def test_rules_decide_as_a_plain_evaluator_does(events, drawn, band):
         ("x = NULL", "IS NULL"),
         ("x = ''", "IS NULL"),
         ("amount = '5'", "is a number"),
+        ("score < 30", "from 0 to 1"),
         ("x IN ()", "is not allowed"),
         ("x = 1e999", "neither a number"),
         ("items.0.sku = 'a'", "double quotes"),
@@ -234,6 +241,17 @@ def test_no_value_keeps_a_payment_from_being_decided(value):
     decisions = decide(events, blocking("a < 5 AND b = '2' OR c.d = 1"))
 
     assert [each["action"] for each in decisions] == ["block", "allow", "block"]
+
+
+def test_payments_that_one_rule_decides_keep_their_own_thresholds():
+    named = {
+        "young": Rule(when="age < 5", threshold=0.2),
+        "all": Rule(when="age > 0", action="review"),
+    }
+
+    decisions = decide([payment(age=1), payment(age=9)], Policy(default=0.5, rules=named))
+
+    assert [(x["rule"], x["threshold"]) for x in decisions] == [("all", 0.2), ("all", 0.5)]
 
 
 def test_a_rule_expires_and_leaves_refunds_alone():

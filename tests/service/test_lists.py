@@ -104,7 +104,7 @@ def test_random_changes_by_two_writers_leave_every_reader_with_the_same_lists(
                 if action == "delete":
                     editor.delete(name)
                 path.write_text("\n".join(values))
-                editor.import_file(name, path, replace=True)
+                editor.import_file(name, path, replace=True, confirmed=True)
                 expected = set(values)
             else:
                 editor.add(name, values)
@@ -276,3 +276,14 @@ def test_the_api_changes_lists_in_the_tokens_name_and_refuses_bad_input(deployme
         api.delete("/api/lists/vip").raise_for_status()
         assert api.read("lists") == []
         assert [x["author"] for x in api.read("lists/vip/history")] == ["night-shift"] * 4
+
+
+def test_a_replacement_that_halves_a_list_needs_a_second_step(deployment):
+    cli = CommandLine(deployment)
+    cli.text("lists", "add", "cards", *range(10))
+    replacing = "lists", "import", "cards", file_of(deployment, ["lost"]), "--replace"
+
+    with pytest.raises(FraudgateError, match="replace 10 values with 1"):
+        cli.run(*replacing)
+
+    assert cli.json(*replacing, "--confirm")["removed"] == 10

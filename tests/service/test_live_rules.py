@@ -141,4 +141,7 @@ def test_a_verdict_is_evidence_and_a_chargeback_comes_before_it(shop):
         (answered, False, 2, 1),
         (REVIEWED, True, 1, 0),
     }
+    days = ["--from", f"{START:%F}", "--to", f"{START + timedelta(1):%F}"]
+    total = shop.cli.json("report", *days, "--out", deployment.folder / "money.html")["total"]
+    assert [total[x] for x in ("reviews", "reviews_answered", "cost_of_reviews")] == [4, 3, 9]
     assert "review band" in shop.cli.text("explain", approved)

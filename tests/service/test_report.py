@@ -47,7 +47,7 @@ def test_known_losses_are_at_the_costs_then_in_force(deployment, report, page):
     estimates = before["total"].pop("estimates")
     assert before["total"] == {
         **dict.fromkeys(("stopped_by_rules", "amount_stopped_by_rules"), 0),
-        **dict.fromkeys(("reviews", "cost_of_reviews"), 0),
+        **dict.fromkeys(("reviews", "reviews_answered", "cost_of_reviews"), 0),
         "decisions": 4,
         "amount": 440,
         "flagged": 2,

@@ -1,6 +1,6 @@
 """A batch of decisions as JSON messages, with no Python object for each.
 
-The decisions of one segment and action differ only in id, time, amount and score. So msgspec writes
+Decisions that are alike differ only in id, time, amount and score. So msgspec writes
 one `Decision` for each such group with holes in it, and a kernel fills the holes.
 """
 
@@ -35,9 +35,10 @@ def encode_decisions(decisions: DecisionBatch) -> Packed:
         groups = groups * len(code_of) + codes
     if rules := decisions.rules:
         groups = groups * (len(rules.names) + 1) + rules.decided + 1
-        if rules.shadowed.any():
-            combinations, codes = np.unique(rules.shadowed, return_inverse=True)
-            groups = groups * len(combinations) + codes
+        # One rule may lower the threshold of a payment that another decides.
+        for column in (rules.shadowed, decisions.thresholds):
+            distinct, codes = np.unique(column, return_inverse=True)
+            groups = groups * len(distinct) + codes
     _, firsts, groups = np.unique(groups, return_index=True, return_inverse=True)
     rows = firsts.tolist()
     own = {key: [column[row] for row in rows] for key, column in names.items()}

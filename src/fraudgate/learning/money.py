@@ -60,8 +60,9 @@ class Money(Document):
     amount_stopped: float
     stopped_by_rules: int = Field(description="Of those. They are left out of the estimates")
     amount_stopped_by_rules: float
-    reviews: int = Field(description="One that was declined counts as stopped too")
-    cost_of_reviews: float
+    reviews: int = Field(description="One that ended in a block counts as stopped too")
+    reviews_answered: int = Field(description="The others timed out, or are still open")
+    cost_of_reviews: float = Field(description="Of those that were answered")
     frauds_missed: int = Field(description="Known frauds that went through, even if flagged")
     fraud_amount_missed: float
     cost_of_misses: float
@@ -174,7 +175,7 @@ def _known(rows: pl.DataFrame, pricing: Pricing) -> Mapping[str, Floats]:
     )
     stopped = blocked & rows["enforced"].to_numpy()
     by_rule = stopped & (rows["route"] == BY_RULE).to_numpy()
-    reviews = count * (rows["route"].to_numpy() & REVIEWED > 0)
+    reviews, answered = (count * (rows["route"].to_numpy() & x > 0) for x in (REVIEWED, ANSWERED))
     missed, allowed = fraud * ~stopped, (count - fraud) * ~stopped
     # Costs are linear in the amount, so the mean payment of each kind prices all of them exactly.
     frauds, goods = (
@@ -192,7 +193,8 @@ def _known(rows: pl.DataFrame, pricing: Pricing) -> Mapping[str, Floats]:
         "stopped_by_rules": count * by_rule,
         "amount_stopped_by_rules": amount * by_rule,
         "reviews": reviews,
-        "cost_of_reviews": reviews * pricing.review_cost,
+        "reviews_answered": answered,
+        "cost_of_reviews": answered * pricing.review_cost,
         "frauds_missed": missed,
         "fraud_amount_missed": fraud_amount * ~stopped,
         "cost_of_misses": missed * frauds.fn,
@@ -215,7 +217,7 @@ def _estimated(cells: pl.DataFrame, pricing: Pricing) -> Mapping[str, Floats]:
     costs, amount = pricing.of(cells), cells["amount"].to_numpy() / count
     # Where blocks were advisory, those of any other threshold would have been so too.
     beyond_half = stopped - (cells["over_half"] * cells["enforced"]).to_numpy()
-    fee = pricing.review_cost * cells["reviewed"].to_numpy()
+    fee = pricing.review_cost * cells["answered"].to_numpy()
 
     def saving(blocked: Floats) -> Floats:
         return risk.terms(blocked * costs.gain - fee, -blocked * costs.harm - fee)
@@ -309,7 +311,7 @@ def _cells(traffic: Traffic) -> pl.DataFrame:
         day=pl.Series(traffic.day, dtype=pl.Int32),
         value=pl.Series(grid.values).gather(grid.value_of[traffic.segment]),
         stopped=~traffic.observed,
-        reviewed=traffic.route & REVIEWED > 0,
+        answered=traffic.route & ANSWERED > 0,
         over_half=traffic.flagged(np.zeros(len(grid))),
         count=traffic.count,
         amount=traffic.amount,

@@ -169,6 +169,8 @@ def _comparison(op: Op, left: Any, right: Any) -> Test:
     value = _constant(right)
     if is_equality and isinstance(value, int) and abs(value) >= LARGEST_EXACT_FLOAT:
         value = str(value)  # a long card number, which a float would round
+    if name == "score" and not (isinstance(value, str) or 0 <= value <= 1):
+        raise _refusal(right, "is no score; here they run from 0 to 1, whatever their own scale")
     if not isinstance(value, str):
         return Test(op, Source("number", name), float(value))
     if not is_equality:

@@ -69,11 +69,14 @@ def import_file(
     replace: Annotated[
         bool, typer.Option("--replace", help="Remove the values that the file lacks.")
     ] = False,
+    confirm: Annotated[
+        bool, typer.Option("--confirm", help="The list may shrink by half.")
+    ] = False,
     expires: ExpiresOption = None,
     reason: ReasonOption = "",
 ) -> Reply:
     """Add a file's values, and make the list if need be."""
-    return _edited(editor.import_file(name, file, column, replace, reason, expires))
+    return _edited(editor.import_file(name, file, column, replace, reason, expires, confirm))
 
 
 @command(app, given=_editor)

@@ -64,10 +64,13 @@ def print_report(report: "MoneyReport", written: Path) -> None:
         ("Of those, in a surge", total.surge_stopped, total.surge_amount_stopped),
         ("Of those, by a rule", total.stopped_by_rules, total.amount_stopped_by_rules),
         ("Fraud that went through", total.frauds_missed, total.fraud_amount_missed),
-        ("Reviews, and their cost", total.reviews, total.cost_of_reviews),
     ]
     rows = [(name, f"{count:,}", money(amount)) for name, count, amount in known]
-    print_rows(("Known", "Payments", "Money"), [*rows, ("Cost", "", money(total.realised_cost))])
+    rows.append(("Cost of what went through", "", money(total.realised_cost)))
+    if total.reviews:
+        answered = f"{total.reviews_answered:,} of {total.reviews:,}"
+        rows.append(("Cost of the reviews answered", answered, money(total.cost_of_reviews)))
+    print_rows(("Known", "Payments", "Money"), rows)
     print_rows(
         ("Estimated", "", "90% interval"),
         (

@@ -73,6 +73,7 @@ def import_list(
     file: Annotated[str, Query(max_length=255, description="Its name tells its format")] = "a.txt",
     column: str | None = None,
     replace: bool = False,
+    confirmed: Annotated[bool, Query(description="The list may shrink by half")] = False,
     reason: str = "",
     expires: str | None = None,
 ) -> ListEdit:
@@ -82,7 +83,7 @@ def import_list(
         path = Path(folder, "upload" + _SUFFIXES.findall(file)[0])
         path.write_bytes(content)
         try:
-            return editor.import_file(name, path, column, replace, reason, expires)
+            return editor.import_file(name, path, column, replace, reason, expires, confirmed)
         except FraudgateError as error:
             error.args = (str(error).replace(str(path), file),)
             raise

@@ -39,6 +39,7 @@ COVERAGE = Gauge(
     "fraudgate_profile_coverage", "The share of its longest window that has payments", ["profile"]
 )
 BYTES = Gauge("fraudgate_profile_bytes", "The memory that a profile takes", ["profile"])
+REST_SECONDS = 0.01  # between fetches, or each batch of its own would cost one
 BEHIND_SECONDS = 10  # from which a screener that has not read all of the topic says so
 STRANGERS_SECONDS = 60  # for which rows that lack a key of ours are reported
 RETRY_SECONDS = 1
@@ -113,6 +114,7 @@ class SharedProfiles:
         moved_at = dict.fromkeys(self._offsets, time.time())
         caught_up_at = dict.fromkeys(self._offsets, self._caught_up_at)
         while time.time() - min(moved_at.values()) < self._settings.telemetry.stall_seconds / 2:
+            await asyncio.sleep(REST_SECONDS)
             for where, (unread,) in (await reader.getmany(timeout_ms=1000)).items():
                 self._take(unread)
                 moved_at[where.partition] = time.time()

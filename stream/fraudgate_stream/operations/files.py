@@ -18,7 +18,7 @@ from fraudgate.io.writing import write_file
 from fraudgate.models.model import Model
 from fraudgate.models.store import find_model
 from fraudgate.offline.assessment import Assessment, assess
-from fraudgate.offline.backtest import Backtest, backtest, backtest_rows, caveats
+from fraudgate.offline.backtest import LOOP, Backtest, backtest, backtest_rows, caveats
 from fraudgate.offline.enforced import EnforcedReplay
 from fraudgate.offline.predict import load_policy_and_model
 from fraudgate.offline.profiles import Past, cold_warnings, read_past, with_inputs
@@ -175,7 +175,11 @@ def _needs_of_rules(
     named = lists_named(policy)
     for name in list_files.keys() - named:
         raise FraudgateError(f"--list: no rule names a list {name!r}")
-    lists = {name: read_list_file(file) for name, file in list_files.items()}
+    try:
+        lists = {name: read_list_file(file) for name, file in list_files.items()}
+    except FraudgateError as error:
+        cause = str(error).partition("; name the column")[0]
+        raise FraudgateError(f"{cause}; --list takes a file with one value a line") from None
     if live := sorted(named - lists.keys()):
         try:
             lists |= read_lists(settings, live)
@@ -286,6 +290,12 @@ def backtest_file(
         first_policy=first_policy,
         replay=replay,
     )
+    by_rules = result.decisions.filter(pl.col("rule").is_not_null(), action="review").height
+    if result.review.max_per_day and by_rules:
+        warnings.append(
+            f"Rules sent {by_rules / len(result.daily[LOOP]):,.1f} payments a day to review. The "
+            "worker takes those off the bands' capacity, and the table never updated does not."
+        )
     step("Writing")
     decisions = pl.concat([result.decisions, *allowed])[order]
     write_file(decisions.with_columns(model=pl.lit(model and model.hash, pl.String)), out)

@@ -25,6 +25,7 @@ from fraudgate_stream.policy_store.journal import latest_journalled
 from fraudgate_stream.settings import Settings
 
 MAX_LISTS = 100
+ENOUGH_TO_MISS = 10  # values
 QUICK_TO_READ = 20_000  # values. A small addition to a longer list does not read it
 EXPIRED_KEPT = 1000  # more are removed by the next change that reads the list
 
@@ -145,9 +146,10 @@ class ListEditor:
         replace: bool = False,
         reason: str = "",
         expires: str | None = None,
+        confirmed: bool = False,
     ) -> ListEdit:
         change = self._change(name, "replace" if replace else "import", reason, expires)
-        return self._put(change, list_values(path, column))
+        return self._put(change, list_values(path, column), may_shrink=confirmed or not replace)
 
     def remove(self, name: str, values: Sequence[str], reason: str = "") -> ListEdit:
         change, unwanted = self._change(name, "remove", reason), set(_spelled(values))
@@ -205,7 +207,9 @@ class ListEditor:
             expires_at=parse_expiry(expires, now) if expires else None,
         )
 
-    def _put(self, change: ListChange, values: Collection[str]) -> ListEdit:
+    def _put(
+        self, change: ListChange, values: Collection[str], may_shrink: bool = True
+    ) -> ListEdit:
         expiry = change.expires_at.timestamp() if change.expires_at else math.inf
 
         async def put(topic: ListTopic) -> None:
@@ -213,6 +217,11 @@ class ListEditor:
             if (summary := summaries.get(change.list)) is None and len(summaries) >= MAX_LISTS:
                 raise FraudgateError(f"there can be {MAX_LISTS} lists; delete one first")
             size, count = summary.size if summary else 0, len(values)
+            if not may_shrink and 2 * count < size >= ENOUGH_TO_MISS:
+                raise FraudgateError(
+                    f"this would replace {size:,} values with {count:,}, which cannot be undone; "
+                    "check the file and the column, and if they are right, confirm it (--confirm)"
+                )
             if change.action == "add" and count <= QUICK_TO_READ < size <= MAX_LIST_VALUES - count:
                 change.added = count
                 await topic.write(change, dict.fromkeys(values, expiry))

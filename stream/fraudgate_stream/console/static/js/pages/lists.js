@@ -150,6 +150,7 @@ function importFile(list) {
   const modes = [
     ["false", "Add the file's values"],
     ["true", "Replace the list with them"],
+    ["confirmed", "Replace it, even with far fewer"],
   ];
   const fields = [
     nameAndExpiry(list),
@@ -161,10 +162,11 @@ function importFile(list) {
     ),
     reasonField(),
   ];
-  confirm("Import a file", fields, "Import", async ({ name, file, ...rest }) => {
+  confirm("Import a file", fields, "Import", async ({ name, file, replace, ...rest }) => {
     if (file.size > MOST_UPLOAD_BYTES)
       throw new Error("the file has over 4 MB; zip it, or use `fraudgate lists import`");
-    const query = new URLSearchParams({ ...rest, file: file.name });
+    const how = { replace: replace !== "false", confirmed: replace === "confirmed" };
+    const query = new URLSearchParams({ ...rest, ...how, file: file.name });
     return outcome(await post(`${pathOf(name, "import")}?${query}`, file));
   });
 }
