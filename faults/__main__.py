@@ -1,4 +1,7 @@
-"""`python -m faults --seed N [--short | --cluster | --profiles]`. Fails if a promise breaks."""
+"""`python -m faults --seed N [--short | --cluster | --profiles | --serve]`.
+
+Fails if a promise breaks.
+"""
 
 import argparse
 import dataclasses
@@ -13,6 +16,7 @@ from pathlib import Path
 from faults import checker, profile_run
 from faults.injections import LONG_FAULTS
 from faults.run import CLUSTER, FAULTS, FULL, SABOTAGED, SHORT, run_faults
+from faults.serve_run import run_serve_faults
 from fraudgate_stream.demo.programs import find_program
 from testbed.cluster import KafkaCluster
 from testbed.deployment import FRAUDGATE
@@ -27,10 +31,13 @@ def parse_arguments():
     size.add_argument("--short", action="store_true", help="a few faults and less traffic")
     size.add_argument("--cluster", action="store_true", help="three brokers, Sentinel and S3")
     size.add_argument("--profiles", action="store_true", help="raw payments, held to predict")
+    size.add_argument("--serve", action="store_true", help="payments over HTTP")
     parser.add_argument("--only", action="append", choices=FAULTS, metavar="FAULT")
     parser.add_argument("--sabotage", action="store_true", help="commit first, and hide lag")
     parser.add_argument("--keep", action="store_true", help="keep the logs of a run that passes")
     arguments = parser.parse_args()
+    if arguments.serve and (arguments.only or arguments.sabotage):
+        parser.error("--serve takes neither --only nor --sabotage")
     if arguments.profiles and (others := set(arguments.only or ()) - set(profile_run.PLAN.faults)):
         parser.error(f"{others.pop()!r} cannot go with --profiles")
     possible = CLUSTER.faults if arguments.cluster else [*FULL.faults, *LONG_FAULTS]
@@ -50,7 +57,7 @@ def kafka_for(plan, folder):
             yield broker
 
 
-def print_outcome(outcome, counts):
+def print_recoveries(outcome):
     print(f"\n{'Fault':36} {'Longest wait':>12} {'Limit':>6} {'Back to normal':>15}")
     for recovery in sorted(outcome.recoveries, key=lambda r: list(FAULTS).index(r.fault)):
         limit = f"{recovery.limit} s" if recovery.limit else ""
@@ -58,13 +65,16 @@ def print_outcome(outcome, counts):
             f"{recovery.fault:36} {recovery.longest_wait:10.1f} s {limit:>6} "
             f"{recovery.seconds:13.1f} s{'  TOO SLOW' if recovery.is_late else ''}"
         )
-    print()
-    for name, count in counts.items():
-        print(f"{name:36} {count:12,}")
     for process in outcome.system.supervisor.crashes:
         last_words = process.log().strip().rpartition("\n")[2][:200]
         print(f"{process.log_path.name} ended by itself ({process.returncode}): {last_words}")
-    for name, count in outcome.broken_promises.items():
+
+
+def print_findings(counts, broken_promises):
+    print()
+    for name, count in counts.items():
+        print(f"{name:36} {count:12,}")
+    for name, count in broken_promises.items():
         print(f"BROKEN: {name}: {count:,}")
 
 
@@ -110,10 +120,15 @@ def main():
 
     say(f"seed {arguments.seed}, logs in {folder}")
     with kafka_for(plan, folder / "kafka") as kafka:
-        run = profile_run.run_profile_faults if arguments.profiles else run_faults
-        outcome = run(folder, kafka, arguments.seed, plan, program, on_fault=say)
-    counts = outcome.figures if arguments.profiles else figures(outcome.system, outcome.evidence)
-    print_outcome(outcome, counts)
+        if arguments.serve:
+            outcome = run_serve_faults(folder, kafka, arguments.seed, on_fault=say)
+        else:
+            run = profile_run.run_profile_faults if arguments.profiles else run_faults
+            outcome = run(folder, kafka, arguments.seed, plan, program, on_fault=say)
+            print_recoveries(outcome)
+    has_figures = arguments.profiles or arguments.serve
+    counts = outcome.figures if has_figures else figures(outcome.system, outcome.evidence)
+    print_findings(counts, outcome.broken_promises)
     if outcome.broken_promises:
         sys.exit(f"FAILED: a promise was broken; the logs and the data are in {folder}")
     if any(recovery.is_late for recovery in outcome.recoveries):
