@@ -85,7 +85,7 @@ class Doors:
         """What `serve` does with the body of a request, short of recording it."""
         live = SimpleNamespace(engine=self.engine, call=LiveEngine.call)
         memory, bodies = AnswerMemory(60, 1000), events_in(json.dumps(events).encode())
-        answered = asyncio.run(answer(live, memory, bodies, [0] * len(bodies)))
+        answered = asyncio.run(answer(live, memory, bodies, np.zeros(len(bodies), int)))
         return _read(given.decision for given, _ in answered.outcomes)
 
     def predict(self, path):

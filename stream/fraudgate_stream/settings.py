@@ -224,6 +224,9 @@ class ServeSettings(Document):
     deadline_ms: float = Field(
         50, gt=0, le=10_000, description="How long an answer waits for Kafka to confirm its record"
     )
+    gather_ms: float = Field(
+        0, ge=0, le=100, description="How long a request waits for others. It saves CPU time"
+    )
     buffer_path: Path = Field(
         Path("data/buffer"), description="The folder where unconfirmed answers wait. Keep it"
     )

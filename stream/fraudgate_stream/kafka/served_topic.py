@@ -4,7 +4,7 @@
 Screeners never read it. It has one partition, and a value is a `Served` in MessagePack.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 
 import msgspec
@@ -40,8 +40,10 @@ _encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Ser
 _UNREADABLE = (msgspec.DecodeError, UnicodeDecodeError, RecursionError)
 
 
-def encode(answers: Sequence[Answer], most_bytes: int) -> list[bytes]:
+def encode(answers: list[Answer], most_bytes: int) -> list[bytes]:
     """At least one value. An event that no record could hold is left out of its answer."""
+    if len(whole := _encode(Served(FORMAT, answers))) <= most_bytes:
+        return [whole]
     parts: list[list[Answer]] = [[]]
     room = left = most_bytes - _FRAMING_BYTES
     for answer in answers:

@@ -2,12 +2,14 @@
 
 from collections.abc import Sequence
 from datetime import UTC, datetime
+from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from fraudgate.io.packed import Packed
 from fraudgate.records.batch import Rejection
+from fraudgate.types import Ints
 from fraudgate_stream.kafka import profile_topic
 from fraudgate_stream.kafka.records import Items
 from fraudgate_stream.kafka.served_topic import Answer
@@ -31,32 +33,35 @@ class Answered(NamedTuple):
 
 
 async def answer(
-    live: LiveEngine, memory: AnswerMemory, events: Sequence[bytes], stamps_ms: Sequence[int]
+    live: LiveEngine, memory: AnswerMemory, events: Sequence[bytes], stamps_ms: Ints
 ) -> Answered:
     engine, now = live.engine, datetime.now(UTC)
     now_ms, none = int(now.timestamp() * 1000), np.zeros(len(events), np.int64)
-    records = Items(none, np.array(stamps_ms), Packed(b"", none, none), Packed.of(events))
+    records = Items(none, stamps_ms, Packed(b"", none, none), Packed.of(events))
     read = engine.read(records.values)
 
     outcomes: dict[int, Outcome] = {}
-    first_rows: dict[str, int] = {}
+    ids = read.columns["id"]
+    first_rows: dict[str, int] = dict(zip(ids[::-1], read.rows[::-1], strict=True))
     repeats: list[tuple[int, str]] = []
-    for row, id in zip(read.rows, read.columns["id"], strict=True):
-        if known := memory.find(id, now_ms):
-            outcomes[row] = known
-        if known or first_rows.setdefault(id, row) != row:
-            repeats.append((row, id))
-    if repeats:
-        read = read.where(np.isin(np.asarray(read.rows), list(first_rows.values())))
+    if len(first_rows) < len(ids) or memory.may_know(ids):
+        for row, id in zip(read.rows, ids, strict=True):
+            if known := memory.find(id, now_ms):
+                outcomes[row] = known
+            if known or first_rows[id] != row:
+                repeats.append((row, id))
+        read = read.where(~np.isin(np.asarray(read.rows), [row for row, _ in repeats]))
 
     batch, receipt = Unrecorded([], [], [], []), Receipt(Fate.PENDING)
     rejected, unscored = read.rejected, 0
     if read.rows:
-        id_of = dict(zip(read.rows, read.columns["id"], strict=True))
         decided = await live.call(engine, engine.decide_read, read, records, now)
-        for row, message in zip(decided.rows, decided.messages, strict=True):
-            batch.answers.append(given := Answer(id_of[row], now_ms, events[row], message))
-            outcomes[row] = given, receipt
+        id_of = dict(zip(read.rows, read.columns["id"], strict=True))
+        batch.answers += [
+            Answer(id_of[row], now_ms, events[row], message)
+            for row, message in zip(decided.rows, decided.messages, strict=True)
+        ]
+        outcomes.update(zip(decided.rows, zip(batch.answers, repeat(receipt)), strict=True))
         batch.blocked = decided.blocked.nonzero()[0].tolist()
         batch.reviewed = decided.reviewed.nonzero()[0].tolist()
         if decided.profile_rows:
@@ -74,7 +79,7 @@ async def answer(
             outcomes[row] = again.setdefault(found[0].id, found[0]), receipt
     batch.answers += again.values()
     memory.add(batch.answers, receipt, now_ms)
-    in_order = [outcomes[row] for row in range(len(events))]
+    in_order = list(map(outcomes.__getitem__, range(len(events))))
     return Answered(in_order, batch, receipt, new, unscored, len(retries))
 
 

@@ -1,14 +1,13 @@
 """All the requests that are waiting go through the engine and into Kafka as one batch.
 
 One batch is under way at a time, and the next gathers meanwhile. So batches follow the load,
-nothing waits for a timer, and a retry never overtakes its first attempt.
+and a retry never overtakes its first attempt.
 """
 
 import asyncio
 import math
 import time
 from collections import deque
-from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -26,7 +25,8 @@ BATCH_PAYMENTS = 1024  # after which no further request joins
 MAX_WAITING_PAYMENTS, MAX_WAITING_BYTES = 4096, 32 * 2**20
 MAX_WAIT_SECONDS = 0.5  # past the deadline
 _split = msgspec.json.Decoder(list[msgspec.Raw]).decode
-_RECORDED, _UNRECORDED = b',"recorded":true}', b',"recorded":false}'
+_RECORDED, _WITHDRAWN = Fate.RECORDED, Fate.WITHDRAWN  # an enum is slow to look into
+_IS_RECORDED, _IS_NOT_RECORDED = b',"recorded":true}', b',"recorded":false}'
 _OVERLOADED = refusal(503, "too many payments are waiting; try again", "overloaded")
 _NOT_KEPT = refusal(503, "neither Kafka nor the disk can take the answer", "cannot_record")
 _NOT_A_LIST = refusal(422, "the body is not valid JSON", "not_json", field=None)
@@ -34,7 +34,7 @@ _TOO_DEEP = refusal(422, f"the body nests deeper than {MAX_DEPTH}", "too_deep", 
 _TOO_LONG = refusal(413, f"a list may have up to {MAX_LIST_LENGTH} transactions", "too_large")
 
 
-class _Waiting(NamedTuple):
+class _Waiting(msgspec.Struct, gc=False):
     request: Request
     events: list[bytes]
     is_list: bool
@@ -46,6 +46,7 @@ class Batcher:
     def __init__(self, live: LiveEngine, memory: AnswerMemory, recorder: Recorder) -> None:
         self._live, self._memory, self._recorder = live, memory, recorder
         self._deadline = live.settings.serve.deadline_ms / 1000
+        self._gather = live.settings.serve.gather_ms / 1000
         self._waiting: deque[_Waiting] = deque()
         self._payments = self._bytes = 0
         self._has_work = asyncio.Event()
@@ -64,22 +65,18 @@ class Batcher:
         events = events_in(body) if is_list else [body]
         if isinstance(events, Reply):
             return request.answer(*events)
-        waiting.append(_Waiting(request, events, is_list, len(body), now))
+        if not waiting:
+            self._has_work.set()
         self._payments += len(events)
         self._bytes += len(body)
-        return self._has_work.set()
+        return waiting.append(_Waiting(request, events, is_list, len(body), now))
 
     async def run(self) -> None:
         while True:
             await self._has_work.wait()
-            taken, count = [], 0
-            while self._waiting and count < BATCH_PAYMENTS:
-                taken.append(each := self._waiting.popleft())
-                count += len(each.events)
-                self._bytes -= each.size
-            self._payments -= count
-            if not self._waiting:
-                self._has_work.clear()
+            if (rest := self._waiting[0].since + self._gather - time.monotonic()) > 0:
+                await asyncio.sleep(rest)
+            taken = self._take()
             if cause := self._recorder.refusal:
                 for each in taken:
                     each.request.answer(*refusal(503, cause, "cannot_record"))
@@ -88,10 +85,27 @@ class Batcher:
                 await self._process(taken)
                 self.busy_since = math.inf
 
+    def _take(self) -> list[_Waiting]:
+        if self._payments <= BATCH_PAYMENTS:
+            taken, self._payments, self._bytes = list(self._waiting), 0, 0
+            self._waiting.clear()
+        else:
+            taken, leave = [], self._payments - BATCH_PAYMENTS
+            while self._payments > leave:
+                taken.append(each := self._waiting.popleft())
+                self._payments -= len(each.events)
+                self._bytes -= each.size
+        if not self._waiting:
+            self._has_work.clear()
+        return taken
+
     async def _process(self, taken: list[_Waiting]) -> None:
         to_epoch = time.time() - time.monotonic()
         events = [event for each in taken for event in each.events]
-        stamps_ms = [int((x.since + to_epoch) * 1000) for x in taken for _ in x.events]
+        since = np.array([each.since for each in taken])
+        if len(events) > len(taken):
+            since = since.repeat([len(each.events) for each in taken])
+        stamps_ms = ((since + to_epoch) * 1000).astype(np.int64)
         answered = await answer(self._live, self._memory, events, stamps_ms)
         batch = answered.batch
         if batch.answers or batch.profile_rows:
@@ -102,12 +116,13 @@ class Batcher:
             if each.is_list:
                 each.request.answer(*_joined([next(replies) for _ in each.events]))
             else:
-                each.request.answer(*next(replies))
+                status, body = next(replies)
+                each.request.answer(status, body)
         self.processed += len(events)
         self.retries += answered.retries
         counts = answered.new, len(batch.blocked), answered.unscored
         is_kept = answered.receipt.fate is not Fate.WITHDRAWN
-        self._live.metrics.add(np.array(stamps_ms), *(counts if is_kept else (0, 0, 0)))
+        self._live.metrics.add(stamps_ms, *(counts if is_kept else (0, 0, 0)))
 
 
 def events_in(body: bytes) -> list[bytes] | Reply:
@@ -126,9 +141,9 @@ def _reply(outcome: Outcome) -> tuple[int, bytes]:
     if isinstance(outcome, Reply):
         return outcome
     given, receipt = outcome
-    if receipt.fate is Fate.RECORDED:
-        return 200, given.decision[:-1] + _RECORDED
-    return _NOT_KEPT if receipt.fate is Fate.WITHDRAWN else (200, given.decision[:-1] + _UNRECORDED)
+    if (fate := receipt.fate) is _WITHDRAWN:
+        return _NOT_KEPT
+    return 200, given.decision[:-1] + (_IS_RECORDED if fate is _RECORDED else _IS_NOT_RECORDED)
 
 
 def _joined(replies: list[tuple[int, bytes]]) -> tuple[int, bytes]:

@@ -8,6 +8,7 @@ from fraudgate_stream.settings import Settings
 
 REFRESH_SECONDS = 1
 READING_SECONDS = 5
+MOST_ADMITTED = 1000
 _UNKNOWN = refusal(
     401,
     "this needs a valid token; `fraudgate tokens create NAME --role decider` makes one",
@@ -20,13 +21,20 @@ class Callers:
     def __init__(self, settings: Settings) -> None:
         self._tokens = Tokens(settings)
         self._roles: dict[str, Role] = {}
+        self._admitted: set[bytes] = set()  # since the folder was last read
         self.problem: str | None = None
 
     def refusal(self, authorization: bytes) -> Reply | None:
         """It looks up a hash, so the time that it takes tells nothing about a secret."""
+        if authorization in self._admitted:
+            return None
         scheme, _, secret = authorization.decode("latin-1").partition(" ")
         role = self._roles.get(digest(secret.strip())) if scheme.lower() == "bearer" else None
-        return None if role == "decider" else _WRONG_ROLE if role else _UNKNOWN
+        if role != "decider":
+            return _WRONG_ROLE if role else _UNKNOWN
+        if len(self._admitted) < MOST_ADMITTED:
+            self._admitted.add(authorization)
+        return None
 
     async def load(self) -> None:
         """A folder that cannot be read may hide a revocation, so it lets nobody in."""
@@ -36,6 +44,7 @@ class Callers:
         except OSError as error:
             self._roles = {}
             self.problem = f"cannot read the tokens: {error.strerror or 'the disk is too slow'}"
+        self._admitted.clear()
 
     async def follow(self) -> None:
         while True:

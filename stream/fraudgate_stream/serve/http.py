@@ -7,7 +7,7 @@ import asyncio
 import socket
 import ssl
 import time
-from collections import Counter, deque
+from collections import defaultdict, deque
 from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple, Protocol, cast
@@ -26,6 +26,7 @@ LINGER_SECONDS = 2  # for a refused client to read why
 SWEEP_SECONDS = 0.5
 STOP_GRACE_SECONDS = 1  # for a request that was on its way
 
+_READ_HEADER_LENGTHS = frozenset(map(len, ("authorization", "content-length", "expect")))
 _EXTRA_HEADERS = {401: "www-authenticate: Bearer\r\n", 503: "retry-after: 1\r\n"}
 _HEADS = {
     status.value: (
@@ -51,16 +52,15 @@ _TOO_SLOW = refusal(408, f"the request did not arrive within {REQUEST_SECONDS} s
 _CROWDED = refusal(503, f"there are already {MAX_CONNECTIONS} connections", "overloaded")
 
 
-class Request:
-    __slots__ = ("_connection", "is_last", "method", "reply")
-
-    def __init__(self, connection: "Connection", is_last: bool, method: bytes = b"POST") -> None:
-        self._connection, self.is_last, self.method = connection, is_last, method
-        self.reply: tuple[int, bytes] | None = None
+class Request(msgspec.Struct):
+    connection: "Connection"
+    is_last: bool
+    method: bytes = b"POST"
+    reply: tuple[int, bytes] | None = None
 
     def answer(self, status: int, body: bytes) -> None:
         self.reply = status, body
-        self._connection.flush()
+        self.connection.flush()
 
 
 class Application(Protocol):
@@ -84,6 +84,7 @@ class Connection(asyncio.Protocol):
         self._unanswered: deque[Request] = deque()
         self._is_reading = self._is_in_head = self._is_done = self._is_clogged = False
         self._is_paused = False
+        self._body: bytes | bytearray = b""
         self._received = 0  # since the request began, besides the read in which it did
         self.expires_at = server.now + REQUEST_SECONDS
 
@@ -139,17 +140,18 @@ class Connection(asyncio.Protocol):
 
     def on_message_begin(self) -> None:
         self._is_reading = self._is_in_head = True
-        self._target = self._authorization = b""
+        self._target = self._authorization = self._body = b""
         self._received = self._size = self._length = 0
         self._expects = False
-        self._body = bytearray()
         self.expires_at = self._server.now + REQUEST_SECONDS
 
     def on_url(self, url: bytes) -> None:
         self._target += url
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        self._size += len(name) + len(value) + 4
+        self._size += (length := len(name)) + len(value) + 4
+        if length not in _READ_HEADER_LENGTHS:
+            return
         name = name.lower()
         if name == b"authorization":
             self._authorization = value
@@ -174,7 +176,12 @@ class Connection(asyncio.Protocol):
 
     def on_body(self, body: bytes) -> None:
         if self._early is None:
-            self._body += body
+            if not self._body:
+                self._body = body
+            elif isinstance(self._body, bytearray):
+                self._body += body
+            else:  # most come in one piece, and need no copy
+                self._body = bytearray(self._body + body)
             if len(self._body) > self._application.max_body_bytes:
                 raise _Refused(self._server.long_body)
 
@@ -188,7 +195,7 @@ class Connection(asyncio.Protocol):
             request.answer(*self._early)
         else:
             self._application.submit(request, bytes(self._body))
-        self._body.clear()
+        self._body = b""
 
     def _refuse(self, reply: Reply) -> None:
         """Answer, and then drop whatever else comes. To close now could lose the answer."""
@@ -202,7 +209,8 @@ class Connection(asyncio.Protocol):
         unanswered, server, transport = self._unanswered, self._server, self.transport
         while unanswered and (reply := unanswered[0].reply):
             request, (status, body) = unanswered.popleft(), reply
-            server.statuses[status] += request.method == b"POST"  # probes would blur the shares
+            if request.method == b"POST":  # probes would blur the shares
+                server.statuses[status] += 1
             is_last = request.is_last or (server.is_stopping and not self.is_busy)
             if transport.is_closing():
                 continue
@@ -245,7 +253,7 @@ class Server:
     ) -> None:
         self.application, self.tls = application, tls
         self.connections: set[Connection] = set()
-        self.statuses: Counter[int] = Counter()
+        self.statuses: defaultdict[int, int] = defaultdict(int)
         self.is_stopping = False
         self.now = time.monotonic()  # as of the last sweep
         most = application.max_body_bytes

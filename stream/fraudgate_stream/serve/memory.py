@@ -1,9 +1,11 @@
 """The answers given lately, so that a retry gets the same one."""
 
 from collections import deque
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
+from itertools import repeat
+
+import msgspec
 
 from fraudgate_stream.kafka.served_topic import Answer
 
@@ -17,8 +19,7 @@ class Fate(Enum):
     WITHDRAWN = auto()  # it could not be kept, so nobody was given it
 
 
-@dataclass(slots=True)
-class Receipt:
+class Receipt(msgspec.Struct, gc=False):
     """What became of some answers that were written together."""
 
     fate: Fate
@@ -28,11 +29,14 @@ class AnswerMemory:
     def __init__(self, seconds: float, most_payments: int) -> None:
         self.span_ms, self.most_payments = round(seconds * 1000), most_payments
         self._known: dict[str, tuple[Answer, Receipt]] = {}
-        self._oldest_first: deque[tuple[Sequence[Answer], Receipt, int, int]] = deque()
+        self._oldest_first: deque[tuple[list[str], Receipt, int, int]] = deque()
         self._payments = 0
 
     def __len__(self) -> int:
         return len(self._known)
+
+    def may_know(self, ids: Iterable[str]) -> bool:
+        return not self._known.keys().isdisjoint(ids)
 
     def find(self, id: str, now_ms: int) -> tuple[Answer, Receipt] | None:
         found = self._known.get(id)
@@ -41,26 +45,28 @@ class AnswerMemory:
 
     def add(self, answers: Sequence[Answer], receipt: Receipt, now_ms: int) -> None:
         """Of two answers for one id the earlier is kept, since the archive counts that one."""
-        known, payments, newest_ms = self._known, 0, 0
-        for answer in answers:
-            payments += 1 + len(answer.event) // BYTES_PER_PAYMENT
-            newest_ms = max(newest_ms, answer.at_ms)
-            other = self.find(answer.id, now_ms) if answer.id in known else None
-            if other is None or answer.at_ms <= other[0].at_ms:
-                known[answer.id] = answer, receipt
-        if payments:
-            self._oldest_first.append((answers, receipt, payments, newest_ms))
+        ids, entries = [answer.id for answer in answers], zip(answers, repeat(receipt))
+        if self.may_know(ids):
+            for id, entry in zip(ids, entries, strict=True):
+                other = self.find(id, now_ms)
+                if other is None or entry[0].at_ms <= other[0].at_ms:
+                    self._known[id] = entry
+        else:
+            self._known.update(zip(ids, entries, strict=True))
+        if answers:
+            payments = len(ids) + sum([len(x.event) // BYTES_PER_PAYMENT for x in answers])
+            self._oldest_first.append((ids, receipt, payments, max([x.at_ms for x in answers])))
             self._payments += payments
         self._forget(now_ms - self.span_ms)
 
     def _forget(self, before_ms: int) -> None:
         queue, known = self._oldest_first, self._known
         while queue:
-            answers, receipt, payments, newest_ms = queue[0]
+            ids, receipt, payments, newest_ms = queue[0]
             if self._payments <= self.most_payments and newest_ms >= before_ms:
                 return
             queue.popleft()
             self._payments -= payments
-            for answer in answers:
-                if (found := known.get(answer.id)) and found[1] is receipt:
-                    del known[answer.id]
+            for id in ids:
+                if (found := known.pop(id, None)) and found[1] is not receipt:
+                    known[id] = found

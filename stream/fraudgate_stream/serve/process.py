@@ -15,7 +15,7 @@ from fraudgate_stream.kafka.transport.runtime import first_to_end, tune_for_batc
 from fraudgate_stream.screen.live_engine import LiveEngine
 from fraudgate_stream.serve.batcher import Batcher
 from fraudgate_stream.serve.callers import Callers
-from fraudgate_stream.serve.http import Reply, Request, Server, refusal
+from fraudgate_stream.serve.http import Reply, Server, refusal
 from fraudgate_stream.serve.memory import AnswerMemory
 from fraudgate_stream.serve.openapi import describe
 from fraudgate_stream.serve.recorder import Recorder
@@ -48,6 +48,7 @@ class ServeProcess(Collector):
         self._siblings = Siblings(settings, self._memory)
         self._recorder = Recorder(self._live, self._memory, self._siblings)
         self._batcher = Batcher(self._live, self._memory, self._recorder)
+        self.submit = self._batcher.submit
         self._recent = Recent(0)
         self._is_ready = False
 
@@ -85,6 +86,12 @@ class ServeProcess(Collector):
 
     def admit(self, method: bytes, target: bytes, authorization: bytes) -> Reply | None:
         path = target.partition(b"?")[0]
+        if path == b"/v1/decide":
+            if method != b"POST":
+                return _POST_ONLY
+            if (refused := self._callers.refusal(authorization)) or self._is_ready:
+                return refused
+            return refusal(503, "; ".join(self._state().problems), "starting")
         if method in (b"GET", b"HEAD") and path in (b"/healthz", b"/readyz"):
             # The causes may name hosts and paths, so only the telemetry port gives them.
             is_well = not health(path.decode(), self._state())
@@ -93,16 +100,7 @@ class ServeProcess(Collector):
             # Which fields a model reads is only for callers to know.
             shows_fields = self._is_ready and not self._callers.refusal(authorization)
             return Reply(200, describe(self._live.engine.schema if shows_fields else None))
-        if path != b"/v1/decide":
-            return _NOT_FOUND
-        if method != b"POST":
-            return _POST_ONLY
-        if (refused := self._callers.refusal(authorization)) or self._is_ready:
-            return refused
-        return refusal(503, "; ".join(self._state().problems), "starting")
-
-    def submit(self, request: Request, body: bytes) -> None:
-        self._batcher.submit(request, body)
+        return _NOT_FOUND
 
     def _state(self) -> ProcessState:
         batcher, recorder, server = self._batcher, self._recorder, self._server
