@@ -45,19 +45,41 @@ SCRIPTS = {
 }
 
 
-def install_peers():
+def install_peers(requirements=PEERS / "requirements.txt", environment=ENVIRONMENT):
     """Make the peers' environment unless it is up to date. Returns what is pinned in it."""
-    listed = (PEERS / "requirements.txt").read_text().splitlines()
+    listed = requirements.read_text().splitlines()
     pins = [line for line in listed if not line.startswith("#")]
     pins += [f"{name}=={version(name)}" for name in SHARED_PACKAGES]
-    marker = ENVIRONMENT / "installed.txt"
+    marker = environment / "installed.txt"
     if not marker.exists() or marker.read_text().split() != pins:
-        print(f"Installing the peers into {ENVIRONMENT.name}", file=sys.stderr)
-        subprocess.run([sys.executable, "-m", "venv", ENVIRONMENT], check=True)
-        pip = [ENVIRONMENT / "bin" / "python", "-m", "pip", "--disable-pip-version-check"]
+        print(f"Installing the peers into {environment.name}", file=sys.stderr)
+        subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+        pip = [environment / "bin" / "python", "-m", "pip", "--disable-pip-version-check"]
         subprocess.run([*pip, "install", "--quiet", *pins], check=True)
         marker.write_text("\n".join(pins))
     return pins
+
+
+def peer_variables(workload, folder, **more):
+    """The environment for a process that imports `job`."""
+    by = workload.policy.segmentation
+    job = {
+        **workload.inputs,
+        "rate": None,
+        "profiles": bool(workload.profiles),
+        "avro_schema": workload.avro_schema,
+        "model_path": workload.model_path,
+        "model": workload.policy.model,
+        "policy_version": 1,
+        "thresholds": workload.thresholds,
+        "amount": by.amount_field,
+        "segment": by.field,
+        "bands": by.bands,
+        "band_edges": by.band_edges,
+    }
+    (file := folder / "job.json").write_text(json.dumps(job | more, default=str))
+    # Idle worker threads spin, which would count against a peer's CPU time.
+    return os.environ | {"JOB": str(file), "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 
 
 class Arena:
@@ -128,32 +150,20 @@ class Arena:
         )
 
     def _start_peer(self, contender, deployment, workload, rate):
-        by, file = workload.policy.segmentation, deployment.folder / "job.json"
-        job = {
+        variables = peer_variables(
+            workload,
+            deployment.folder,
             **dict(deployment.settings.topics),
-            **workload.inputs,
-            "brokers": self.brokers,
-            "redis": self.redis_url,
-            "group": deployment.settings.kafka.group("screen"),
-            "rate": rate,
-            "profiles": bool(workload.profiles),
-            "avro_schema": workload.avro_schema,
-            "model_path": workload.model_path if contender != "copy" else None,
-            "model": workload.policy.model,
-            "policy_version": 1,
-            "thresholds": workload.thresholds,
-            "amount": by.amount_field,
-            "segment": by.field,
-            "bands": by.bands,
-            "band_edges": by.band_edges,
-        }
-        file.write_text(json.dumps(job, default=str))
+            brokers=self.brokers,
+            redis=self.redis_url,
+            group=deployment.settings.kafka.group("screen"),
+            rate=rate,
+            model_path=workload.model_path if contender != "copy" else None,
+        )
         script, *arguments = SCRIPTS[contender]
-        command = [ENVIRONMENT / "bin" / "python", PEERS / script, file, *arguments]
-        # Idle worker threads spin, which would count against a peer's CPU time.
-        one_thread = os.environ | {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+        command = [ENVIRONMENT / "bin" / "python", PEERS / script, *arguments]
         log = deployment.folder / "peer.log"
-        deployment.processes.append(Process(command, log, cwd=deployment.folder, env=one_thread))
+        deployment.processes.append(Process(command, log, cwd=deployment.folder, env=variables))
         return deployment.processes[-1]
 
     def _delete(self, topics):

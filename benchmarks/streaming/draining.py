@@ -72,20 +72,24 @@ def check_output(run, workload):
     decisions = _read(itertools.islice(run.deployment.records("decisions"), CHECKED_DECISIONS))
     flags = _read(run.deployment.records("flags"))
     for written in (decisions, flags):
-        assert written.columns == list(Decision.__struct_fields__), written.columns
-        assert written["id"].is_unique().all(), "a transaction was decided twice"
-        expected = workload.expected[written["id"].cast(pl.Int64) % len(workload.rows)]
-        written = written.with_columns(pl.col("time").str.to_datetime(time_zone="UTC"))
-        for column in expected:
-            actual = written[column.name]
-            if column.name == "fraud_probability":
-                assert (actual - column).abs().max() <= 1e-12, "scores differ from predict_proba"
-            else:
-                assert actual.cast(column.dtype).equals(column), f"{column.name} differs"
+        check_decisions(written, workload)
     # The contender was stopped in mid-flight, so its very last flags may not have arrived.
     blocked = decisions.filter("is_fraud")["id"]
     assert flags["is_fraud"].all() and blocked.is_in(flags["id"].implode()).mean() > 0.9
     return len(decisions)
+
+
+def check_decisions(written, workload):
+    assert written.columns == list(Decision.__struct_fields__), written.columns
+    assert written["id"].is_unique().all(), "a transaction was decided twice"
+    expected = workload.expected[written["id"].cast(pl.Int64) % len(workload.rows)]
+    written = written.with_columns(pl.col("time").str.to_datetime(time_zone="UTC"))
+    for column in expected:
+        actual = written[column.name]
+        if column.name == "fraud_probability":
+            assert (actual - column).abs().max() <= 1e-12, "scores differ from predict_proba"
+        else:
+            assert actual.cast(column.dtype).equals(column), f"{column.name} differs"
 
 
 def _read(records):

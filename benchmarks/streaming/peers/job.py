@@ -1,11 +1,11 @@
-"""The work that every peer does, written once and for speed. `sys.argv[1]` describes the job.
+"""The work that every peer does, written once and for speed. The file `$JOB` describes the job.
 
 Peers do less than fraudgate: they validate nothing, keep no metrics and never reread thresholds.
 """
 
 import gc
 import io
-import sys
+import os
 import warnings
 from bisect import bisect_right
 from datetime import UTC, datetime
@@ -23,7 +23,7 @@ import pandas as pd
 import sklearn
 from remembering import inputs_of, prepare
 
-job = SimpleNamespace(**orjson.loads(Path(sys.argv[1]).read_bytes()))
+job = SimpleNamespace(**orjson.loads(Path(os.environ["JOB"]).read_bytes()))
 model = joblib.load(job.model_path) if job.model_path else None
 
 # Nested events are made flat as they are read, so only the last part of a name is used.

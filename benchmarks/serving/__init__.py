@@ -1,0 +1,1 @@
+"""`fraudgate serve` against model servers. docs/serve.md has the method."""
