@@ -153,7 +153,7 @@ class Arena:
         variables = peer_variables(
             workload,
             deployment.folder,
-            **dict(deployment.settings.topics),
+            **{key: deployment.topic(key) for key in ("transactions", "decisions", "flags")},
             brokers=self.brokers,
             redis=self.redis_url,
             group=deployment.settings.kafka.group("screen"),
