@@ -142,7 +142,7 @@ def _in_pieces(past: Past, sizes: Sequence[int]) -> Iterator[pl.DataFrame]:
     # How many payments must be measured before each row of the file, and all above it, has been.
     earliest_left = np.minimum.accumulate(positions[::-1])[::-1]
     ends, done = np.cumsum(sizes), 0
-    waiting = _Pieces(len(profiles.names), sizes)
+    waiting = _Pieces(len(profiles.names), sizes, positions)
     for piece, end in enumerate(ends.tolist()):
         while done < (needed := int(earliest_left.searchsorted(end))):
             part = slice(done, done := min(needed, done + BATCH_ROWS))
@@ -159,11 +159,15 @@ def _in_pieces(past: Past, sizes: Sequence[int]) -> Iterator[pl.DataFrame]:
 class _Pieces(dict[int, Floats]):
     """For each piece that is under way, a row for each input, which polars takes without a copy."""
 
-    def __init__(self, inputs: int, sizes: Sequence[int]) -> None:
-        self._inputs, self._sizes = inputs, sizes
+    def __init__(self, inputs: int, sizes: Sequence[int], payments: Ints) -> None:
+        is_other = np.ones(sum(sizes), bool)
+        is_other[payments] = False
+        self._inputs, self._is_other = inputs, np.split(is_other, np.cumsum(sizes)[:-1])
 
     def __missing__(self, piece: int) -> Floats:
-        return self.setdefault(piece, np.full((self._inputs, self._sizes[piece]), np.nan))
+        columns = self[piece] = np.empty((self._inputs, len(is_other := self._is_other[piece])))
+        columns[:, is_other] = np.nan
+        return columns
 
 
 @kernel

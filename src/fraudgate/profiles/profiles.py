@@ -65,7 +65,8 @@ class Profiles:
             history.add_payments(rows, self._clock, now, inputs)
 
         with self._lock:
-            if len(rows) < ROWS_FOR_THREADS:
+            # Threads that filled in the same rows of `inputs` would slow each other.
+            if len(rows) < ROWS_FOR_THREADS or inputs is not None:
                 list(map(add, self.histories.values()))
             else:  # the kernels release the GIL
                 with ThreadPoolExecutor(len(self.histories)) as pool:
