@@ -7,9 +7,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 demo: .venv/.demo
 	@$(BIN)/fraudgate demo $(ARGS)
 
-# Many tests wait on services, so four files run at a time.
+# Many tests wait on services, so four files run at a time. Idle OpenMP threads would spin.
 test: .venv/.dev
-	$(BIN)/pytest -n 4 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist loadfile $(ARGS)
 
 lint: .venv/.dev
 	$(BIN)/ruff check .

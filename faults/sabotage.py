@@ -35,6 +35,8 @@ class CommitsFirst:
 
 if __name__ == "__main__":
     run = BatchAgent.run
-    BatchAgent.run = lambda agent, work, **options: run(agent, CommitsFirst(work), **options)
+    BatchAgent.run = lambda agent, work, *x, **options: run(
+        agent, CommitsFirst(work), *x, **options
+    )
     status._check_lag = status._check_waits = lambda *_, **__: None
     main()

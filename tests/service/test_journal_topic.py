@@ -62,7 +62,7 @@ def test_compaction_leaves_each_version_its_winner(deployment):
     with_journal(deployment.settings, race)
 
     deployment.send("policies", [b"replaced", b"last"], key="witness")
-    eager = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0, "segment.ms": 1}
+    eager = {"cleanup.policy": "compact", "min.cleanable.dirty.ratio": 0.0, "segment.ms": 1}
     for name, value in eager.items():
         deployment.alter_topic("policies", name, value)
 

@@ -145,3 +145,6 @@ def test_a_verdict_is_evidence_and_a_chargeback_comes_before_it(shop):
     total = shop.cli.json("report", *days, "--out", deployment.folder / "money.html")["total"]
     assert [total[x] for x in ("reviews", "reviews_answered", "cost_of_reviews")] == [4, 3, 9]
     assert "review band" in shop.cli.text("explain", approved)
+
+    deployment.publish(rules={"old": {"when": "profiles.gone.count_1h > 1", "action": "block"}})
+    wait_until(lambda: "no configured profile" in str(deployment.heartbeats("screen")[0].warnings))

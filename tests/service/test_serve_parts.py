@@ -23,6 +23,7 @@ from fraudgate_stream.settings import Settings
 
 POST = b"POST / HTTP/1.1\r\n"
 CHUNKED = POST + b"Transfer-Encoding: chunked\r\n\r\n"
+UPGRADE = b"Connection: Upgrade, HTTP2-Settings\r\nUpgrade: h2c\r\n"  # as Java's client sends
 
 
 class Echo:
@@ -48,6 +49,10 @@ def post(body):
         ([post(b"x") * 200], [200] * 200),
         ([CHUNKED, b"1\r\nx\r\n", b"0\r\n\r\n"], [200]),
         ([POST + b"Expect: 100-continue\r\nContent-Length: 1\r\n\r\n", b"x"], [100, 200]),
+        ([post(b"x").replace(POST, POST + UPGRADE) * 2], [200, 200]),
+        ([CHUNKED.replace(POST, POST + UPGRADE), b"65\r\n" + b"x" * 101], [413]),
+        ([post(b"x" * 101).replace(POST, POST + UPGRADE)], [413]),
+        ([b"CONNECT a:1 HTTP/1.1\r\n\r\n"], [400]),
         ([post(b"x" * 101)], [413]),
         ([CHUNKED + b"65\r\n" + b"x" * 101], [413]),
         ([CHUNKED + b"0\r\nTrailer: ", b"x" * 300], [413]),

@@ -63,7 +63,6 @@ class Matcher:
             [rule.expires_at.timestamp() if rule.expires_at else math.inf for rule in in_order]
         )
         self.specs = dict(_specs(self._sources))
-        self.match({"score": np.empty(0)}, {}, None)  # warm up the numba JIT
 
     def _steps(self, condition: Condition) -> list[tuple[int, int, int, float]]:
         """In postfix order: a test adds its result to a stack, and AND or OR joins the top two."""
@@ -112,6 +111,11 @@ class Matcher:
                 itemgetter(slice(detail)), values if all(values) else [x or "" for x in values]
             )
         return _floats(map(self._codes[source].get, keys, repeat(0.0)), values)
+
+
+def warm_up() -> None:
+    """Have numba compile the kernels now, and not on the first batch."""
+    Matcher({"any": Rule(when="score > 0", action="allow")}).match({"score": np.empty(0)}, {}, None)
 
 
 def _specs(sources: Iterable[Source]) -> Iterable[tuple[str, FieldSpec]]:

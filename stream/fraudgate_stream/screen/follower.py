@@ -12,6 +12,7 @@ from fraudgate.models.model import NeedsRows
 from fraudgate.models.store import find_model, hash_of
 from fraudgate.policy.policy import Policy
 from fraudgate.profiles.profiles import Profiles
+from fraudgate.rules.matcher import warm_up
 from fraudgate_stream.policy_store.journal import latest_journalled
 from fraudgate_stream.policy_store.policies import PolicyStore
 from fraudgate_stream.screen.message_engine import MessageEngine
@@ -62,6 +63,7 @@ class Follower:
         elif only:
             with suppress(NeedsRows):  # its schema will come with its thresholds
                 self.models.load(self._settings.blank_policy().replace(model=only))
+        warm_up()  # so that the first rule is live as quickly as any other change
         self._reconcile()
         threading.Thread(target=self._follow, name="policy", daemon=True).start()
 

@@ -8,6 +8,8 @@ from typing import Any, cast
 
 from prometheus_client import REGISTRY
 
+from fraudgate.policy.profiles import input_names
+from fraudgate.rules.conditions import profile_inputs_named
 from fraudgate_stream.kafka.shared_profiles import SharedProfiles
 from fraudgate_stream.kafka.transport.runtime import first_to_end
 from fraudgate_stream.review_store.opener import CaseOpener
@@ -68,6 +70,16 @@ class LiveEngine:
             self.metrics.policy_version = engine.policy.version
         self._on_change()
 
+    def _profile_warnings(self, engine: MessageEngine) -> list[str]:
+        for_rules = profile_inputs_named(engine.policy)
+        warnings = [
+            f"a rule names {name}, which no configured profile gives"
+            for name in sorted(for_rules.difference(input_names(self.settings.profiles)))
+        ]
+        if self.shared and engine.model:
+            warnings += self.shared.warnings([each.name for each in engine.model.inputs])
+        return warnings
+
     def add_to(self, state: ProcessState) -> None:
         """Safe to call from any thread."""
         follower, metrics, engine = self._follower, self.metrics, self._follower.engine
@@ -77,8 +89,7 @@ class LiveEngine:
             state.problems = follower.problems() or state.problems
         else:
             state.warnings += follower.problems() + engine.input_gaps.warnings
-            if self.shared and engine.model:
-                state.warnings += self.shared.warnings([x.name for x in engine.model.inputs])
+            state.warnings += self._profile_warnings(engine)
             state.policy_version, state.model = engine.policy.version, engine.policy.model
         state.blocked, state.latency_p99_ms = metrics.blocked, metrics.latency_p99_ms()
         state.adoption_ms = follower.adoption_ms

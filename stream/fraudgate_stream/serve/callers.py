@@ -19,7 +19,7 @@ _WRONG_ROLE = refusal(403, "this needs a decider's token", "forbidden")
 
 class Callers:
     def __init__(self, settings: Settings) -> None:
-        self._tokens = Tokens(settings)
+        self._tokens, self._folder = Tokens(settings), settings.console.tokens_path
         self._roles: dict[str, Role] = {}
         self._admitted: set[bytes] = set()  # since the folder was last read
         self.problem: str | None = None
@@ -45,6 +45,11 @@ class Callers:
             self._roles = {}
             self.problem = f"cannot read the tokens: {error.strerror or 'the disk is too slow'}"
         self._admitted.clear()
+
+    def warnings(self) -> list[str]:
+        if self.problem or "decider" in self._roles.values():
+            return []
+        return [f"nobody can call it, since {self._folder} holds no decider's token"]
 
     async def follow(self) -> None:
         while True:

@@ -26,7 +26,9 @@ LINGER_SECONDS = 2  # for a refused client to read why
 SWEEP_SECONDS = 0.5
 STOP_GRACE_SECONDS = 1  # for a request that was on its way
 
-_READ_HEADER_LENGTHS = frozenset(map(len, ("authorization", "content-length", "expect")))
+_READ_HEADER_LENGTHS = frozenset(
+    map(len, ("authorization", "content-length", "transfer-encoding", "expect"))
+)
 _EXTRA_HEADERS = {401: "www-authenticate: Bearer\r\n", 503: "retry-after: 1\r\n"}
 _HEADS = {
     status.value: (
@@ -125,12 +127,13 @@ class Connection(asyncio.Protocol):
             return
         self._received += len(data)
         try:
-            self._parser.feed_data(data)
+            while data:
+                data = self._feed(data)
         except httptools.HttpParserCallbackError as error:
             if not isinstance(error.__context__, _Refused):
                 raise
             self._refuse(*error.__context__.args)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+        except httptools.HttpParserError:
             self._refuse(_NOT_HTTP)
         # The parser holds an unfinished header or trailer, and reports nothing until its end.
         if self._is_reading and self._is_in_head and self._received > MAX_HEAD_BYTES:
@@ -138,11 +141,32 @@ class Connection(asyncio.Protocol):
         elif self._is_reading and self._received > 2 * self._application.max_body_bytes:
             self._refuse(self._server.long_body)
 
+    def _feed(self, data: bytes) -> bytes:
+        """Returns what is still to be parsed.
+
+        Java's client offers to upgrade to HTTP/2, and the parser then stops short of the body. So
+        the request is parsed again without that offer.
+        """
+        try:
+            self._parser.feed_data(data)
+        except httptools.HttpParserUpgrade as upgrade:
+            is_last = not self._parser.should_keep_alive()
+            self._parser = httptools.HttpRequestParser(self)
+            head = [
+                b"%b %b HTTP/1.1" % (self._method, self._target),
+                b"authorization: " + self._authorization,
+                self._framing,
+                *[b"expect: 100-continue"] * self._expects,
+                *[b"connection: close"] * is_last,
+            ]
+            return b"\r\n".join([*head, b"", data[upgrade.args[0] :]])
+        return b""
+
     def on_message_begin(self) -> None:
         self._is_reading = self._is_in_head = True
         self._target = self._authorization = self._body = b""
         self._received = self._size = self._length = 0
-        self._expects = False
+        self._expects, self._framing = False, b"content-length: 0"
         self.expires_at = self._server.now + REQUEST_SECONDS
 
     def on_url(self, url: bytes) -> None:
@@ -157,6 +181,9 @@ class Connection(asyncio.Protocol):
             self._authorization = value
         elif name == b"content-length":
             self._length = int(value) if len(value) < 100 else 2**63
+            self._framing = b"content-length: " + value
+        elif name == b"transfer-encoding":
+            self._framing = b"transfer-encoding: " + value
         elif name == b"expect":
             self._expects = True
 
@@ -164,8 +191,10 @@ class Connection(asyncio.Protocol):
         self._is_in_head, self._method = False, self._parser.get_method()
         if self._size + len(self._target) > MAX_HEAD_BYTES:
             raise _Refused(_LONG_HEAD)
-        if self._parser.should_upgrade():  # the parser would skip the body
+        if self._method == b"CONNECT":
             raise _Refused(_NOT_HTTP)
+        if self._parser.should_upgrade():
+            return
         self._early = early = self._application.admit(
             self._method, self._target, self._authorization
         )
@@ -186,6 +215,8 @@ class Connection(asyncio.Protocol):
                 raise _Refused(self._server.long_body)
 
     def on_message_complete(self) -> None:
+        if self._parser.should_upgrade():
+            return
         self._is_reading = False
         request = Request(self, not self._parser.should_keep_alive(), self._method)
         self._unanswered.append(request)

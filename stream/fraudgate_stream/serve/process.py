@@ -114,8 +114,11 @@ class ServeProcess(Collector):
             unrecorded=recorder.unrecorded,
             stalled=unmoved > self._settings.telemetry.stall_seconds,
             problems=list(filter(None, problems)) if self._is_ready else ["starting"],
-            warnings=recorder.warnings() + self._siblings.warnings() if self._is_ready else [],
         )
+        if self._is_ready:
+            state.warnings = (
+                recorder.warnings() + self._siblings.warnings() + self._callers.warnings()
+            )
         self._live.add_to(state)
         return state
 
