@@ -124,7 +124,8 @@ def test_screening_collecting_and_a_change_work_and_log_no_secret(
     with secured(listener, mechanism, client_of=listener == "MUTUAL" and authority) as deployment:
         settings = deployment.settings
         store, archive = PolicyStore(settings), Archive(settings.archive)
-        store.client.delete(*map(settings.redis.key, ["policy", "resent"]))  # the last case's
+        left_by_the_last_case = ["policy", "resent", "activity:1", "screened:1"]
+        store.client.delete(*map(settings.redis.key, left_by_the_last_case))
         deployment.init()
         deployment.publish(default=0.5)
         processes = [deployment.start("screen"), deployment.start("collect")]

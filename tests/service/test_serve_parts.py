@@ -17,6 +17,7 @@ from fraudgate_stream.kafka import served_topic
 from fraudgate_stream.kafka.served_topic import Answer
 from fraudgate_stream.serve import batcher, http
 from fraudgate_stream.serve.buffer import BufferFile, Unrecorded
+from fraudgate_stream.serve.callers import Callers
 from fraudgate_stream.serve.memory import AnswerMemory, Fate, Receipt
 from fraudgate_stream.serve.siblings import Siblings
 from fraudgate_stream.settings import Settings
@@ -83,6 +84,16 @@ def test_a_connection_answers_in_order_keeps_its_limits_and_ends(monkeypatch, pi
 
     port = free_port()
     assert list(map(int, re.findall(rb"HTTP/1.1 (\d+)", uvloop.run(talk())))) == expected
+
+
+def test_callers_refused_for_want_of_any_token_are_reported(tmp_path):
+    callers = Callers(Settings(console={"tokens_path": tmp_path / "nowhere"}))
+    asyncio.run(callers.load())
+    assert callers.warnings() == []
+
+    assert callers.refusal(b"Bearer fg_valid_elsewhere").status == 401
+
+    assert "nowhere holds no decider's token" in callers.warnings()[0]
 
 
 def test_overload_is_refused_at_once():

@@ -1,6 +1,8 @@
 """Who may ask for decisions, known without reading a file for each request."""
 
 import asyncio
+import math
+import time
 
 from fraudgate_stream.operations.tokens import Role, Tokens, digest
 from fraudgate_stream.serve.http import Reply, refusal
@@ -8,6 +10,7 @@ from fraudgate_stream.settings import Settings
 
 REFRESH_SECONDS = 1
 READING_SECONDS = 5
+REFUSAL_SECONDS = 300  # for which one is reported
 MOST_ADMITTED = 1000
 _UNKNOWN = refusal(
     401,
@@ -22,6 +25,7 @@ class Callers:
         self._tokens, self._folder = Tokens(settings), settings.console.tokens_path
         self._roles: dict[str, Role] = {}
         self._admitted: set[bytes] = set()  # since the folder was last read
+        self._refused_at = -math.inf
         self.problem: str | None = None
 
     def refusal(self, authorization: bytes) -> Reply | None:
@@ -31,6 +35,7 @@ class Callers:
         scheme, _, secret = authorization.decode("latin-1").partition(" ")
         role = self._roles.get(digest(secret.strip())) if scheme.lower() == "bearer" else None
         if role != "decider":
+            self._refused_at = time.monotonic() if secret else self._refused_at
             return _WRONG_ROLE if role else _UNKNOWN
         if len(self._admitted) < MOST_ADMITTED:
             self._admitted.add(authorization)
@@ -47,9 +52,11 @@ class Callers:
         self._admitted.clear()
 
     def warnings(self) -> list[str]:
-        if self.problem or "decider" in self._roles.values():
+        """An installation may run it and have no callers, so only a refusal shows a fault."""
+        is_recent = time.monotonic() - self._refused_at < REFUSAL_SECONDS
+        if not is_recent or "decider" in self._roles.values():
             return []
-        return [f"nobody can call it, since {self._folder} holds no decider's token"]
+        return [f"it refuses every caller, since {self._folder} holds no decider's token"]
 
     async def follow(self) -> None:
         while True:
